@@ -1,0 +1,1 @@
+"""From a sender's bytes to alarms."""

@@ -1,0 +1,1 @@
+"""The only package that knows kombu and oslo.messaging."""

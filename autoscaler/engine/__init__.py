@@ -1,0 +1,1 @@
+"""Deciding actions and advancing nodes."""

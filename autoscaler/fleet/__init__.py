@@ -1,0 +1,1 @@
+"""Fleet files: reading, checking and comparing them."""

@@ -1,0 +1,149 @@
+"""An alarm's life in the record: what was decided, what was tried and how it ended."""
+
+from enum import StrEnum
+
+from autoscaler.model.alarms import Alarm
+from autoscaler.model.fleet import Profile
+from autoscaler.model.placement import Request, Stage
+from autoscaler.model.values import Value, rfc3339
+
+
+class Status(StrEnum):
+    PENDING = "pending"
+    SUCCEEDED = "succeeded"
+    PARTIAL = "partial"
+    FAILED = "failed"
+    REJECTED = "rejected"
+    SKIPPED = "skipped"
+
+
+class Code(StrEnum):
+    """Why an action stands as it does."""
+
+    QUEUED = "queued"
+    RUNNING = "running"
+    HELD = "held"
+    WAITING = "waiting"
+
+    OK = "ok"
+
+    NO_VALID_HOST = "no_valid_host"
+    DRIVER_ERROR = "driver_error"
+    TIMEOUT = "timeout"
+    HOOK_ERROR = "hook_error"
+    CANCELLED = "cancelled"
+
+    COOLDOWN = "cooldown"
+    INVALID_COUNT = "invalid_count"
+    BELOW_MIN = "below_min"
+    ABOVE_MAX = "above_max"
+    EXPIRED = "expired"
+    PAUSED = "paused"
+    UNKNOWN_POLICY = "unknown_policy"
+    NO_VALUE = "no_value"
+    BACKOFF = "backoff"
+    OVERLOADED = "overloaded"
+    PROTECTED = "protected"
+    UNKNOWN_NODE = "unknown_node"
+
+    NO_CHANGE = "no_change"
+    NOT_FIRING = "not_firing"
+    SUPERSEDED = "superseded"
+
+
+_FAILURES = Code.NO_VALID_HOST, Code.DRIVER_ERROR, Code.TIMEOUT, Code.HOOK_ERROR, Code.CANCELLED
+_STATUS = {
+    **dict.fromkeys((Code.QUEUED, Code.RUNNING, Code.HELD, Code.WAITING), Status.PENDING),
+    **dict.fromkeys(_FAILURES, Status.FAILED),
+    **dict.fromkeys((Code.NO_CHANGE, Code.NOT_FIRING, Code.SUPERSEDED), Status.SKIPPED),
+    Code.OK: Status.SUCCEEDED,
+}
+
+
+class Verdict(Value, frozen=True):
+    """One thing that a policy's hook said."""
+
+    hook: str
+    policy: str
+    effect: str
+    reason: str
+
+
+class Decision(Value, frozen=True):
+    code: Code
+    reason: str
+    # Nodes to add, or to remove if negative. Zero unless the code is `ok`.
+    change: int = 0
+    verdicts: tuple[Verdict, ...] = ()
+
+    @property
+    def count(self) -> int:
+        return abs(self.change)
+
+
+class Attempt(Value, frozen=True):
+    """How one node's create or delete ended."""
+
+    verb: str
+    node: str
+    host: str | None = None
+    why: str = ""
+    error: str | None = None
+
+
+class Failure(Value, frozen=True):
+    code: Code
+    reason: str
+
+
+class Plan(Value, frozen=True):
+    """What a decided action needs in order to go on, whichever worker has it."""
+
+    change: int
+    reason: str
+    deadline: float
+    profile: Profile
+    request: Request
+    failure: Failure | None = None
+
+
+class Action(Value, frozen=True):
+    id: str
+    alarm: Alarm
+    received_at: float
+    # Its place in the cluster's order, from 1, once a worker has seen it.
+    number: int = 0
+    code: Code = Code.QUEUED
+    reason: str = "waiting for its turn"
+    size_before: int | None = None
+    # The change in size that it has really made.
+    change: int = 0
+    finished_at: float | None = None
+    verdicts: tuple[Verdict, ...] = ()
+    placements: tuple[tuple[Stage, ...], ...] = ()
+    attempts: tuple[Attempt, ...] = ()
+    plan: Plan | None = None
+
+    @property
+    def status(self) -> Status:
+        status = _STATUS.get(self.code, Status.REJECTED)
+        return Status.PARTIAL if status is Status.FAILED and self.change else status
+
+    def summary(self) -> dict[str, object]:
+        """The public object that `history`, `--wait` and notifications carry."""
+        before = self.size_before
+        return {
+            "id": self.id,
+            "cluster": self.alarm.cluster,
+            "message_id": self.alarm.id,
+            "alarm": self.alarm.name,
+            "action": self.alarm.action.value,
+            "status": self.status.value,
+            "code": self.code.value,
+            "reason": self.reason,
+            "count": abs(self.change),
+            "size_before": before,
+            "size_after": None if before is None else before + self.change,
+            "received_at": rfc3339(self.received_at),
+            "finished_at": None if self.finished_at is None else rfc3339(self.finished_at),
+        }

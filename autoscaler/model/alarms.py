@@ -1,0 +1,73 @@
+"""Requests to change a cluster, and the messages that carry them."""
+
+from enum import StrEnum
+
+from autoscaler.model.values import Value
+
+MAX_MESSAGE_BYTES = 2**20
+
+
+class Event(StrEnum):
+    """What an action is. Senders ask for the first three; the rest only enter the history."""
+
+    SCALE_OUT = "scale_out"
+    SCALE_IN = "scale_in"
+    RESIZE = "resize"
+    PAUSE = "pause"
+    RESUME = "resume"
+
+    @classmethod
+    def _missing_(cls, value: object) -> "Event | None":
+        word = str(value).strip().lower().replace("-", "_").removeprefix("cluster_")
+        return next((event for event in cls if event == word), None)
+
+    @property
+    def direction(self) -> int:
+        """1 for a scale-out, -1 for a scale-in, and 0 for the rest."""
+        return (self is Event.SCALE_OUT) - (self is Event.SCALE_IN)
+
+
+class AlarmState(StrEnum):
+    FIRING = "firing"
+    OK = "ok"
+    NO_DATA = "no_data"
+
+
+class Alarm(Value, frozen=True):
+    cluster: str
+    action: Event
+    # Epoch seconds, and never later than its arrival.
+    time: float
+    id: str | None = None
+    # Text here is the spelling of something that is no whole number. It ends `invalid_count`.
+    count: int | str | None = None
+    size: int | str | None = None
+    policy: str | None = None
+    name: str | None = None
+    state: AlarmState = AlarmState.FIRING
+    value: float | None = None
+    reason: str = ""
+    force: bool = False
+    # Raised by the autoscaler itself, as when a cluster is below its minimum.
+    automatic: bool = False
+
+    @property
+    def overrides(self) -> bool:
+        """Whether this is an operator's resize, which pauses and brakes do not stop."""
+        return self.action is Event.RESIZE and not self.automatic
+
+
+class Message(Value, frozen=True):
+    """A body as the broker carried it, with the two AMQP properties that matter."""
+
+    body: bytes
+    id: str | None = None
+    time: float | None = None
+    # Why the transport could not vouch for it, such as properties that cannot be decoded.
+    defect: str | None = None
+
+
+class DeadLetter(Value, frozen=True):
+    message: Message
+    reason: str
+    received_at: float

@@ -1,0 +1,29 @@
+"""Errors whose text is meant for the operator, and is shown without a traceback."""
+
+
+class AutoscalerError(Exception):
+    """Something could not be done. A command exits with 1."""
+
+
+class Unavailable(AutoscalerError):
+    """A server is down, frozen or refusing. A service waits for it."""
+
+
+class BadInput(AutoscalerError, ValueError):
+    """The user must change what they typed or sent. A command exits with 2."""
+
+
+class FleetError(BadInput):
+    """A fleet that cannot be accepted."""
+
+
+class ConfigError(BadInput):
+    """A configuration that cannot be accepted."""
+
+
+class Invalid(BadInput):
+    """One bad value. `path` leads to it from the object that was being checked."""
+
+    def __init__(self, message: str, *path: str | int) -> None:
+        super().__init__(message)
+        self.path = path

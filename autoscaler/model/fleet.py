@@ -1,0 +1,108 @@
+"""What the operator declares: hosts, aggregates and clusters."""
+
+import functools
+from fractions import Fraction
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from autoscaler.model.values import Value
+
+# Lua adds amounts as doubles, which are exact up to 2**53.
+MAX_AMOUNT = 10**15
+
+Name = Annotated[
+    str,
+    Meta(
+        pattern=r"\A[A-Za-z0-9._-]{1,63}\Z",
+        description="up to 63 letters, digits, '.', '_' and '-'",
+    ),
+]
+Label = Annotated[
+    str,
+    Meta(pattern=r"\A[^\x00-\x1f\x7f-\x9f]{1,255}\Z", description="1 to 255 printable characters"),
+]
+Resources = dict[Label, Annotated[int, Meta(ge=0, le=MAX_AMOUNT)]]
+HostKey = tuple[str, str]
+
+
+def host_label(key: HostKey) -> str:
+    name, nodename = key
+    return name if name == nodename else f"{name}/{nodename}"
+
+
+@functools.lru_cache(maxsize=4096)
+def _scaled(amount: int, ratio: float) -> int:
+    # In floating point, 100 x 1.15 is just under 115.
+    return min(int(amount * Fraction(str(ratio))), MAX_AMOUNT)
+
+
+class Host(Value, frozen=True):
+    name: Label
+    nodename: Label
+    hypervisor: Label = "kvm"
+    zone: Label | None = None
+    tags: tuple[str, ...] = ()
+    capabilities: dict[str, Any] = {}
+    resources: Resources = {}
+    reserved: Resources = {}
+    allocation_ratios: dict[Label, Annotated[float, Meta(gt=0, le=10**6)]] = {}
+    enabled: bool = True
+    connection: str | None = None
+
+    @property
+    def key(self) -> HostKey:
+        return self.name, self.nodename
+
+    def capacity(self, resource: str) -> int:
+        """How much of a resource nodes may claim in all."""
+        usable = self.resources.get(resource, 0) - self.reserved.get(resource, 0)
+        return _scaled(usable, self.allocation_ratios.get(resource, 1))
+
+
+class Aggregate(Value, frozen=True):
+    name: Label
+    availability_zone: str | None = None
+    metadata: dict[str, str] = {}
+    hosts: tuple[Label, ...] = ()
+
+
+class Profile(Value, frozen=True):
+    driver: Label
+    hypervisor: Label = "kvm"
+    resources: Resources = {}
+    extra_specs: dict[str, str] = {}
+    hints: dict[str, tuple[str, ...]] = {}
+    options: dict[str, Any] = {}
+
+
+class PolicySpec(Value, frozen=True):
+    """A policy as stored. `properties` convert strictly to the class that `type` names."""
+
+    name: Name
+    type: str
+    enabled: bool = True
+    properties: dict[str, Any] = {}
+
+
+class Bounds(Value, frozen=True):
+    low: int
+    high: int
+
+
+class Cluster(Value, frozen=True):
+    name: Name
+    profile: Profile
+    project_id: Label = "default"
+    min_size: Annotated[int, Meta(ge=0)] = 0
+    max_size: Annotated[int, Meta(ge=-1)] = -1
+    policies: tuple[PolicySpec, ...] = ()
+
+    def bounds(self, max_nodes: int) -> Bounds:
+        return Bounds(self.min_size, max_nodes if self.max_size == -1 else self.max_size)
+
+
+class Fleet(Value, frozen=True):
+    hosts: tuple[Host, ...] = ()
+    aggregates: tuple[Aggregate, ...] = ()
+    clusters: tuple[Cluster, ...] = ()

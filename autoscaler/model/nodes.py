@@ -1,0 +1,71 @@
+"""Nodes as recorded, and machines as a driver sees them."""
+
+from enum import StrEnum
+from typing import Any
+
+from autoscaler.model.placement import Claim
+from autoscaler.model.values import Value
+
+
+class NodeStatus(StrEnum):
+    CREATING = "creating"
+    ACTIVE = "active"
+    DELETING = "deleting"
+
+
+class Node(Value, frozen=True):
+    """One attempt on one host. It holds all that its own delete will need."""
+
+    id: str
+    name: str
+    status: NodeStatus
+    created_at: float
+    driver: str
+    options: dict[str, Any] = {}
+    claim: Claim | None = None
+    address: str | None = None
+    # The action that waits to hear how this node's create or delete ends.
+    action: str | None = None
+    # Which try of its slot this is.
+    attempt: int = 1
+    # Why it is leaving.
+    why: str = ""
+    # Set before a driver call starts, and cleared when its result is known.
+    call_deadline: float | None = None
+    # Until then, a create whose result nobody saw may still bring the machine up.
+    unsettled_until: float = 0
+    # Failed tries of its present step, the last error, and when the next may start.
+    failures: int = 0
+    error: str | None = None
+    not_before: float = 0
+
+
+class Machine(Value, frozen=True, omit_defaults=False):
+    """What a driver is asked to create or delete."""
+
+    namespace: str
+    cluster: str
+    id: str
+    name: str
+    host: str | None
+    nodename: str | None
+    connection: str | None
+    resources: dict[str, int]
+    options: dict[str, Any]
+
+
+class Listed(Value, frozen=True):
+    """A machine that a driver found."""
+
+    id: str
+    name: str
+    host: str | None = None
+    nodename: str | None = None
+    healthy: bool = True
+    address: str | None = None
+
+
+class Listing(Value, frozen=True):
+    machines: tuple[Listed, ...] = ()
+    # Names of hosts that could not be asked. Nothing is known of their machines.
+    unreachable: frozenset[str] = frozenset()

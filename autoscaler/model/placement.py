@@ -1,0 +1,95 @@
+"""What a worker asks of a filter worker, and what it gets back."""
+
+from autoscaler.model.fleet import Cluster, HostKey
+from autoscaler.model.values import Value
+
+# Usage counts a host's nodes as a resource of this name, which no fleet file can spell.
+NODES = ""
+
+
+class PoolNames(Value, frozen=True):
+    """How reservation pools are recognised. The names are those of Blazar's options."""
+
+    aggregate_freepool_name: str = "freepool"
+    blazar_az_prefix: str = "blazar_"
+    blazar_owner: str = "blazar:owner"
+
+
+class Demand(Value, frozen=True):
+    """What each node of a cluster needs of its host."""
+
+    project_id: str
+    hypervisor: str
+    resources: dict[str, int] = {}
+    extra_specs: dict[str, str] = {}
+    hints: dict[str, tuple[str, ...]] = {}
+
+    @classmethod
+    def of(cls, cluster: Cluster) -> "Demand":
+        profile = cluster.profile
+        return cls(
+            cluster.project_id,
+            profile.hypervisor,
+            {name: amount for name, amount in profile.resources.items() if amount},
+            profile.extra_specs,
+            profile.hints,
+        )
+
+
+class Request(Value, frozen=True):
+    demand: Demand
+    tried: frozenset[HostKey] = frozenset()
+
+
+class Claim(Value, frozen=True):
+    """A node's share of a host."""
+
+    host: str
+    nodename: str
+    resources: dict[str, int] = {}
+    connection: str | None = None
+    why: str = ""
+
+    @property
+    def key(self) -> HostKey:
+        return self.host, self.nodename
+
+
+class Stage(Value, frozen=True):
+    """What one filter did. `example` says why it turned down one of the hosts."""
+
+    filter: str
+    rejected: int
+    left: int
+    example: str = ""
+
+
+class Placement(Value, frozen=True):
+    """One claim for each node that fits, and the hosts left after each filter."""
+
+    claims: tuple[Claim, ...]
+    stages: tuple[Stage, ...]
+
+    @property
+    def hosts(self) -> list[HostKey]:
+        return [claim.key for claim in self.claims]
+
+    @property
+    def rejected(self) -> dict[str, int]:
+        return {stage.filter: stage.rejected for stage in self.stages if stage.rejected}
+
+
+class Ask(Value, frozen=True):
+    """Hosts are wanted for these nodes."""
+
+    cluster: str
+    nodes: tuple[str, ...]
+    request: Request
+
+
+class Answer(Value, frozen=True):
+    """The claims by node id. A node without one fits nowhere, unless there is an `error`."""
+
+    claims: dict[str, Claim] = {}
+    stages: tuple[Stage, ...] = ()
+    error: str | None = None

@@ -1,0 +1,60 @@
+"""The base of all values, and how numbers, times and words are read and written."""
+
+import math
+import re
+import secrets
+from datetime import UTC, datetime
+
+import msgspec
+
+_NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+
+
+class Value(msgspec.Struct, frozen=True, omit_defaults=True):
+    """An immutable record.
+
+    Defaults are left out of the stored form, so a default is part of the storage format.
+    """
+
+
+def new_id() -> str:
+    """Ids are random, because a counter repeats after Redis loses writes."""
+    return secrets.token_hex(8)
+
+
+def as_number(value: object) -> float | None:
+    """The finite number that a value is or spells. A boolean is none."""
+    if isinstance(value, str) and _NUMBER.fullmatch(value.strip()):
+        value = float(value)
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return None
+    return float(value) if abs(value) < 1e308 else None
+
+
+def as_whole(value: object) -> int | None:
+    """The whole number that a value is or spells: `2`, `2.0` and `" 2"` are all 2."""
+    number = as_number(value)
+    if number is None or not number.is_integer():
+        return None
+    return value if isinstance(value, int) else int(number)
+
+
+def rfc3339(time: float) -> str:
+    moment = datetime.fromtimestamp(time, UTC)
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def duration(seconds: float) -> str:
+    """A span as people say it, rounded up: `45 s`, `4 min 10 s`, `2 h 5 min`."""
+    minutes, rest = divmod(math.ceil(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    parts = [(hours, "h"), (minutes, "min")] if hours else [(minutes, "min"), (rest, "s")]
+    return " ".join(f"{amount} {unit}" for amount, unit in parts if amount) or "0 s"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def shorten(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"

@@ -1,0 +1,64 @@
+"""What a filter is."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+
+from autoscaler.model.fleet import Aggregate, Host
+from autoscaler.model.placement import Demand, PoolNames, Request
+from autoscaler.model.values import Value
+from autoscaler.placement.index import HostIndex, Mask
+
+
+class Mismatch(Value, frozen=True):
+    reason: str
+
+
+class Filter(ABC):
+    """A rule for one demand, used with one index.
+
+    To refuse a profile when the fleet is read, raise `Invalid` from the constructor with
+    a path that starts inside the profile.
+    """
+
+    def __init__(self, demand: Demand, pools: PoolNames) -> None:
+        self.demand = demand
+        self.pools = pools
+
+    @abstractmethod
+    def mask(self, index: HostIndex, request: Request) -> Mask:
+        """Which hosts pass."""
+
+    @abstractmethod
+    def explain(self, index: HostIndex, row: int) -> str:
+        """Why a host that failed did so."""
+
+
+class StaticFilter(Filter):
+    """A rule on facts that only a new fleet can change.
+
+    `check` runs once for each distinct value of what it `reads`: fields of a host,
+    `aggregates`, or a path such as `capabilities:nic:gbps`. It must read nothing else.
+    """
+
+    reads: tuple[str, ...]
+    _mask: Mask | None = None
+
+    @abstractmethod
+    def check(self, host: Host, aggregates: Sequence[Aggregate]) -> Mismatch | None: ...
+
+    def mask(self, index: HostIndex, request: Request) -> Mask:
+        if self._mask is None:
+            kinds = index.kinds(self.reads)
+            passes = [self._check_row(index, row) is None for row in kinds.examples]
+            self._mask = np.array(passes, dtype=bool)[kinds.of_host]
+        return self._mask
+
+    def explain(self, index: HostIndex, row: int) -> str:
+        mismatch = self._check_row(index, row)
+        return mismatch.reason if mismatch else f"it differs in more than {', '.join(self.reads)}"
+
+    def _check_row(self, index: HostIndex, row: int) -> Mismatch | None:
+        host = index.hosts[row]
+        return self.check(host, index.aggregates_of(host))

@@ -1,0 +1,1 @@
+"""The built-in filters, one to a file."""

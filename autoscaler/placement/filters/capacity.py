@@ -1,0 +1,22 @@
+import numpy as np
+
+from autoscaler.model.placement import Request
+from autoscaler.placement.base import Filter
+from autoscaler.placement.index import HostIndex, Mask
+
+
+class CapacityFilter(Filter):
+    """Keeps a node off hosts that have no room for it."""
+
+    def mask(self, index: HostIndex, request: Request) -> Mask:
+        fits = np.ones(len(index), dtype=bool)
+        for resource, amount in self.demand.resources.items():
+            fits &= index.free(resource) >= amount
+        return fits
+
+    def explain(self, index: HostIndex, row: int) -> str:
+        return ", ".join(
+            f"it has {max(index.free(resource)[row], 0):.0f} {resource} free, not {amount}"
+            for resource, amount in self.demand.resources.items()
+            if index.free(resource)[row] < amount
+        )

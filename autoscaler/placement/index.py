@@ -1,0 +1,94 @@
+"""The hosts of one fleet as columns, with what is claimed on each."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from autoscaler.model.fleet import Aggregate, Host, HostKey
+
+Mask = NDArray[np.bool_]
+Column = NDArray[np.float64]
+
+
+class Kinds(NamedTuple):
+    """Hosts grouped by the value of some facts: one row of each kind, and each host's kind."""
+
+    examples: list[int]
+    of_host: NDArray[np.int32]
+
+
+def fact(host: Host, path: str) -> object:
+    """The value at a path such as `zone` or `capabilities:nic:gbps`, or None."""
+    field, *keys = path.split(":")
+    value = getattr(host, field)
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+class HostIndex:
+    """Rows are in order of name, so the lowest row wins a tie. Columns are built on demand."""
+
+    def __init__(self, hosts: Iterable[Host], aggregates: Iterable[Aggregate]) -> None:
+        self.hosts = sorted(hosts, key=lambda host: host.key)
+        self.rows = {host.key: row for row, host in enumerate(self.hosts)}
+        self._aggregates: dict[str, tuple[Aggregate, ...]] = {}
+        for aggregate in aggregates:
+            for name in aggregate.hosts:
+                self._aggregates[name] = (*self._aggregates.get(name, ()), aggregate)
+        self._kinds: dict[tuple[str, ...], Kinds] = {}
+        self._capacity: dict[str, Column] = {}
+        self._free: dict[str, Column] = {}
+
+    def __len__(self) -> int:
+        return len(self.hosts)
+
+    def aggregates_of(self, host: Host) -> Sequence[Aggregate]:
+        return self._aggregates.get(host.name, ())
+
+    def rows_of(self, keys: Iterable[HostKey]) -> list[int]:
+        """The rows of those hosts that are in the fleet."""
+        return [self.rows[key] for key in keys if key in self.rows]
+
+    def kinds(self, reads: tuple[str, ...]) -> Kinds:
+        if reads not in self._kinds:
+            numbers: dict[bytes, int] = {}
+            of_host = np.fromiter(
+                (numbers.setdefault(self._facts(host, reads), len(numbers)) for host in self.hosts),
+                dtype=np.int32,
+            )
+            self._kinds[reads] = Kinds(np.unique(of_host, return_index=True)[1].tolist(), of_host)
+        return self._kinds[reads]
+
+    def _facts(self, host: Host, reads: tuple[str, ...]) -> bytes:
+        # As JSON, because Python takes 1, 1.0 and True for one value and a rule may not.
+        return msgspec.json.encode(
+            [
+                [aggregate.name for aggregate in self.aggregates_of(host)]
+                if path == "aggregates"
+                else fact(host, path)
+                for path in reads
+            ]
+        )
+
+    def capacity(self, resource: str) -> Column:
+        if resource not in self._capacity:
+            amounts = (host.capacity(resource) for host in self.hosts)
+            self._capacity[resource] = np.fromiter(amounts, dtype=np.float64)
+        return self._capacity[resource]
+
+    def free(self, resource: str) -> Column:
+        """Capacity less what is claimed. It is negative on an over-full host."""
+        if resource not in self._free:
+            self._free[resource] = self.capacity(resource).copy()
+        return self._free[resource]
+
+    def set_used(self, host: HostKey, resource: str, amount: int) -> None:
+        if (row := self.rows.get(host)) is not None:
+            self.free(resource)[row] = self.capacity(resource)[row] - amount
+
+    def clear_usage(self) -> None:
+        self._free.clear()

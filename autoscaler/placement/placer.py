@@ -1,0 +1,45 @@
+"""Filters, then weighs. The filter worker and `Planner` both place through this."""
+
+import functools
+from collections.abc import Mapping
+
+import msgspec
+import numpy as np
+
+from autoscaler.model.fleet import host_label
+from autoscaler.model.placement import Demand, Placement, PoolNames, Request, Stage
+from autoscaler.placement.base import Filter
+from autoscaler.placement.index import HostIndex
+from autoscaler.placement.weighing import choose
+
+# Each remembered demand holds one byte a host for each static filter.
+_DEMANDS_REMEMBERED = 1024
+
+
+class Placer:
+    def __init__(
+        self, index: HostIndex, filters: Mapping[str, type[Filter]], pools: PoolNames
+    ) -> None:
+        self.index = index
+
+        @functools.lru_cache(_DEMANDS_REMEMBERED)
+        def filters_for(encoded: bytes) -> dict[str, Filter]:
+            demand = msgspec.json.decode(encoded, type=Demand)
+            return {name: kind(demand, pools) for name, kind in filters.items()}
+
+        self._filters_for = filters_for
+
+    def place(self, request: Request, count: int) -> Placement:
+        index = self.index
+        passing, left = np.ones(len(index), dtype=bool), len(index)
+        stages = []
+        for name, rule in self._filters_for(msgspec.json.encode(request.demand)).items():
+            before, passing = passing, passing & rule.mask(index, request)
+            rejected = left - int(np.count_nonzero(passing))
+            left -= rejected
+            example = ""
+            if rejected:
+                row = int((before ^ passing).argmax())
+                example = f"{host_label(index.hosts[row].key)}: {rule.explain(index, row)}"
+            stages.append(Stage(name, rejected, left, example))
+        return Placement(tuple(choose(index, request, passing, count)), tuple(stages))
