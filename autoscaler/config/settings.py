@@ -1,43 +1,89 @@
-"""The settings, as values that are passed to whatever needs them."""
+"""The settings, as values that are passed to whatever needs them. Each default stands here."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
 
+from oslo_config.cfg import ConfigOpts
+
+from autoscaler.config.options import (
+    Address,
+    Addresses,
+    Count,
+    Positive,
+    RedisUrl,
+    Seconds,
+    Text,
+    TransportUrl,
+    Word,
+)
+from autoscaler.config.section import Section
+from autoscaler.model.errors import Invalid
 from autoscaler.model.placement import PoolNames
-
-if TYPE_CHECKING:
-    from oslo_config.cfg import ConfigOpts
 
 MAX_NODES_PER_CLUSTER = 1000
 
 
 @dataclass(frozen=True)
 class RedisSettings:
-    url: str = field(repr=False)
+    """The `[redis]` section. With sentinels, the host and port of `url` are not used."""
+
+    url: RedisUrl = field(default="redis://", repr=False)
+    sentinels: Addresses = ()
+    service_name: Text = ""
+    sentinel_password: Text = field(default="", repr=False)
+    wait_for_replicas: Count = 0
+
+    def __post_init__(self) -> None:
+        url = urlsplit(self.url)
+        if self.sentinels and not self.service_name:
+            raise Invalid("is required with sentinels: the name they monitor", "service_name")
+        if self.sentinels and url.scheme == "unix":
+            raise Invalid("must be redis://… or rediss://… with sentinels", "url")
+        if self.service_name and not self.sentinels:
+            raise Invalid("is required with service_name: HOST:PORT pairs", "sentinels")
+        if not (self.sentinels or url.hostname or url.scheme == "unix"):
+            raise Invalid("is required, with a host: redis://HOST:PORT/NUMBER", "url")
 
 
 @dataclass(frozen=True)
 class WorkerSettings:
-    """The `[worker]` section. Times are seconds."""
+    """The `[worker]` section."""
 
-    lease_ttl: float = 15
-    alarm_max_age: float = 600
-    duplicate_window: float = 3600
-    action_timeout: float = 3600
-    reconcile_interval: float = 60
-    max_attempts: int = 3
+    lease_ttl: Seconds = 15
+    alarm_max_age: Seconds = 600
+    duplicate_window: Seconds = 3600
+    action_timeout: Seconds = 3600
+    reconcile_interval: Seconds = 60
+    max_attempts: Positive = 3
+    max_pending: Positive = 1000
+    backoff_initial: Seconds = 30
+    backoff_max: Seconds = 900
+    # How long a host on which a create failed ranks last.
+    host_penalty: Seconds = 600
+    repeat_window: Seconds = 45
+
+
+@dataclass(frozen=True)
+class ApiSettings:
+    """The `[api]` section."""
+
+    bind: Address = ("127.0.0.1", 8788)
+    token: Text = field(default="", repr=False)
 
 
 @dataclass(frozen=True)
 class Settings:
-    # The parsed file, for oslo.messaging and the drivers, which register their own options.
-    conf: "ConfigOpts" = field(repr=False)
-    transport_url: str = field(repr=False)
+    # The parsed file, on which oslo.messaging registers its own options.
+    conf: ConfigOpts = field(repr=False)
+    transport_url: TransportUrl = field(repr=False)
     redis: RedisSettings
-    namespace: str = "autoscaler"
-    max_nodes_per_cluster: int = MAX_NODES_PER_CLUSTER
+    namespace: Word = "autoscaler"
+    max_nodes_per_cluster: Positive = MAX_NODES_PER_CLUSTER
     worker: WorkerSettings = field(default_factory=WorkerSettings)
+    api: ApiSettings = field(default_factory=ApiSettings)
     pools: PoolNames = field(default_factory=PoolNames)
     # The `type` of each `[driver:NAME]` section by name, and `noop`, which needs no section.
     drivers: Mapping[str, str] = field(default_factory=lambda: {"noop": "noop"})
+    # The file by section name, for the parts that declare their own options.
+    sections: Mapping[str, Section] = field(default_factory=dict, repr=False)

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
+from autoscaler.config.options import Count, Seconds
 from autoscaler.model.errors import AutoscalerError
 from autoscaler.model.fleet import Host
 from autoscaler.model.nodes import Listing, Machine
@@ -26,12 +27,23 @@ class Driver(ABC):
 
     Calls come from many threads and many workers. Those for one machine may repeat and
     overlap, and must converge on its id. Each must end within its `timeout`, in seconds.
+
+    Each public, annotated attribute is an option of the driver's `[driver:NAME]` section, and
+    is required unless the class gives it a value. The types are in `autoscaler.config.options`.
     """
 
     # The longest that one call may take.
-    timeout: float = 600
+    timeout: Seconds = 600
     # Calls at once, over all workers. 0 is no limit.
-    concurrency: int = 16
+    concurrency: Count = 16
+
+    def __init__(self, **options: object) -> None:
+        """Must be cheap and touch nothing: commands build drivers only to check the options."""
+        vars(self).update(options)
+
+    def check(self) -> None:
+        """Raises DriverError if the driver cannot run on this machine."""
+        return
 
     @abstractmethod
     def create(self, machine: Machine, timeout: float) -> str | None:

@@ -1,0 +1,89 @@
+"""Finds the configuration file and turns it into settings."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from autoscaler.config.ini import Conf, read_sections
+from autoscaler.config.section import Section
+from autoscaler.config.settings import ApiSettings, RedisSettings, Settings, WorkerSettings
+from autoscaler.model.errors import ConfigError
+from autoscaler.model.placement import PoolNames
+
+SYSTEM_FILE = Path("/etc/autoscaler/autoscaler.conf")
+
+# The class that reads each section, by the attribute of Settings that it fills.
+SECTIONS: dict[str, tuple[str, type]] = {
+    "redis": ("redis", RedisSettings),
+    "worker": ("worker", WorkerSettings),
+    "api": ("api", ApiSettings),
+    "pools": ("blazar:physical:host", PoolNames),
+}
+# Spelt out because importing oslo.messaging to ask would slow every command down.
+OSLO_MESSAGING_OPTIONS = (
+    "control_exchange",
+    "executor_thread_pool_size",
+    "rpc_ping_enabled",
+    "rpc_response_timeout",
+    "rpc_thread_pool_size",
+)
+_OPEN_SECTION = re.compile(r"driver:[A-Za-z0-9._-]{1,63}|oslo_messaging_\w+")
+
+
+def default_state_dir() -> Path:
+    """Where `standalone` keeps its state and the `autoscaler.conf` that leads to it."""
+    base = Path(os.environ.get("XDG_STATE_HOME", ""))
+    return (base if base.is_absolute() else Path.home() / ".local/state") / "autoscaler"
+
+
+def load_settings(path: Path | None) -> Settings:
+    """Reads `path`, or else the file from the usual places. Raises ConfigError."""
+    path = path or _find_file()
+    sections = read_sections(path)
+    fixed = ["DEFAULT", *(name for name, _ in SECTIONS.values())]
+    for name in sections:
+        if name not in fixed and not _OPEN_SECTION.fullmatch(name):
+            raise ConfigError(
+                f"{path}: [{name}] is no section; there are {', '.join(fixed)}, oslo_messaging_* "
+                "and driver:NAME, with a NAME of up to 63 letters, digits, '.', '_' and '-'"
+            )
+    sections = {name: Section(str(path), name) for name in fixed} | sections
+    return sections["DEFAULT"].read(
+        Settings,
+        also=OSLO_MESSAGING_OPTIONS,
+        conf=Conf(sections.values()),
+        drivers=_driver_types(sections),
+        sections=sections,
+        **{attribute: sections[name].read(cls) for attribute, (name, cls) in SECTIONS.items()},
+    )
+
+
+def _find_file() -> Path:
+    if named := os.environ.get("AUTOSCALER_CONFIG"):
+        return Path(named)
+    places = SYSTEM_FILE, default_state_dir() / "autoscaler.conf"
+    for place in places:
+        try:
+            if place.exists():
+                return place
+        except OSError:
+            # Reading it will say why not. Skipping it could aim a command at another deployment.
+            return place
+    raise ConfigError(
+        f"no configuration at {places[0]} or {places[1]}: give --config-file, "
+        "set AUTOSCALER_CONFIG, or start `autoscaler standalone`"
+    )
+
+
+def _driver_types(sections: Mapping[str, Section]) -> dict[str, str]:
+    types = {"noop": "noop"}
+    for title, section in sections.items():
+        kind, _, name = title.partition(":")
+        if kind != "driver":
+            continue
+        if not (driver_type := section.get("type")):
+            raise section.error("type", "is required: a driver type, such as exec or process")
+        if types.setdefault(name, driver_type.lower()) != driver_type.lower():
+            raise section.error("type", "must be noop under this name; give the driver another")
+    return types

@@ -1,0 +1,104 @@
+"""The types that an option can have. A class declares an option by annotating an attribute."""
+
+import re
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+from urllib.parse import urlsplit
+
+from oslo_config import types
+
+from autoscaler.model.values import as_number, as_whole
+
+_ESCAPE_HINT = "with any of / ? # , or a space in the password percent-encoded"
+
+
+@dataclass(frozen=True)
+class Syntax:
+    """How an option is spelt. `parse` refuses a text by raising ValueError or returning None."""
+
+    allowed: str
+    parse: Callable[[str], object]
+
+
+def _within(low: float, high: float, read: Callable[[str], float | None]) -> Callable[..., object]:
+    def parse(text: str) -> float | None:
+        number = read(text)
+        return number if number is not None and low <= number <= high else None
+
+    return parse
+
+
+def _matching(pattern: str) -> Callable[[str], str | None]:
+    return lambda text: text if re.fullmatch(pattern, text) else None
+
+
+def _absolute_path(text: str) -> Path | None:
+    return Path(text) if text.startswith("/") else None
+
+
+def _address(text: str) -> tuple[str, int]:
+    parts = urlsplit(f"//{text}")
+    if not (parts.hostname and parts.port and re.fullmatch(r"[\w.:\[\]-]+", text)):
+        raise ValueError
+    return parts.hostname, parts.port
+
+
+def _addresses(text: str) -> tuple[tuple[str, int], ...]:
+    return tuple(map(_address, text.replace(",", " ").split()))
+
+
+def _transport_url(text: str) -> str | None:
+    match = re.fullmatch(r"(?:rabbit|redis)://([^\s/?#]+)(?:[/?][^\s@#]*)?", text)
+    if not match:
+        return None
+    hosts = [urlsplit(f"//{host}") for host in match[1].split(",")]
+    return text if all(host.hostname and host.port != 0 for host in hosts) else None
+
+
+def _redis_url(text: str) -> str | None:
+    # redis-py would take a path that is no number for database 0, without a word.
+    pattern = r"(rediss?://[^\s/?#]*(/\d*)?|unix://([^\s/?#]*@)?/[^\s?#]+)(\?[^\s#]*)?"
+    return text if re.fullmatch(pattern, text) and urlsplit(text).port != 0 else None
+
+
+# The syntax of an option that is annotated with a bare type.
+PLAIN: dict[object, Syntax] = {
+    str: Syntax("text that is not empty", _matching(".+")),
+    bool: Syntax("true or false", types.Boolean()),
+}
+
+# Redis counts in milliseconds, and refuses an expiry of none.
+Seconds = Annotated[
+    float, Syntax("a number of seconds from 0.001 to 1000000000", _within(0.001, 1e9, as_number))
+]
+Count = Annotated[int, Syntax("a whole number from 0 to 1000000000", _within(0, 1e9, as_whole))]
+Positive = Annotated[int, Syntax("a whole number from 1 to 1000000000", _within(1, 1e9, as_whole))]
+Text = Annotated[str, Syntax("any text", str)]
+Word = Annotated[
+    str, Syntax("1 to 63 letters, digits, '.', '_' and '-'", _matching("[A-Za-z0-9._-]{1,63}"))
+]
+AbsolutePath = Annotated[Path, Syntax("an absolute path", _absolute_path)]
+Command = Annotated[
+    tuple[str, ...],
+    Syntax(
+        "a program and its arguments, with every quote closed",
+        lambda text: tuple(shlex.split(text)) or None,
+    ),
+]
+Address = Annotated[tuple[str, int], Syntax("HOST:PORT", _address)]
+Addresses = Annotated[
+    tuple[tuple[str, int], ...], Syntax("HOST:PORT pairs, separated by commas", _addresses)
+]
+TransportUrl = Annotated[
+    str, Syntax(f"rabbit://USER:PASSWORD@HOST:PORT/VHOST, {_ESCAPE_HINT}", _transport_url)
+]
+RedisUrl = Annotated[
+    str,
+    Syntax(
+        f"redis://:PASSWORD@HOST:PORT/NUMBER, rediss://… or unix:///PATH, {_ESCAPE_HINT}",
+        _redis_url,
+    ),
+]
