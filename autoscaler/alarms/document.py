@@ -1,0 +1,53 @@
+"""JSON as senders write it, within the limits of a message."""
+
+import json
+from typing import Any
+
+from autoscaler.model.errors import BadInput
+
+MAX_DEPTH = 32
+_TOO_DEEP = f"the message is nested more than {MAX_DEPTH} levels deep"
+
+
+class Document(dict[str, Any]):
+    """A JSON object whose keys have lost their case and their stray spaces."""
+
+    def __init__(self, pairs: list[tuple[str, Any]]) -> None:
+        self._disputed: set[str] = set()
+        for spelling, value in pairs:
+            key = spelling.strip().lower()
+            if (first := self.setdefault(key, value)) is not value and first != value:
+                self._disputed.add(key)
+
+    def field(self, key: str) -> Any:
+        """The value, or None. A repeated key is only a fault in a field that is read."""
+        if key in self._disputed:
+            raise BadInput(f"'{key}' is given more than once, with different values")
+        return self.get(key)
+
+
+def parse(text: bytes | str) -> Document:
+    try:
+        document = json.loads(text, object_pairs_hook=Document)
+    except RecursionError:
+        raise BadInput(_TOO_DEEP) from None
+    except ValueError as error:
+        raise BadInput(f"the message is not JSON: {error}") from None
+    if not isinstance(document, Document):
+        raise BadInput('the message must be one JSON object, like {"cluster": …, "action": …}')
+    _check_depth(document)
+    return document
+
+
+def _check_depth(document: Document) -> None:
+    level: list[Any] = [document]
+    for _ in range(MAX_DEPTH):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if isinstance(child, (dict, list))
+        ]
+        if not level:
+            return
+    raise BadInput(_TOO_DEEP)

@@ -1,0 +1,99 @@
+"""Single values as senders type them. Every format reads its fields with these."""
+
+import json
+import re
+from datetime import UTC, datetime
+
+from autoscaler.model.alarms import AlarmState, Event
+from autoscaler.model.errors import BadInput
+from autoscaler.model.values import as_number, as_whole, shorten
+
+# Far above any bound, and still a 64-bit integer.
+MAX_COUNT = 10**18
+MAX_NAME = 255
+MAX_REASON = 1000
+
+_ACTIONS = Event.SCALE_OUT, Event.SCALE_IN, Event.RESIZE
+_UTC_BY_NAME = re.compile(r"(?: ?\+00:?00)? ?(?:UTC|GMT)$")
+_LEAP_SECOND = re.compile(r"(?<=:59:)60")
+
+
+def spelling(value: object, limit: int = 40) -> str:
+    """Any value as short text that can be stored, which a lone surrogate cannot."""
+    text = value if isinstance(value, str) else json.dumps(value, default=str)
+    return shorten(text.strip().encode(errors="backslashreplace").decode(), limit)
+
+
+def count_of(value: object) -> int | str | None:
+    """A whole number however typed. Anything else is kept as its spelling, to be refused later."""
+    if value is None:
+        return None
+    whole = value if type(value) is int else as_whole(value)
+    if whole is None:
+        return spelling(value) or '""'
+    return max(-MAX_COUNT, min(whole, MAX_COUNT))
+
+
+def name_of(value: object, field: str) -> str | None:
+    """A name or an id, which may be typed as a number. A blank one is none."""
+    if value is None:
+        return None
+    if isinstance(value, bool) or not isinstance(value, (str, int, float)):
+        raise BadInput(f"'{field}' must be text, not {spelling(value)}")
+    name = spelling(value, MAX_NAME + 1)
+    if len(name) > MAX_NAME:
+        # Cutting it could make two ids one.
+        raise BadInput(f"'{field}' is longer than {MAX_NAME} characters")
+    return name or None
+
+
+def reason_of(value: object) -> str:
+    return "" if value is None else spelling(value, MAX_REASON)
+
+
+def action_of(value: object) -> Event:
+    try:
+        if (action := Event(name_of(value, "action") or "")) in _ACTIONS:
+            return action
+    except ValueError:
+        pass
+    found = "missing" if value is None else f"'{spelling(value)}'"
+    raise BadInput(f"'action' is {found}; it must be scale_out, scale_in or resize")
+
+
+def state_of(value: object) -> AlarmState:
+    word = name_of(value, "state")
+    if word is None:
+        return AlarmState.FIRING
+    try:
+        return AlarmState(word.lower().replace("-", "_").replace(" ", "_"))
+    except ValueError:
+        raise BadInput(f"'state' is '{spelling(word)}'; it must be firing, ok or no_data") from None
+
+
+def time_of(value: object, field: str, *, assume_utc: bool = False) -> float | None:
+    """Epoch seconds. A time with no zone is refused, unless its format says that it is UTC."""
+    if value is None or (isinstance(value, str) and not value.strip()):
+        return None
+    seconds = as_number(value)
+    if seconds is None and (moment := _moment(spelling(value, 64))):
+        if moment.tzinfo is None and not assume_utc:
+            raise BadInput(f"'{field}' is '{spelling(value)}', with no zone; add Z or an offset")
+        seconds = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    if seconds is None or seconds < 0:
+        raise BadInput(
+            f"'{field}' is '{spelling(value)}'; it must be a time since 1970,"
+            " in RFC 3339 (2026-03-09T14:02:11Z) or epoch seconds"
+        )
+    return seconds
+
+
+def _moment(text: str) -> datetime | None:
+    try:
+        return datetime.fromisoformat(text)
+    except ValueError:
+        text = _LEAP_SECOND.sub("59", _UTC_BY_NAME.sub("Z", text.upper()))
+    try:
+        return datetime.fromisoformat(text)
+    except ValueError:
+        return None

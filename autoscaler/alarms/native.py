@@ -1,0 +1,59 @@
+"""The autoscaler's own message: one JSON object for one alarm."""
+
+import json
+
+from autoscaler.alarms import fields
+from autoscaler.alarms.document import Document
+from autoscaler.model.alarms import Alarm, Event
+from autoscaler.model.errors import BadInput
+from autoscaler.model.values import as_number
+
+
+def decode(document: Document, *, id: str | None, time: float | None, now: float) -> Alarm:
+    """`id` and `time` come from what carried the object, and yield to its own."""
+    field = document.field
+    cluster = fields.name_of(field("cluster"), "cluster")
+    if cluster is None:
+        raise BadInput("'cluster' is missing")
+    action = fields.action_of(field("action"))
+    size = fields.count_of(field("size"))
+    if action is Event.RESIZE and size is None:
+        raise BadInput("'size' is missing, and a resize needs it")
+    count = field("count")
+    if count is None and isinstance(params := field("params"), Document):
+        count = params.field("count")
+    if (own_time := fields.time_of(field("time"), "time")) is not None:
+        time = own_time
+    return Alarm(
+        cluster=cluster,
+        action=action,
+        time=now if time is None else min(time, now),
+        id=fields.name_of(field("id"), "id") or fields.name_of(id, "message_id"),
+        count=fields.count_of(count),
+        size=size,
+        policy=fields.name_of(field("policy"), "policy"),
+        name=fields.name_of(field("alarm"), "alarm"),
+        state=fields.state_of(field("state")),
+        value=as_number(field("value")),
+        reason=fields.reason_of(field("reason")),
+        force=field("force") is True,
+    )
+
+
+def encode(alarm: Alarm) -> bytes:
+    """The message that reads back as this alarm. No message can claim to be `automatic`."""
+    document = {
+        "cluster": alarm.cluster,
+        "action": alarm.action,
+        "time": alarm.time,
+        "id": alarm.id,
+        "count": alarm.count,
+        "size": alarm.size,
+        "policy": alarm.policy,
+        "alarm": alarm.name,
+        "state": alarm.state,
+        "value": alarm.value,
+        "reason": alarm.reason or None,
+        "force": alarm.force or None,
+    }
+    return json.dumps({key: value for key, value in document.items() if value is not None}).encode()
