@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from autoscaler.model.fleet import Aggregate, Host
+from autoscaler.model.placement import PoolNames
 from autoscaler.placement.base import Mismatch, StaticFilter
 
 INSTANCE_RESERVATION = "aggregate_instance_extra_specs:reservation"
@@ -12,10 +13,12 @@ class ReservationFilter(StaticFilter):
     """Keeps a node inside the reservation that it names, or else outside all of them."""
 
     reads = ("aggregates",)
+    # A fleet file may give only the hints that some filter lists here.
+    hints = ("reservation",)
 
     def check(self, host: Host, aggregates: Sequence[Aggregate]) -> Mismatch | None:
         project = self.demand.project_id
-        pools = [each for each in aggregates if self._is_pool(each)]
+        pools = [each for each in aggregates if is_pool(each, self.pools)]
 
         if names := [name for name in self.demand.hints.get("reservation", ()) if name]:
             named = [pool for pool in pools if pool.name in names]
@@ -35,14 +38,15 @@ class ReservationFilter(StaticFilter):
 
         return Mismatch(f"it is reserved in the pool {pools[0].name}") if pools else None
 
-    def _is_pool(self, aggregate: Aggregate) -> bool:
-        zone = aggregate.availability_zone or ""
-        return aggregate.name == self.pools.aggregate_freepool_name or zone.startswith(
-            (self.pools.blazar_az_prefix, "blazar:")
-        )
-
     def _owns(self, aggregate: Aggregate) -> bool:
         return aggregate.metadata.get(self.pools.blazar_owner) == self.demand.project_id
+
+
+def is_pool(aggregate: Aggregate, pools: PoolNames) -> bool:
+    zone = aggregate.availability_zone or ""
+    return aggregate.name == pools.aggregate_freepool_name or zone.startswith(
+        (pools.blazar_az_prefix, "blazar:")
+    )
 
 
 def _tenants(aggregate: Aggregate) -> list[str]:

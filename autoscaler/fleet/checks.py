@@ -1,0 +1,69 @@
+"""Values that have the right type and are still impossible. Each check raises `Invalid`."""
+
+import difflib
+from collections.abc import Collection, Iterable
+
+from autoscaler import plugins
+from autoscaler.fleet.convert import unknown
+from autoscaler.model.errors import Invalid
+from autoscaler.model.fleet import Aggregate, Cluster, Host
+from autoscaler.model.placement import Demand, PoolNames
+
+# Comparing a name with every host's takes too long in a larger fleet.
+_MOST_NAMES_GUESSED = 2000
+
+
+def check_host(host: Host) -> None:
+    for key, amounts in (
+        ("reserved", host.reserved),
+        ("allocation_ratios", host.allocation_ratios),
+    ):
+        for resource in amounts:
+            if resource not in host.resources:
+                raise Invalid(unknown("resource", resource, host.resources), key, resource)
+    for resource, amount in host.reserved.items():
+        if amount > (total := host.resources[resource]):
+            message = f"must be at most the host's {total}, not {amount}"
+            raise Invalid(message, "reserved", resource)
+
+
+def check_aggregate(aggregate: Aggregate, host_names: Collection[str]) -> None:
+    for at, name in enumerate(aggregate.hosts):
+        if name not in host_names:
+            few = len(host_names) <= _MOST_NAMES_GUESSED
+            close = difflib.get_close_matches(name, host_names if few else (), n=1)
+            guess = f" (did you mean {close[0]}?)" if close else ""
+            raise Invalid(f"must name a host of the fleet, not {name}{guess}", "hosts", at)
+    _check_unique(aggregate.hosts, "hosts")
+
+
+def check_cluster(cluster: Cluster, max_nodes: int) -> None:
+    for key, size in (("min_size", cluster.min_size), ("max_size", cluster.max_size)):
+        if size > max_nodes:
+            raise Invalid(f"must be at most max_nodes_per_cluster, {max_nodes}, not {size}", key)
+    if cluster.min_size > (high := cluster.bounds(max_nodes).high):
+        raise Invalid(f"must be at most max_size, {high}, not {cluster.min_size}", "min_size")
+    _check_unique((policy.name for policy in cluster.policies), "policies")
+
+
+def check_profile(cluster: Cluster, drivers: Collection[str] | None, pools: PoolNames) -> None:
+    """The path of an error starts inside the profile."""
+    driver = cluster.profile.driver
+    if drivers is not None and driver not in drivers:
+        message = unknown(f"driver {driver}", driver, sorted(drivers))
+        raise Invalid(f"{message}; another needs a [driver:NAME] section", "driver")
+    filters = plugins.filter_types().values()
+    hints = [hint for kind in filters for hint in getattr(kind, "hints", ())]
+    for hint in cluster.profile.hints:
+        if hint not in hints:
+            raise Invalid(unknown("hint", hint, hints), "hints", hint)
+    for kind in filters:
+        kind(Demand.of(cluster), pools)
+
+
+def _check_unique(names: Iterable[str], key: str) -> None:
+    seen = set()
+    for at, name in enumerate(names):
+        if name in seen:
+            raise Invalid(f"the name {name} is repeated; each may appear once", key, at)
+        seen.add(name)

@@ -1,0 +1,143 @@
+"""Fleet files in, a checked `Fleet` out."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from autoscaler.config.settings import MAX_NODES_PER_CLUSTER
+from autoscaler.fleet import checks
+from autoscaler.fleet.convert import Raw, convert, within
+from autoscaler.fleet.document import Document
+from autoscaler.fleet.policies import read_policy
+from autoscaler.model.errors import FleetError, Invalid
+from autoscaler.model.fleet import Aggregate, Cluster, Fleet, Host, host_label
+from autoscaler.model.placement import PoolNames
+from autoscaler.model.values import Value
+from autoscaler.placement.filters.reservation import is_pool
+
+Entry = TypeVar("Entry", Host, Aggregate, Cluster)
+
+
+class Context(Value, frozen=True):
+    """What a fleet is checked against."""
+
+    max_nodes: int = MAX_NODES_PER_CLUSTER
+    pools: PoolNames = PoolNames()
+    # None lets any driver's name pass.
+    drivers: Collection[str] | None = None
+    # What is applied already and will stay, so that the files may refer to it.
+    stored: Fleet = Fleet()
+
+
+class Loaded(Value, frozen=True):
+    # Only what the files name, in their order.
+    fleet: Fleet
+    warnings: tuple[str, ...] = ()
+
+
+class _Sections(Value, frozen=True):
+    hosts: tuple[Raw, ...] = ()
+    aggregates: tuple[Raw, ...] = ()
+    clusters: tuple[Raw, ...] = ()
+
+
+class _Policies(Value, frozen=True):
+    policies: tuple[Raw, ...] = ()
+
+
+def load_files(paths: Iterable[str | Path], *, context: Context) -> Loaded:
+    """Reads several files as one fleet, or raises FleetError."""
+    documents = []
+    for path in paths:
+        try:
+            documents.append(Document.read(Path(path)))
+        except OSError as error:
+            raise FleetError(f"{path}: cannot be read: {error.strerror}") from None
+    return _load(documents, context)
+
+
+def load_dict(mapping: Mapping[str, Any], *, context: Context) -> Loaded:
+    """Like `load_files`. A policy's `file` is relative to the working directory."""
+    return _load([Document(mapping)], context)
+
+
+def _load(documents: Sequence[Document], context: Context) -> Loaded:
+    files = [(document, _sections(document)) for document in documents]
+    hosts = _section(files, "hosts", lambda data, _: _host(data))
+    names = {host.name for host in (*context.stored.hosts, *hosts)}
+    aggregates = _section(files, "aggregates", lambda data, _: _aggregate(data, names))
+    clusters = _section(files, "clusters", lambda data, folder: _cluster(data, folder, context))
+    fleet = Fleet(hosts, aggregates, clusters)
+    empty = [
+        f"{document.file} names no host, aggregate or cluster"
+        for document, sections in files
+        if document.file and sections == _Sections()
+    ]
+    return Loaded(fleet, (*empty, *_missing_pools(fleet, context)))
+
+
+def _sections(document: Document) -> _Sections:
+    data = document.data
+    if isinstance(data, Mapping):
+        # Such keys give anchors a place to live.
+        data = {key: item for key, item in data.items() if not str(key).startswith("x-")}
+    with document.blamed():
+        return convert(data, _Sections)
+
+
+def _section(
+    files: Sequence[tuple[Document, _Sections]], key: str, read: Callable[[Any, Path], Entry]
+) -> tuple[Entry, ...]:
+    """One top-level list, joined over all the files."""
+    entries: list[Entry] = []
+    seen: dict[object, tuple[Document, int]] = {}
+    for document, sections in files:
+        folder = document.file.parent if document.file else Path()
+        with document.blamed():
+            for at, data in enumerate(getattr(sections, key)):
+                entry = within(key, within, at, read, data, folder)
+                identity = entry.key if isinstance(entry, Host) else (entry.name, entry.name)
+                if identity in seen:
+                    other, first = seen[identity]
+                    message = f"{host_label(identity)} is repeated; the first is at "
+                    raise Invalid(message + other.place((key, first)), key, at, "name")
+                seen[identity] = document, at
+                entries.append(entry)
+    return tuple(entries)
+
+
+def _host(data: object) -> Host:
+    if isinstance(data, Mapping) and data.get("nodename") is None:
+        data = {**data, "nodename": data.get("name")}
+    host = convert(data, Host)
+    checks.check_host(host)
+    return host
+
+
+def _aggregate(data: object, host_names: Collection[str]) -> Aggregate:
+    aggregate = convert(data, Aggregate)
+    checks.check_aggregate(aggregate, host_names)
+    return aggregate
+
+
+def _cluster(data: object, folder: Path, context: Context) -> Cluster:
+    if isinstance(data, Mapping):
+        entries = convert({"policies": data.get("policies")}, _Policies).policies
+        policies = [
+            within("policies", within, at, read_policy, entry, folder)
+            for at, entry in enumerate(entries)
+        ]
+        data = {**data, "policies": policies}
+    cluster = convert(data, Cluster)
+    checks.check_cluster(cluster, context.max_nodes)
+    within("profile", checks.check_profile, cluster, context.drivers, context.pools)
+    return cluster
+
+
+def _missing_pools(fleet: Fleet, context: Context) -> Iterator[str]:
+    """Only a warning, because a lease may start after the cluster is declared."""
+    aggregates = {each.name: each for each in (*context.stored.aggregates, *fleet.aggregates)}
+    for cluster in fleet.clusters:
+        for name in cluster.profile.hints.get("reservation", ()):
+            if name and not (name in aggregates and is_pool(aggregates[name], context.pools)):
+                yield f"cluster {cluster.name}: its reservation hint names {name}, which is no pool"

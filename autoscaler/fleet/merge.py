@@ -1,0 +1,85 @@
+"""What applying a fleet leaves stored, and how that differs from before."""
+
+from collections.abc import Iterable, Iterator
+from typing import Literal, TypeVar
+
+import msgspec
+
+from autoscaler.model.errors import FleetError
+from autoscaler.model.fleet import Aggregate, Cluster, Fleet, Host, HostKey, host_label
+from autoscaler.model.values import Value
+
+Entry = TypeVar("Entry", Host, Aggregate, Cluster)
+Kind = Literal["host", "aggregate", "cluster"]
+
+
+class Change(Value, frozen=True, omit_defaults=False):
+    kind: Kind
+    name: str
+    verb: Literal["added", "changed", "removed"]
+    # Only their names, since a value may be a secret.
+    fields: tuple[str, ...] = ()
+
+
+def merge(stored: Fleet, given: Fleet, *, prune: bool) -> Fleet:
+    """Each given entry replaces the stored one of its name. `prune` drops the other stored ones."""
+    kept = Fleet() if prune else stored
+    fleet = Fleet(
+        _overlaid(kept.hosts, given.hosts),
+        _overlaid(kept.aggregates, given.aggregates),
+        _overlaid(kept.clusters, given.clusters),
+    )
+    names = {host.name for host in fleet.hosts}
+    for aggregate in fleet.aggregates:
+        for name in aggregate.hosts:
+            if name not in names:
+                message = f"names the host {name}, which would not be in the fleet"
+                raise FleetError(f"aggregate {aggregate.name} {message}")
+    return fleet
+
+
+def changes(old: Fleet, new: Fleet) -> list[Change]:
+    """Hosts, then aggregates, then clusters, each in order of name."""
+    return [
+        *_changes("host", old.hosts, new.hosts),
+        *_changes("aggregate", old.aggregates, new.aggregates),
+        *_changes("cluster", old.clusters, new.clusters),
+    ]
+
+
+def _by_key(entries: Iterable[Entry]) -> dict[HostKey, Entry]:
+    return {
+        each.key if isinstance(each, Host) else (each.name, each.name): each for each in entries
+    }
+
+
+def _overlaid(under: Iterable[Entry], over: Iterable[Entry]) -> tuple[Entry, ...]:
+    entries = _by_key(under) | _by_key(over)
+    return tuple(entries[key] for key in sorted(entries))
+
+
+def _changes(kind: Kind, old: Iterable[Entry], new: Iterable[Entry]) -> Iterator[Change]:
+    before, after = _by_key(old), _by_key(new)
+    for key in sorted(before | after):
+        if key not in before or key not in after:
+            yield Change(kind, host_label(key), "added" if key in after else "removed")
+        elif fields := _changed_fields(before[key], after[key]):
+            yield Change(kind, host_label(key), "changed", fields)
+
+
+def _changed_fields(old: Value, new: Value) -> tuple[str, ...]:
+    if msgspec.json.encode(old) == msgspec.json.encode(new):
+        return ()
+    names = old.__struct_fields__
+    return tuple(name for name in names if not _same(getattr(old, name), getattr(new, name)))
+
+
+def _same(old: object, new: object) -> bool:
+    """Unlike ==, this tells 1, 1.0 and True apart, as an extra spec does."""
+    if isinstance(old, Value) and isinstance(new, Value):
+        return not _changed_fields(old, new)
+    if isinstance(old, dict) and isinstance(new, dict):
+        return old.keys() == new.keys() and all(_same(old[key], new[key]) for key in old)
+    if isinstance(old, list | tuple) and isinstance(new, list | tuple):
+        return len(old) == len(new) and all(map(_same, old, new))
+    return type(old) is type(new) and old == new

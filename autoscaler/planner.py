@@ -1,0 +1,131 @@
+"""Answers "what would happen" from a fleet alone, with the rules that the services run."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from autoscaler import plugins
+from autoscaler.alarms.fields import count_of
+from autoscaler.config.settings import MAX_NODES_PER_CLUSTER
+from autoscaler.fleet.load import Context, Loaded, load_dict, load_files
+from autoscaler.model.actions import Decision
+from autoscaler.model.alarms import Alarm, Event
+from autoscaler.model.errors import BadInput
+from autoscaler.model.fleet import Cluster, HostKey
+from autoscaler.model.placement import Demand, Placement, PoolNames, Request
+from autoscaler.model.values import as_number, as_whole, shorten
+from autoscaler.placement.index import HostIndex
+from autoscaler.placement.placer import Placer
+from autoscaler.policies.base import View
+
+_BLAZAR_POOLS = PoolNames()
+
+
+class Planner:
+    """Tries a fleet with no server. Calls change nothing, and every host starts empty."""
+
+    def __init__(self, loaded: Loaded, context: Context) -> None:
+        self.fleet, self.warnings = loaded.fleet, loaded.warnings
+        self._max_nodes = context.max_nodes
+        self._clusters = {cluster.name: cluster for cluster in self.fleet.clusters}
+        self._hooks = {cluster.name: plugins.hooks_of(cluster) for cluster in self.fleet.clusters}
+        index = HostIndex(self.fleet.hosts, self.fleet.aggregates)
+        self._placer = Placer(index, plugins.filter_types(), context.pools)
+
+    @classmethod
+    def from_file(
+        cls,
+        path: str | Path,
+        *,
+        max_nodes_per_cluster: int = MAX_NODES_PER_CLUSTER,
+        pools: PoolNames = _BLAZAR_POOLS,
+    ) -> "Planner":
+        context = Context(_whole("max_nodes_per_cluster", max_nodes_per_cluster), pools)
+        return cls(load_files([path], context=context), context)
+
+    @classmethod
+    def from_dict(
+        cls,
+        mapping: Mapping[str, Any],
+        *,
+        max_nodes_per_cluster: int = MAX_NODES_PER_CLUSTER,
+        pools: PoolNames = _BLAZAR_POOLS,
+    ) -> "Planner":
+        context = Context(_whole("max_nodes_per_cluster", max_nodes_per_cluster), pools)
+        return cls(load_dict(mapping, context=context), context)
+
+    def decide(
+        self,
+        cluster: str,
+        action: str,
+        size: int,
+        count: object = None,
+        value: float | None = None,
+        seconds_since_last_op: float | None = None,
+        *,
+        target: object = None,
+        policy: str | None = None,
+    ) -> Decision:
+        """What an alarm would do to a cluster that has `size` nodes. A resize needs `target`."""
+        found, event = self._cluster(cluster), _event(action)
+        if (event is Event.RESIZE) != (target is not None):
+            raise BadInput("target is the new size: a resize needs it, and nothing else takes it")
+        if value is not None and not isinstance(value, float):
+            value = _number("value", value)
+        alarm = Alarm(
+            cluster,
+            event,
+            0,
+            count=count_of(count),
+            size=count_of(target),
+            policy=policy,
+            value=value,
+        )
+        view = View(0, found, _whole("size", size), found.bounds(self._max_nodes))
+        hooks = self._hooks[cluster]
+        cooldowns: dict[str, float] = {}
+        if seconds_since_last_op is not None:
+            if (since := _number("seconds_since_last_op", seconds_since_last_op)) < 0:
+                raise BadInput(f"seconds_since_last_op must be 0 or more, not {since:g}")
+            for name, each in hooks.policies.items():
+                cooldowns[name] = max(each.cooldown_length() - since, 0)
+        return hooks.before(view, alarm, cooldowns)
+
+    def place(self, cluster: str, count: int = 1, tried: Iterable[HostKey] = ()) -> Placement:
+        """Where `count` new nodes would go, when creates have failed on the hosts in `tried`."""
+        request = Request(Demand.of(self._cluster(cluster)), frozenset(map(_host_key, tried)))
+        return self._placer.place(request, _whole("count", count))
+
+    def _cluster(self, name: str) -> Cluster:
+        if name not in self._clusters:
+            known = shorten(", ".join(self._clusters), 200) or "none"
+            raise BadInput(f"unknown cluster {name!r}; the fleet has: {known}")
+        return self._clusters[name]
+
+
+def _event(action: str) -> Event:
+    try:
+        if (event := Event(action)).direction or event is Event.RESIZE:
+            return event
+    except ValueError:
+        pass
+    raise BadInput(f"the action must be scale_out, scale_in or resize, not {action!r}")
+
+
+def _whole(name: str, value: object) -> int:
+    if (number := as_whole(value)) is None or number < 0:
+        raise BadInput(f"{name} must be a whole number, 0 or more, not {value!r}")
+    return number
+
+
+def _number(name: str, value: object) -> float:
+    if (number := as_number(value)) is None:
+        raise BadInput(f"{name} must be a finite number, not {value!r}")
+    return number
+
+
+def _host_key(pair: object) -> HostKey:
+    match pair:
+        case (str(name), str(nodename)):
+            return name, nodename
+    raise BadInput(f"tried must hold (name, nodename) pairs, not {pair!r}")
