@@ -39,6 +39,12 @@ def _absolute_path(text: str) -> Path | None:
     return Path(text) if text.startswith("/") else None
 
 
+def _command(text: str) -> tuple[str, ...] | None:
+    words = tuple(shlex.split(text))
+    # A comment after the command would become its arguments.
+    return words if words and "#" not in words else None
+
+
 def _address(text: str) -> tuple[str, int]:
     parts = urlsplit(f"//{text}")
     if not (parts.hostname and parts.port and re.fullmatch(r"[\w.:\[\]-]+", text)):
@@ -82,11 +88,7 @@ Word = Annotated[
 ]
 AbsolutePath = Annotated[Path, Syntax("an absolute path", _absolute_path)]
 Command = Annotated[
-    tuple[str, ...],
-    Syntax(
-        "a program and its arguments, with every quote closed",
-        lambda text: tuple(shlex.split(text)) or None,
-    ),
+    tuple[str, ...], Syntax("a program and its arguments, with every quote closed", _command)
 ]
 Address = Annotated[tuple[str, int], Syntax("HOST:PORT", _address)]
 Addresses = Annotated[
