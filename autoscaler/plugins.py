@@ -1,15 +1,17 @@
 """Finds policies, filters and drivers by entry point. The built-in ones have no other way in."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 from stevedore import ExtensionManager
 
+from autoscaler.model.actions import Code
+from autoscaler.model.alarms import Alarm
 from autoscaler.model.errors import BadInput
 from autoscaler.model.fleet import Cluster, PolicySpec
-from autoscaler.policies.base import Policy
+from autoscaler.policies.base import Effect, Policy, Reject, View
 from autoscaler.policies.hooks import Hooks
 
 if TYPE_CHECKING:
@@ -45,13 +47,22 @@ def filter_types() -> Mapping[str, type["Filter"]]:
     return {name: found[name] for name in (*_FIRST_FILTERS, *others, *_LAST_FILTERS)}
 
 
+class _Unusable(Policy, frozen=True):
+    """Stands in for a stored policy that this process cannot load, and refuses in its place."""
+
+    problem: str
+
+    def before(self, view: View, alarm: Alarm) -> Iterator[Effect]:
+        yield Reject(Code.HOOK_ERROR, self.problem)
+
+
 def policy_of(spec: PolicySpec) -> Policy:
     if spec.type not in policy_types():
-        raise BadInput(f"policy {spec.name}: the type {spec.type} is not installed here")
+        return _Unusable(f"the policy type {spec.type} is not installed on this machine")
     try:
         return msgspec.convert(spec.properties, policy_types()[spec.type])
     except msgspec.ValidationError as error:
-        raise BadInput(f"policy {spec.name}: {error}") from None
+        return _Unusable(f"the installed {spec.type} refuses the stored properties: {error}")
 
 
 def hooks_of(cluster: Cluster) -> Hooks:

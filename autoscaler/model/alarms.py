@@ -15,6 +15,11 @@ class Event(StrEnum):
     RESIZE = "resize"
     PAUSE = "pause"
     RESUME = "resume"
+    CLEAR = "clear"
+    ADOPT = "adopt"
+    VANISH = "vanish"
+    MOVE = "move"
+    REPAIR = "repair"
 
     @classmethod
     def _missing_(cls, value: object) -> "Event | None":

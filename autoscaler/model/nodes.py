@@ -3,6 +3,7 @@
 from enum import StrEnum
 from typing import Any
 
+from autoscaler.model.fleet import HostKey
 from autoscaler.model.placement import Claim
 from autoscaler.model.values import Value
 
@@ -38,6 +39,20 @@ class Node(Value, frozen=True):
     failures: int = 0
     error: str | None = None
     not_before: float = 0
+    # Its create failed, so it may half exist.
+    leftover: bool = False
+    healthy: bool = True
+    # When the first of an unbroken run of listings lacked it.
+    missing_since: float | None = None
+
+    @property
+    def host(self) -> HostKey | None:
+        return self.claim.key if self.claim else None
+
+    @property
+    def untouched(self) -> bool:
+        """Whether it is still only a record, of which no driver has been told."""
+        return self.status is NodeStatus.CREATING and self.call_deadline is None
 
 
 class Machine(Value, frozen=True, omit_defaults=False):

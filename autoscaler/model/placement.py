@@ -39,6 +39,8 @@ class Demand(Value, frozen=True):
 class Request(Value, frozen=True):
     demand: Demand
     tried: frozenset[HostKey] = frozenset()
+    # Hosts on which a create failed lately. They rank last.
+    shunned: frozenset[HostKey] = frozenset()
 
 
 class Claim(Value, frozen=True):
@@ -53,6 +55,10 @@ class Claim(Value, frozen=True):
     @property
     def key(self) -> HostKey:
         return self.host, self.nodename
+
+    @property
+    def usage(self) -> dict[str, int]:
+        return {**self.resources, NODES: 1}
 
 
 class Stage(Value, frozen=True):

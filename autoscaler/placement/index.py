@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autoscaler.model.fleet import Aggregate, Host, HostKey
+from autoscaler.model.placement import Claim
 
 Mask = NDArray[np.bool_]
 Column = NDArray[np.float64]
@@ -89,6 +90,11 @@ class HostIndex:
     def set_used(self, host: HostKey, resource: str, amount: int) -> None:
         if (row := self.rows.get(host)) is not None:
             self.free(resource)[row] = self.capacity(resource)[row] - amount
+
+    def take(self, claim: Claim, times: int = 1) -> None:
+        """Counts a claim that is not stored yet. `times=-1` takes that back."""
+        for resource, amount in claim.usage.items():
+            self.free(resource)[self.rows[claim.key]] -= times * amount
 
     def clear_usage(self) -> None:
         self._free.clear()

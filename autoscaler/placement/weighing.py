@@ -15,20 +15,32 @@ Rows = NDArray[np.intp]
 def choose(index: HostIndex, request: Request, passing: Mask, count: int) -> Iterator[Claim]:
     """Yields a claim for each node that fits, weighing again after each. Changes nothing."""
     resources = request.demand.resources
-    rows = np.flatnonzero(passing)
-    heap = [(-score, row, 0) for score, row in _best(index, resources, rows, count)]
+    passed = int(np.count_nonzero(passing))
+    shunned = {row for row in index.rows_of(request.shunned) if passing[row]}
+    ordinary = passing.copy()
+    ordinary[list(shunned)] = False
+
+    def rank(row: int, taken: int) -> tuple[bool, float, int, int]:
+        return row in shunned, -float(_emptiness(index, resources, row, taken)), row, taken
+
+    best = _best(index, resources, np.flatnonzero(ordinary), count)
+    heap = [(False, -score, row, 0) for score, row in best] + [rank(row, 0) for row in shunned]
     heapq.heapify(heap)
     for _ in range(count):
         if not heap:
             return
-        score, row, taken = heapq.heappop(heap)
+        last_resort, score, row, taken = heapq.heappop(heap)
         host = index.hosts[row]
-        why = f"{-score:.0%} free" if resources else f"{score:.0f} nodes on it"
-        why = f"the emptiest of {len(rows)} that passed, with {why}"
+        room = f"{-score:.0%} free" if resources else f"{score:.0f} nodes on it"
+        why = f"the emptiest of {passed} that passed, with {room}"
+        if last_resort:
+            why += "; a create failed there lately, but no other host is left"
+        elif shunned:
+            why += f", leaving aside {len(shunned)} where a create failed lately"
         yield Claim(host.name, host.nodename, resources, host.connection, why)
         taken += 1
         if all(index.free(name)[row] >= (taken + 1) * each for name, each in resources.items()):
-            heapq.heappush(heap, (-float(_emptiness(index, resources, row, taken)), row, taken))
+            heapq.heappush(heap, rank(row, taken))
 
 
 def _emptiness(

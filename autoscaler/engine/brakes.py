@@ -1,0 +1,78 @@
+"""What stops a cluster from scaling, whatever its policies say."""
+
+import hashlib
+
+import msgspec
+
+from autoscaler.engine.work import Work
+from autoscaler.model.alarms import Alarm
+from autoscaler.model.fleet import HostKey, Profile
+from autoscaler.model.state import Backoff
+from autoscaler.model.values import duration, plural
+
+MAX_STUCK_HOSTS = 10
+
+
+def retry_delay(work: Work, failures: int) -> float:
+    """The wait before a delete or a listing is tried again: 1 s, doubling to an interval."""
+    return min(2.0 ** min(failures - 1, 20), work.settings.worker.reconcile_interval)
+
+
+def paused(work: Work, alarm: Alarm | None = None) -> str | None:
+    """Why nothing may start for this alarm, if that is so."""
+    pause = work.draft.state.pause
+    if pause is None or (alarm and alarm.overrides):
+        return None
+    return f"the cluster is paused: {pause.reason}" if pause.reason else "the cluster is paused"
+
+
+def stuck_hosts(work: Work) -> dict[HostKey | None, str]:
+    """The hosts that hold a failed create which cannot be deleted, each with the error."""
+    nodes = work.draft.nodes.values()
+    return {node.host: node.error for node in nodes if node.leftover and node.error}
+
+
+def too_many_stuck(work: Work) -> str | None:
+    stuck = stuck_hosts(work)
+    if len(stuck) < MAX_STUCK_HOSTS:
+        return None
+    return (
+        f"{plural(len(stuck), 'host')} hold a failed create that cannot be deleted, so nothing "
+        f"is created until a delete succeeds: {next(iter(stuck.values()))}"
+    )
+
+
+def backoff(work: Work) -> Backoff | None:
+    """The last back-off, running or not, unless the profile has changed since."""
+    last = work.draft.state.backoff
+    return last if last and last.profile == _digest(work.draft.cluster.profile) else None
+
+
+def growth_stopped(work: Work, alarm: Alarm | None = None) -> str | None:
+    """Why the cluster may not grow for this alarm, if that is so."""
+    last = backoff(work)
+    if last is None or last.until <= work.now or (alarm and alarm.overrides):
+        return too_many_stuck(work)
+    left = duration(last.until - work.now)
+    return f"backing off for another {left}, as the last scale-out created nothing: {last.reason}"
+
+
+def back_off(work: Work, profile: Profile, reason: str) -> None:
+    settings, last = work.settings.worker, backoff(work)
+    seconds = min(last.seconds * 2 if last else settings.backoff_initial, settings.backoff_max)
+    work.remember(backoff=Backoff(work.now + seconds, seconds, reason, _digest(profile)))
+
+
+def postpone_regrowth(work: Work) -> None:
+    """Keeps a cluster that cannot reach its minimum from trying without a pause."""
+    interval = work.settings.worker.reconcile_interval
+    work.remember(regrow_at=work.now + interval, regrow_fleet=work.draft.fleet_version)
+
+
+def release(work: Work) -> None:
+    work.remember(backoff=None, regrow_at=0)
+
+
+def _digest(profile: Profile) -> str:
+    encoded = msgspec.json.encode(profile, order="deterministic")
+    return hashlib.blake2b(encoded, digest_size=8).hexdigest()

@@ -1,0 +1,106 @@
+"""A filter worker's job: choose hosts from memory, and claim them in Redis."""
+
+import threading
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from autoscaler.model.fleet import HostKey
+from autoscaler.model.placement import Answer, Ask, Claim, Placement, PoolNames, Request
+from autoscaler.placement.index import HostIndex
+from autoscaler.placement.placer import Placer
+from autoscaler.plugins import filter_types
+from autoscaler.store.claims import Bid, Survey
+from autoscaler.store.store import Store
+
+_ROUNDS = 20
+
+
+class Placing:
+    """Thread-safe. It remembers only what it can read from Redis again."""
+
+    def __init__(self, store: Store, pools: PoolNames) -> None:
+        self._store, self._pools = store, pools
+        self._lock = threading.Lock()
+        self._placer = Placer(HostIndex((), ()), filter_types(), pools)
+        self._inventory = ""
+        self._cursor: str | None = None
+
+    def refresh(self) -> None:
+        """Catches up while idle, so that no request has to wait for a new fleet to load."""
+        with self._lock:
+            self._survey(())
+
+    def preview(self, request: Request, count: int) -> Placement:
+        """Where nodes would go now. It claims nothing."""
+        with self._lock:
+            shunned = self._survey(()).shunned
+            return self._placer.place(replace(request, shunned=shunned), count)
+
+    def answer(self, asks: Sequence[Ask]) -> list[Answer]:
+        answers: dict[int, Answer] = {}
+        with self._lock:
+            for _ in range(_ROUNDS):
+                unanswered = {i: ask for i, ask in enumerate(asks) if i not in answers}
+                if unanswered:
+                    answers |= self._round(unanswered)
+        contested = Answer(error="other filter workers kept claiming the same hosts")
+        return [answers.get(i, contested) for i in range(len(asks))]
+
+    def _round(self, asks: dict[int, Ask]) -> dict[int, Answer]:
+        """Answers those asks whose choice still held when it reached Redis."""
+        survey = self._survey(list(asks.values()))
+        index = self._placer.index
+        answers: dict[int, Answer] = {}
+        bids: dict[int, Bid] = {}
+        taken: list[Claim] = []
+        for (i, ask), standing in zip(asks.items(), survey.standings, strict=True):
+            if not standing.waiting:
+                answers[i] = Answer(standing.claimed)
+                continue
+            request = replace(ask.request, shunned=survey.shunned)
+            try:
+                placement = self._placer.place(request, len(standing.waiting))
+            except Exception as error:
+                # A plug-in's fault must not fail the other clusters in the batch.
+                answers[i] = Answer(error=f"a filter raised {type(error).__name__}: {error}")
+                continue
+            claims = dict(zip(standing.waiting, placement.claims, strict=False))
+            answers[i] = Answer(standing.claimed | claims, placement.stages)
+            bids[i] = Bid(ask.cluster, standing.stamp, claims)
+            if len(asks) > 1:
+                taken += placement.claims
+                for claim in placement.claims:
+                    index.take(claim)
+        # Those that Redis accepts come back with the next survey.
+        for claim in taken:
+            index.take(claim, -1)
+
+        accepted = self._store.claims.claim(self._inventory, list(bids.values()), self._capacity)
+        for i, stored in zip(bids, accepted, strict=True):
+            # A refused bid may have held the room that another ask lacked.
+            short = len(answers[i].claims) < len(asks[i].nodes)
+            if not stored or (short and not all(accepted)):
+                del answers[i]
+        return answers
+
+    def _capacity(self, host: HostKey, resource: str) -> int:
+        index = self._placer.index
+        return int(index.capacity(resource)[index.rows[host]])
+
+    def _survey(self, asks: Sequence[Ask]) -> Survey:
+        survey = self._store.claims.survey(self._cursor, asks)
+        # Should Redis fail from here on, the next survey starts afresh.
+        self._cursor, usage = None, survey.usage
+        if survey.inventory != self._inventory:
+            fleet = self._store.fleets.inventory(survey.inventory)
+            index = HostIndex(fleet.hosts, fleet.aggregates)
+            self._placer = Placer(index, filter_types(), self._pools)
+            self._inventory, usage = survey.inventory, None
+        index = self._placer.index
+        if usage is None:
+            index.clear_usage()
+        for (host, resource), amount in self._store.claims.usage() if usage is None else usage:
+            index.set_used(host, resource, amount)
+        self._cursor = survey.cursor
+        return survey

@@ -1,0 +1,34 @@
+"""What the engine remembers of a cluster, apart from its nodes and actions."""
+
+from autoscaler.model.values import Value
+
+
+class Pause(Value, frozen=True):
+    reason: str = ""
+
+
+class Backoff(Value, frozen=True):
+    """The brake after a scale-out that created nothing."""
+
+    until: float
+    seconds: float
+    reason: str
+    # A digest of the profile that failed. Another profile is not held back.
+    profile: str
+
+
+class ClusterState(Value, frozen=True):
+    actions_seen: int = 0
+    pause: Pause | None = None
+    backoff: Backoff | None = None
+    scaled_out_at: float = 0
+    # The maximum that was last acted on. Only a lower one shrinks the cluster.
+    ceiling: int | None = None
+    # Growing to the minimum failed, and waits until then unless the fleet's version changes.
+    regrow_at: float = 0
+    regrow_fleet: str = ""
+    # The driver whose listing the record has been compared with at least once.
+    listed_by: str | None = None
+    list_at: float = 0
+    list_failures: int = 0
+    list_error: str | None = None

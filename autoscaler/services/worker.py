@@ -1,0 +1,96 @@
+"""The worker: one thread records what the queue delivers, and one runs the engine."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+
+import structlog
+
+from autoscaler.bus.outcomes import Outcomes
+from autoscaler.bus.placement import PlacementClient
+from autoscaler.bus.queue import Consumer, Publisher
+from autoscaler.config.settings import Settings
+from autoscaler.drivers.base import Driver
+from autoscaler.drivers.load import load_drivers
+from autoscaler.engine import intake
+from autoscaler.engine.engine import Engine
+from autoscaler.model.actions import Action, Status
+from autoscaler.model.errors import Unavailable
+from autoscaler.services.lifecycle import Life
+from autoscaler.store.store import Store
+
+log = structlog.get_logger()
+
+# How long a stopping worker lets its calls run before another worker repeats them.
+WIND_DOWN_SECONDS = 20
+
+
+def serve(settings: Settings) -> int:
+    life = Life()
+    start(life, settings, load_drivers(settings))
+    return life.run(WIND_DOWN_SECONDS + 8)
+
+
+def start(life: Life, settings: Settings, drivers: Mapping[str, Driver]) -> None:
+    store, outcomes, placement = Store(settings), Outcomes(settings), PlacementClient(settings)
+
+    def on_finished(action: Action) -> None:
+        troubled = action.status in (Status.FAILED, Status.PARTIAL)
+        (log.warning if troubled else log.info)(
+            f"{action.alarm.action} {action.status}",
+            cluster=action.alarm.cluster,
+            action=action.id,
+            code=action.code.value,
+            reason=action.reason,
+        )
+        outcomes.send(action.summary())
+
+    engine = Engine(store, settings, drivers, placement.place, on_finished)
+
+    def work() -> None:
+        placement.warm()
+        life.repeat("engine", engine.run_round)
+        engine.wind_down(WIND_DOWN_SECONDS)
+        life.repeat("engine", engine.run_round, until=lambda: engine.idle)
+        outcomes.close()
+
+    life.start("intake", _Intake(life, settings, store, engine).run)
+    life.start("engine", work)
+    life.announce(store, "worker")
+    log.info("worker started", namespace=settings.namespace, drivers=sorted(drivers))
+
+
+class _Intake:
+    """Consumes only while Redis can record, so that messages wait on the broker in an outage."""
+
+    def __init__(self, life: Life, settings: Settings, store: Store, engine: Engine) -> None:
+        self._life, self._store, self._engine = life, store, engine
+        self._consumer, self._publisher = Consumer(settings), Publisher(settings)
+        self._open = ExitStack()
+        self._declared = self._consuming = False
+
+    def run(self) -> None:
+        with self._open:
+            self._life.repeat("intake", self._step)
+
+    def _step(self) -> None:
+        try:
+            if not self._consuming:
+                self._connect()
+            if messages := self._consumer.receive(timeout=0.5):
+                self._engine.wake(intake.record(self._store, messages))
+                self._consumer.acknowledge()
+        except Unavailable:
+            self._consuming = False
+            self._open.close()
+            raise
+
+    def _connect(self) -> None:
+        if not self._declared:
+            # Alarms that are sent before the first `apply` must have a queue to wait in.
+            with self._publisher:
+                self._publisher.declare()
+            self._declared = True
+        self._store.inbox.check_writable()
+        self._open.enter_context(self._consumer)
+        self._consuming = True
+        log.info("consuming alarms")

@@ -1,0 +1,120 @@
+"""Claims on hosts, and the usage that they add up to."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from autoscaler.model.fleet import HostKey
+from autoscaler.model.placement import NODES, Ask, Claim
+from autoscaler.model.values import new_id
+from autoscaler.store.connection import Command, Connection, milliseconds
+from autoscaler.store.encoding import decode_claim, encode_claim, usage_field
+
+Usage = tuple[tuple[HostKey, str], int]
+_decode_entry = msgspec.json.Decoder(list[Usage]).decode
+_decode_field = msgspec.json.Decoder(tuple[HostKey, str]).decode
+
+
+class Standing(NamedTuple):
+    """Where the nodes of one ask stand. A node in neither group is no longer wanted."""
+
+    stamp: str
+    claimed: dict[str, Claim]
+    waiting: list[str]
+
+
+class Survey(NamedTuple):
+    """All that a filter worker needs to know beyond what it remembers."""
+
+    inventory: str
+    # The usage that has changed since the given cursor, or None if that is no longer known.
+    usage: list[Usage] | None
+    cursor: str | None
+    shunned: frozenset[HostKey]
+    standings: list[Standing]
+
+
+class Bid(NamedTuple):
+    cluster: str
+    stamp: str
+    claims: Mapping[str, Claim]
+
+
+class Claims:
+    def __init__(self, redis: Connection) -> None:
+        self._redis = redis
+
+    def survey(self, cursor: str | None, asks: Sequence[Ask] = ()) -> Survey:
+        redis = self._redis
+        log = redis.key("usage-log")
+        commands: list[Command] = []
+        for ask in asks:
+            # The stamp comes first: if the claims are newer than it, the bid is refused.
+            commands.append(("HGET", redis.key("cluster", ask.cluster), "claims"))
+            commands.append(("HMGET", redis.key("claims", ask.cluster), *ask.nodes))
+        *per_ask, schema, inventory, shunned, entries = redis.calls(
+            [
+                *commands,
+                ("GET", redis.key("schema")),
+                ("HGET", redis.key("fleet"), "inventory"),
+                ("ZRANGEBYSCORE", redis.key("shunned"), milliseconds(redis.now()), "+inf"),
+                ("XRANGE", log, cursor, "+")
+                if cursor
+                else ("XREVRANGE", log, "+", "-", "COUNT", 1),
+            ]
+        )
+        redis.check_schema(schema)
+        # If our own last entry is gone, the log was trimmed past it or Redis has lost writes.
+        unbroken = bool(entries) and entries[0][0].decode() == cursor
+        changes = (each for _, fields in entries[1:] for each in _decode_entry(fields[b"used"]))
+        return Survey(
+            inventory.decode(),
+            list(changes) if unbroken else None,
+            entries[-1][0].decode() if entries else None,
+            frozenset(msgspec.json.decode(host, type=HostKey) for host in shunned),
+            [
+                Standing(
+                    (stamp or b"").decode(),
+                    {id_: decode_claim(c) for id_, c in zip(ask.nodes, found, strict=True) if c},
+                    [id_ for id_, c in zip(ask.nodes, found, strict=True) if c == b""],
+                )
+                for ask, stamp, found in zip(asks, per_ask[::2], per_ask[1::2], strict=True)
+            ],
+        )
+
+    def usage(self) -> Iterator[Usage]:
+        """How much of each resource is claimed on each host, a page at a time."""
+        cursor = None
+        while cursor != 0:
+            cursor, page = self._redis.call(
+                "HSCAN", self._redis.key("usage"), cursor or 0, "COUNT", 5000
+            )
+            for field, amount in page.items():
+                yield _decode_field(field), int(amount)
+
+    def claim(
+        self, inventory: str, bids: Sequence[Bid], capacity: Callable[[HostKey, str], int]
+    ) -> list[bool]:
+        """Stores each bid that still fits, and says which did."""
+        inputs = []
+        for bid in bids:
+            wanted: Counter[tuple[HostKey, str]] = Counter()
+            for claim in bid.claims.values():
+                wanted.update({(claim.key, name): n for name, n in claim.usage.items()})
+            inputs.append(
+                {
+                    "cluster": bid.cluster,
+                    "inventory": inventory,
+                    "stamp": bid.stamp,
+                    "next_stamp": new_id(),
+                    "claims": {node: encode_claim(claim) for node, claim in bid.claims.items()},
+                    "limits": {
+                        usage_field(host, resource): capacity(host, resource) - amount
+                        for (host, resource), amount in wanted.items()
+                        if resource != NODES
+                    },
+                }
+            )
+        return [reply.status == "ok" for reply in self._redis.run("claim", inputs)]

@@ -1,0 +1,38 @@
+"""The stored form of values. It is JSON, which Lua passes on as text."""
+
+import msgspec
+
+from autoscaler.model.actions import Action
+from autoscaler.model.fleet import HostKey
+from autoscaler.model.nodes import Node
+from autoscaler.model.placement import Claim
+from autoscaler.model.values import Value
+
+decode_action = msgspec.json.Decoder(Action).decode
+decode_node = msgspec.json.Decoder(Node).decode
+
+
+class _StoredClaim(Value, frozen=True):
+    claim: Claim
+    # What Lua adds to the usage hash for it, and later subtracts.
+    usage: list[dict[str, str]]
+
+
+def encode(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def usage_field(host: HostKey, resource: str) -> str:
+    return encode((host, resource))
+
+
+def encode_claim(claim: Claim) -> str:
+    usage = [
+        {"field": usage_field(claim.key, resource), "amount": str(amount)}
+        for resource, amount in claim.usage.items()
+    ]
+    return encode(_StoredClaim(claim, usage))
+
+
+def decode_claim(stored: bytes) -> Claim:
+    return msgspec.json.decode(stored, type=_StoredClaim).claim

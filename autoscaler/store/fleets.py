@@ -1,0 +1,136 @@
+"""The stored fleet. Hosts are written and read in chunks, so that no call blocks Redis for long."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import msgspec
+
+from autoscaler.model.errors import FleetError, Unavailable
+from autoscaler.model.fleet import Cluster, Fleet, host_label
+from autoscaler.model.placement import NODES
+from autoscaler.model.values import new_id
+from autoscaler.store.connection import Connection, milliseconds
+from autoscaler.store.encoding import encode, usage_field
+
+_CHUNK = 1000
+_STAGING_SECONDS = 3600
+
+
+class StoredFleet(NamedTuple):
+    fleet: Fleet
+    # Both are empty before the first `apply`. `inventory` names the hosts and aggregates.
+    version: str = ""
+    inventory: str = ""
+
+
+class FleetChanged(Unavailable):
+    """Another `apply` came between reading the fleet and using it."""
+
+
+class Fleets:
+    def __init__(self, redis: Connection) -> None:
+        self._redis = redis
+
+    def read(self) -> StoredFleet:
+        redis = self._redis
+        # The version comes first: if the clusters are newer than it, a write is refused.
+        schema, (version, inventory), specs = redis.calls(
+            [
+                ("GET", redis.key("schema")),
+                ("HMGET", redis.key("fleet"), "version", "inventory"),
+                ("HVALS", redis.key("clusters")),
+            ]
+        )
+        if schema:
+            redis.check_schema(schema)
+        if not version:
+            return StoredFleet(Fleet())
+        clusters = [msgspec.json.decode(spec, type=Cluster) for spec in specs]
+        fleet = msgspec.structs.replace(
+            self.inventory(inventory.decode()),
+            clusters=tuple(sorted(clusters, key=lambda cluster: cluster.name)),
+        )
+        return StoredFleet(fleet, version.decode(), inventory.decode())
+
+    def inventory(self, name: str) -> Fleet:
+        """Hosts and aggregates, with no clusters."""
+        key = self._redis.key("inventory", name)
+        parts = []
+        # There is always one chunk, so a missing inventory is not taken for an empty one.
+        for number in range(max(self._redis.call("LLEN", key), 1)):
+            if (chunk := self._redis.call("LINDEX", key, number)) is None:
+                raise FleetChanged("the fleet changed while it was being read; try again")
+            parts.append(msgspec.json.decode(chunk, type=Fleet))
+        return Fleet(
+            tuple(host for part in parts for host in part.hosts),
+            tuple(aggregate for part in parts for aggregate in part.aggregates),
+        )
+
+    def write(
+        self, old: StoredFleet, new: Fleet, retimed: Mapping[str, Mapping[str, float]]
+    ) -> None:
+        """All or nothing. `retimed` holds, by cluster and policy, seconds to add to a cooldown."""
+        before = {cluster.name: cluster for cluster in old.fleet.clusters}
+        after = {cluster.name: cluster for cluster in new.clusters}
+        removed_clusters = sorted(before.keys() - after.keys())
+        removed_hosts = sorted({h.key for h in old.fleet.hosts} - {h.key for h in new.hosts})
+        other_driver = [
+            name
+            for name in before.keys() & after.keys()
+            if before[name].profile.driver != after[name].profile.driver
+        ]
+        given = {
+            "creates_schema": True,
+            "version": old.version,
+            "next_version": new_id(),
+            **self._stage(old, new),
+            "removed_hosts": [usage_field(host, NODES) for host in removed_hosts],
+            "removed_clusters": removed_clusters,
+            "must_be_idle": removed_clusters + other_driver,
+            "clusters": [
+                _cluster_input(before.get(name), cluster, retimed.get(name, {}))
+                for name, cluster in after.items()
+                if encode(before.get(name)) != encode(cluster)
+            ],
+        }
+        ((status, which),) = self._redis.run("apply", [given], durable=True)
+        if status == "stale":
+            raise FleetChanged("another apply changed the fleet meanwhile; try again")
+        if status == "busy_host":
+            host = host_label(removed_hosts[which - 1])
+            raise FleetError(f"cannot remove the host {host}: it still has nodes")
+        if status == "busy_cluster":
+            name = which.decode()
+            what = "change the driver of" if name in after else "remove"
+            raise FleetError(
+                f"cannot {what} the cluster {name}: it still has nodes or unfinished actions"
+            )
+
+    def _stage(self, old: StoredFleet, new: Fleet) -> dict[str, object]:
+        chunks = _chunks(new)
+        if old.inventory and chunks == _chunks(old.fleet):
+            return {"inventory": old.inventory}
+        name = new_id()
+        key = self._redis.key("inventory", name)
+        for chunk in chunks:
+            self._redis.calls([("RPUSH", key, chunk), ("EXPIRE", key, _STAGING_SECONDS)])
+        return {"inventory": name, "chunks": len(chunks)}
+
+
+def _chunks(fleet: Fleet) -> list[bytes]:
+    longest = max(len(fleet.hosts), len(fleet.aggregates), 1)
+    return [
+        msgspec.json.encode(Fleet(fleet.hosts[i : i + _CHUNK], fleet.aggregates[i : i + _CHUNK]))
+        for i in range(0, longest, _CHUNK)
+    ]
+
+
+def _cluster_input(old: Cluster | None, new: Cluster, retimed: Mapping[str, float]) -> object:
+    names = [policy.name for policy in new.policies]
+    return {
+        "name": new.name,
+        "spec": encode(new),
+        "policies": " ".join(names),
+        "retimed": {policy: milliseconds(seconds) for policy, seconds in retimed.items()},
+        "dropped": [each.name for each in (old.policies if old else ()) if each.name not in names],
+    }

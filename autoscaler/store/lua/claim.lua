@@ -1,0 +1,17 @@
+-- Gives hosts to waiting nodes of one cluster, all or none, if what the choice rested on holds.
+-- Given: cluster, inventory, stamp, next_stamp, claims {node: JSON}, limits {usage field: most}.
+-- Returns: 'conflict' or 'ok'.
+-- The stamp changes with any claim of the cluster. So an equal one means that these nodes still
+-- wait, and that their siblings are where the filter worker saw them.
+if redis.call('HGET', key('fleet'), 'inventory') ~= given.inventory
+  or redis.call('HGET', key('cluster', given.cluster), 'claims') ~= given.stamp
+then
+  return {now, 'conflict'}
+end
+for field, most in pairs(given.limits) do
+  if tonumber(redis.call('HGET', key('usage'), field) or 0) > most then return {now, 'conflict'} end
+end
+
+for node, claim in pairs(given.claims) do set_claim(given.cluster, node, claim, given.next_stamp) end
+log_usage()
+return {now, 'ok'}

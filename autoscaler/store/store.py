@@ -1,0 +1,45 @@
+"""One deployment's state in Redis."""
+
+from collections import Counter
+
+from autoscaler.config.settings import Settings
+from autoscaler.store.claims import Claims
+from autoscaler.store.clusters import Clusters
+from autoscaler.store.connection import Connection, milliseconds
+from autoscaler.store.fleets import Fleets
+from autoscaler.store.history import History
+from autoscaler.store.inbox import Inbox
+
+
+class Store:
+    def __init__(self, settings: Settings) -> None:
+        self.redis = redis = Connection(settings.redis, settings.namespace)
+        self.now = redis.now
+        self.claims = Claims(redis)
+        self.clusters = Clusters(redis, settings.worker)
+        self.fleets = Fleets(redis)
+        self.history = History(redis)
+        self.inbox = Inbox(redis, settings.worker.duplicate_window)
+
+    def cooldown_key(self, cluster: str, policy: str) -> str:
+        return self.redis.key("cooldown", cluster, policy)
+
+    def cooldown_since(self, cluster: str, policy: str) -> str | None:
+        value = self.redis.call("GET", self.cooldown_key(cluster, policy))
+        return None if value is None else str(value.decode(errors="replace"))
+
+    def announce(self, kind: str, name: str, seconds: float) -> None:
+        """Says that a service is alive for so long. 0 seconds says that it has stopped."""
+        key, now = self.redis.key("services"), self.now()
+        self.redis.calls(
+            [
+                ("ZADD", key, milliseconds(now + seconds), f"{kind} {name}"),
+                ("ZREMRANGEBYSCORE", key, "-inf", milliseconds(now)),
+            ]
+        )
+
+    def services(self) -> Counter[str]:
+        """How many services of each kind are alive."""
+        key, now = self.redis.key("services"), milliseconds(self.now())
+        alive = self.redis.call("ZRANGEBYSCORE", key, now, "+inf")
+        return Counter(each.decode().partition(" ")[0] for each in alive)
