@@ -183,11 +183,11 @@ def _struct(value: object, kind: types.StructType) -> object:
     fields = {field.encode_name: field for field in kind.fields}
     for key, item in given.items():
         if kind.tag_field and key == kind.tag_field:
-            tidy[key] = scalar(item)
+            tidy[str(key)] = scalar(item)
         elif key not in fields:
             raise Invalid(unknown("key", str(key), fields), str(key))
         elif item is not None:
-            tidy[key] = within(key, _convert, item, fields[key].type)
+            tidy[str(key)] = within(key, _convert, item, fields[key].type)
     for key, field in fields.items():
         if field.required and key not in tidy:
             raise Invalid("is required", key)

@@ -1,5 +1,7 @@
 """Fleet files in, a checked `Fleet` out."""
 
+import contextlib
+import gc
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -45,6 +47,19 @@ class _Policies(Value, frozen=True):
     policies: tuple[Raw, ...] = ()
 
 
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Loading makes millions of objects and no cycles. Looking for some would double its time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_collector_paused()
 def load_files(paths: Iterable[str | Path], *, context: Context) -> Loaded:
     """Reads several files as one fleet, or raises FleetError."""
     documents = []
