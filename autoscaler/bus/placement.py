@@ -1,0 +1,143 @@
+"""How workers ask the pool of filter workers for hosts: oslo.messaging RPC."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
+from typing import Any
+
+import msgspec
+import oslo_messaging
+from oslo_messaging.rpc.server import RPCServer
+
+from autoscaler.bus import oslo
+from autoscaler.bus.brokers import unavailable
+from autoscaler.config.settings import Settings
+from autoscaler.model.errors import Unavailable
+from autoscaler.model.placement import Answer, Ask
+
+Handler = Callable[[Sequence[Ask]], list[Answer]]
+
+# A request that dies with its filter worker is not delivered again, so the caller soon re-asks.
+TIMEOUT = 3.0
+MAX_CALLS = 8
+# One request is answered while the reply to the one before waits for the broker's confirmation.
+_SERVER_THREADS = 2
+
+
+def _transport(settings: Settings) -> Any:
+    oslo.configure(settings)
+    return oslo_messaging.get_rpc_transport(settings.conf, oslo.url_of(settings))
+
+
+def _target(settings: Settings, server: str | None = None) -> Any:
+    namespace = settings.namespace
+    return oslo_messaging.Target(
+        exchange=f"{namespace}.rpc", topic=f"{namespace}.placement", version="1.0", server=server
+    )
+
+
+class PlacementClient:
+    """Threads may share one."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._transport = _transport(settings)
+        # The one retry replaces a pooled connection that did not outlive the broker.
+        self._client = oslo_messaging.get_rpc_client(
+            self._transport, _target(settings), timeout=TIMEOUT, retry=1
+        )
+        self._turns = threading.BoundedSemaphore(MAX_CALLS)
+
+    def warm(self) -> None:
+        """Starts connecting, so that the first alarm need not wait for it."""
+        if self._turns.acquire(blocking=False):
+            self._call([])
+
+    def place(self, asks: Sequence[Ask]) -> list[Answer]:
+        """One answer for each ask, or Unavailable. Asking again is safe."""
+        deadline = time.monotonic() + TIMEOUT
+        try:
+            if not self._turns.acquire(timeout=TIMEOUT):
+                raise TimeoutError
+            reply = self._call(asks).result(deadline - time.monotonic())
+        except (TimeoutError, oslo_messaging.MessagingTimeout) as error:
+            raise Unavailable(f"no filter worker answered within {TIMEOUT:g} s") from error
+        except oslo_messaging.RemoteError as error:
+            raise Unavailable(f"a filter worker failed with {error.exc_type}") from error
+        except Exception as error:
+            raise unavailable(self._settings, error) from error
+        return msgspec.json.decode(reply, type=list[Answer])
+
+    def close(self) -> None:
+        wait([oslo.in_background(self._transport.cleanup)], timeout=1.5)
+
+    def _call(self, asks: Sequence[Ask]) -> Future[str]:
+        """Gives its turn back when the thread ends, which bounds the threads in an outage."""
+        future: Future[str] = oslo.in_background(
+            lambda: self._client.call({}, "place", asks=msgspec.json.encode(list(asks)).decode())
+        )
+        future.add_done_callback(lambda _: self._turns.release())
+        return future
+
+
+class _Endpoint:
+    def __init__(self, handler: Handler) -> None:
+        self._handler = handler
+        self._lock = threading.Lock()
+
+    def place(self, _context: object, asks: str) -> str:
+        batch = msgspec.json.decode(asks, type=list[Ask])
+        try:
+            with self._lock:
+                answers = self._handler(batch) if batch else []
+        except Unavailable as error:
+            answers = [Answer(error=str(error))] * len(batch)
+        return msgspec.json.encode(answers).decode()
+
+
+class _ModestServer(RPCServer):  # type: ignore[misc]
+    """Stops listening while it is busy. The stock server takes every request and queues it."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._idle = threading.Semaphore(_SERVER_THREADS - 1)
+
+    def _on_incoming(self, incoming: Any) -> None:
+        work = self._work_executor.submit(self._process_incoming, incoming)
+        work.add_done_callback(lambda _: self._idle.release())
+        self._idle.acquire()
+
+
+class PlacementServer:
+    """Calls `handler` for one batch at a time. An Unavailable from it becomes `Answer.error`.
+
+    The broker keeps a queue for each `name` for good, so a restart should use the same one.
+    """
+
+    def __init__(self, settings: Settings, handler: Handler, name: str) -> None:
+        self._settings = settings
+        self._transport = _transport(settings)
+        self._server = oslo_messaging.get_rpc_server(
+            self._transport, _target(settings, name), [_Endpoint(handler)], server_cls=_ModestServer
+        )
+        self._started = False
+
+    def start(self) -> None:
+        """Blocks until the broker is there. From then on it reconnects by itself."""
+        try:
+            self._server.start(override_pool_size=_SERVER_THREADS)
+        except Exception as error:
+            raise unavailable(self._settings, error) from error
+        self._started = True
+
+    def stop(self) -> None:
+        """Finishes the requests that it has taken, unless the broker is away."""
+        if self._started:
+            self._started = False
+            wait([oslo.in_background(self._shut_down)], timeout=TIMEOUT + 1)
+
+    def _shut_down(self) -> None:
+        self._server.stop()
+        self._server.wait()
+        self._transport.cleanup()
