@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 import oslo_messaging
+import structlog
 from oslo_messaging.rpc.server import RPCServer
 
 from autoscaler.bus import oslo
@@ -23,6 +24,8 @@ TIMEOUT = 3.0
 MAX_CALLS = 8
 # One request is answered while the reply to the one before waits for the broker's confirmation.
 _SERVER_THREADS = 2
+
+log = structlog.get_logger(__name__)
 
 
 def _transport(settings: Settings) -> Any:
@@ -63,8 +66,6 @@ class PlacementClient:
             reply = self._call(asks).result(deadline - time.monotonic())
         except (TimeoutError, oslo_messaging.MessagingTimeout) as error:
             raise Unavailable(f"no filter worker answered within {TIMEOUT:g} s") from error
-        except oslo_messaging.RemoteError as error:
-            raise Unavailable(f"a filter worker failed with {error.exc_type}") from error
         except Exception as error:
             raise unavailable(self._settings, error) from error
         return msgspec.json.decode(reply, type=list[Answer])
@@ -93,6 +94,9 @@ class _Endpoint:
                 answers = self._handler(batch) if batch else []
         except Unavailable as error:
             answers = [Answer(error=str(error))] * len(batch)
+        except Exception as error:
+            log.exception("placement failed")
+            answers = [Answer(error=f"a filter worker failed with {error!r}")] * len(batch)
         return msgspec.json.encode(answers).decode()
 
 
@@ -104,13 +108,20 @@ class _ModestServer(RPCServer):  # type: ignore[misc]
         self._idle = threading.Semaphore(_SERVER_THREADS - 1)
 
     def _on_incoming(self, incoming: Any) -> None:
-        work = self._work_executor.submit(self._process_incoming, incoming)
+        # At exit the stock executor waits for its threads, and one may wait for a dead broker.
+        work = oslo.in_background(lambda: self._process_incoming(incoming))
         work.add_done_callback(lambda _: self._idle.release())
         self._idle.acquire()
 
+    def finish(self) -> None:
+        self.stop()
+        for _ in range(_SERVER_THREADS - 1):
+            self._idle.acquire()
+        self.wait()
+
 
 class PlacementServer:
-    """Calls `handler` for one batch at a time. An Unavailable from it becomes `Answer.error`.
+    """Calls `handler` for one batch at a time. An exception from it becomes `Answer.error`.
 
     The broker keeps a queue for each `name` for good, so a restart should use the same one.
     """
@@ -126,7 +137,7 @@ class PlacementServer:
     def start(self) -> None:
         """Blocks until the broker is there. From then on it reconnects by itself."""
         try:
-            self._server.start(override_pool_size=_SERVER_THREADS)
+            self._server.start()
         except Exception as error:
             raise unavailable(self._settings, error) from error
         self._started = True
@@ -138,6 +149,5 @@ class PlacementServer:
             wait([oslo.in_background(self._shut_down)], timeout=TIMEOUT + 1)
 
     def _shut_down(self) -> None:
-        self._server.stop()
-        self._server.wait()
+        self._server.finish()
         self._transport.cleanup()
