@@ -16,6 +16,8 @@ from autoscaler.model.values import shorten
 MAX_FILE_BYTES = 128 * 2**20
 
 _SECRET_KEYS = {"options", "connection"}
+# With no space after the colon, YAML takes the value for part of the key.
+_SECRET_IN_KEY = re.compile(r"(options|connection):.+", re.DOTALL)
 _SURROGATE_ESCAPE = re.compile(rb"\\u[dD][89a-fA-F]")
 
 KeyPath = Sequence[str | int]
@@ -44,6 +46,7 @@ class Document:
         """Such as `fleet.yaml:12: hosts[3].zone`. The line costs a second parse."""
         steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)
         key = "".join(shorten(step, 80) for step in steps).removeprefix(".") or "the top level"
+        key = _SECRET_IN_KEY.sub(r"\1:…", key)
         # A key may hold anything, and the message must still be printable.
         key = key if key.isprintable() else ascii(key)
         if self.file is None:

@@ -37,10 +37,16 @@ def parse(raw: bytes, *, with_lines: bool = False) -> Any:
         mark = error.problem_mark
         if mark and "cannot start any token" in message:
             message += "; indent with spaces, not tabs, and quote text that starts with a symbol"
+        if (at := raw.find("\N{NO-BREAK SPACE}".encode())) >= 0:
+            message += f"; line {_line_at(raw, at)} has a no-break space, which is no space to YAML"
         raise Malformed(message, mark.line + 1 if mark else None) from None
     except yaml.reader.ReaderError as error:
         message = f"must be text in UTF-8, or in UTF-16 with a byte-order mark: {error.reason}"
-        raise Malformed(message, raw.count(b"\n", 0, error.position) + 1) from None
+        raise Malformed(message, _line_at(raw, error.position)) from None
+
+
+def _line_at(raw: bytes, position: int) -> int:
+    return raw.count(b"\n", 0, position) + 1
 
 
 def _refusal(event: Any, message: str) -> Malformed:

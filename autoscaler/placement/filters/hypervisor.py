@@ -8,7 +8,8 @@ _SYNONYMS = {"qemu": "kvm", "hypervisor": "kvm"}
 
 
 def _type(name: str) -> str:
-    return _SYNONYMS.get(name.lower(), name.lower())
+    name = name.strip().lower()
+    return _SYNONYMS.get(name, name)
 
 
 class HypervisorFilter(StaticFilter):
