@@ -15,7 +15,7 @@ from autoscaler.store.store import Store
 
 log = structlog.get_logger()
 
-_KEPT_OF_OVERSIZED = 4096
+KEPT_OF_OVERSIZED = 4096
 
 
 def record(store: Store, messages: Sequence[Message]) -> set[str]:
@@ -49,5 +49,5 @@ def record(store: Store, messages: Sequence[Message]) -> set[str]:
 def _dead(message: Message, reason: str, now: float) -> DeadLetter:
     if len(message.body) > MAX_MESSAGE_BYTES:
         # The defect keeps a replay of the part from being taken for the whole.
-        message = replace(message, body=message.body[:_KEPT_OF_OVERSIZED], defect=reason)
+        message = replace(message, body=message.body[:KEPT_OF_OVERSIZED], defect=reason)
     return DeadLetter(message, reason, now)

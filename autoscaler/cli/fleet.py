@@ -1,0 +1,89 @@
+"""Commands on fleet files."""
+
+import itertools
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from autoscaler.cli.base import PATH, Deployment, command, json_option
+from autoscaler.cli.output import Row, note, print_json, say
+
+_MOST_NAMED = 10
+
+_files = click.argument("files", metavar="FILE...", nargs=-1, required=True, type=PATH)
+
+
+@command("validate hosts.yaml clusters.yaml")
+@_files
+@json_option
+def validate(deployment: Deployment, files: tuple[Path, ...], as_json: bool) -> None:
+    """Check fleet files, with no server.
+
+    If there is a configuration file, the names of drivers are checked against it.
+    """
+    from autoscaler.model.values import plural
+    from autoscaler.services.applying import validate_files
+
+    configured = deployment.config_file or _is_configured()
+    report = validate_files(deployment.settings if configured else None, files)
+    for warning in report["warnings"]:
+        note(f"warning: {warning}")
+    if as_json:
+        print_json(report)
+        return
+    counts = (plural(report[f"{kind}s"], kind) for kind in ("host", "aggregate", "cluster"))
+    say(f"Valid: {', '.join(counts)}.")
+    if not configured:
+        say("The names of drivers were not checked, as there is no configuration file.")
+
+
+def _is_configured() -> bool:
+    from autoscaler.config.load import SYSTEM_FILE, default_state_dir
+
+    places = SYSTEM_FILE, default_state_dir() / "autoscaler.conf"
+    return bool(os.environ.get("AUTOSCALER_CONFIG")) or any(os.access(p, os.R_OK) for p in places)
+
+
+@command("apply fleet.yaml --dry-run", "apply hosts.yaml clusters.yaml --prune")
+@_files
+@click.option("--dry-run", is_flag=True, help="Say what would change, and change nothing.")
+@click.option("--prune", is_flag=True, help="Also remove what the files do not name.")
+@json_option
+def apply(
+    deployment: Deployment, files: tuple[Path, ...], dry_run: bool, prune: bool, as_json: bool
+) -> None:
+    """Store fleet files, all or nothing, and print what changed."""
+    from autoscaler.services.applying import apply_files
+
+    store, settings = deployment.store, deployment.settings
+    report = apply_files(store, settings, files, prune=prune, dry_run=dry_run)
+    for warning in report["warnings"]:
+        note(f"warning: {warning}")
+    if as_json:
+        print_json(report)
+        return
+    _print_changes(report["changes"])
+    for node in report["misplaced"]:
+        say(f"node {node['name']} stays on {node['host']}, but {node['problem']}")
+    if not report["changes"]:
+        say("Nothing to change.")
+    else:
+        say("Dry run: nothing was stored." if dry_run else "Applied.")
+
+
+def _print_changes(changes: Sequence[Row]) -> None:
+    from autoscaler.model.values import plural
+
+    def group(change: Row) -> tuple[str, str]:
+        return change["kind"], change["verb"]
+
+    def named(change: Row) -> str:
+        fields = f" ({', '.join(change['fields'])})" if change["fields"] else ""
+        return f"{change['name']}{fields}"
+
+    for (kind, verb), (*alike,) in itertools.groupby(sorted(changes, key=group), group):
+        names = ", ".join(map(named, alike[:_MOST_NAMED]))
+        more = f" and {len(alike) - _MOST_NAMED} more" if len(alike) > _MOST_NAMED else ""
+        say(f"{verb} {plural(len(alike), kind)}: {names}{more}")

@@ -1,0 +1,123 @@
+"""Commands that list what is stored."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+
+import click
+
+from autoscaler.cli.base import Deployment, command, json_option
+from autoscaler.cli.output import Columns, Row, moment, print_json, print_rows, say
+
+_STATUSES = "pending", "succeeded", "partial", "failed", "rejected", "skipped"
+_HISTORY_LINES = 20
+
+
+@command("status", "status web --json")
+@click.argument("cluster", required=False)
+@json_option
+def status(deployment: Deployment, cluster: str | None, as_json: bool) -> None:
+    """List clusters, and what would stop an alarm now."""
+    from autoscaler.services import reports
+
+    rows = reports.status(deployment.store, deployment.settings, cluster)
+    columns: Columns = {
+        "cluster": "name",
+        "size": "size",
+        "min": "min_size",
+        "max": lambda row: None if row["max_size"] == -1 else row["max_size"],
+        "pending": "pending",
+        "blocked": "blocked",
+    }
+    print_rows(rows, columns, as_json=as_json, empty="No clusters.")
+
+
+@command("nodes web", "nodes --host kvm-01")
+@click.argument("cluster", required=False)
+@click.option("--host", metavar="HOST", help="Only those on this host.")
+@json_option
+def nodes(deployment: Deployment, cluster: str | None, host: str | None, as_json: bool) -> None:
+    """List nodes, oldest first in each cluster."""
+    from autoscaler.model.fleet import host_label
+    from autoscaler.services import reports
+
+    rows = reports.nodes(deployment.store, cluster, host)
+    columns: Columns = {
+        "name": "name",
+        "id": "id",
+        "cluster": "cluster",
+        "host": lambda row: row["host"] and host_label((row["host"], row["nodename"])),
+        "status": "status",
+        "address": "address",
+        "created": lambda row: moment(row["created_at"]),
+    }
+    if any(row["error"] for row in rows):
+        columns = {**columns, "error": "error"}
+    print_rows(rows, columns, as_json=as_json, empty="No nodes.")
+
+
+@command("hosts")
+@json_option
+def hosts(deployment: Deployment, as_json: bool) -> None:
+    """List hosts, and how much of each is claimed."""
+    from autoscaler.model.fleet import host_label
+    from autoscaler.services import reports
+
+    columns: Columns = {
+        "host": lambda row: host_label((row["name"], row["nodename"])),
+        "hypervisor": "hypervisor",
+        "zone": "zone",
+        "enabled": lambda row: "yes" if row["enabled"] else "no",
+        "nodes": "nodes",
+        "used": lambda row: ", ".join(
+            f"{name} {row['used'][name]}/{total}" for name, total in row["capacity"].items()
+        ),
+    }
+    print_rows(reports.hosts(deployment.store), columns, as_json=as_json, empty="No hosts.")
+
+
+@command("history web", "history web --status failed --json")
+@click.argument("cluster")
+@click.option(
+    "--limit",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help=f"Default: {_HISTORY_LINES} lines of the table, or all as JSON.",
+)
+@click.option("--status", "wanted", type=click.Choice(_STATUSES, case_sensitive=False))
+@json_option
+def history(
+    deployment: Deployment, cluster: str, limit: int | None, wanted: str | None, as_json: bool
+) -> None:
+    """List a cluster's actions, newest first.
+
+    The table folds neighbours that ended alike and changed nothing into the newest of them.
+    """
+    from autoscaler.services import reports
+
+    rows = reports.history(deployment.store, cluster, wanted)
+    if as_json:
+        print_json(rows[:limit])
+        return
+    shown = list(_folded(rows))[: limit or _HISTORY_LINES]
+    columns: Columns = {
+        "id": "id",
+        "received": lambda row: moment(row["received_at"]),
+        "action": "action",
+        "status": "status",
+        "code": lambda row: f"{row['code']} x{row['times']}" if row["times"] > 1 else row["code"],
+        "size": lambda row: (
+            f"{row['size_before']} -> {row['size_after']}" if row["count"] else row["size_after"]
+        ),
+        "reason": "reason",
+    }
+    print_rows(shown, columns, as_json=False, empty="No actions.")
+    if older := len(rows) - sum(row["times"] for row in shown):
+        say(f"… and {older} older; --limit shows more.")
+
+
+def _folded(rows: Iterable[Row]) -> Iterator[Row]:
+    def likeness(row: Row) -> object:
+        return row["id"] if row["count"] else (row["action"], row["status"], row["code"])
+
+    for _, (newest, *others) in itertools.groupby(rows, likeness):
+        yield {**newest, "times": 1 + len(others)}

@@ -1,0 +1,85 @@
+"""The `autoscaler` command: its parts, and how any of them fails.
+
+To add a command, write a function with `@command` in one of the modules in `_PARTS`.
+Those modules import only Click at the top, and the rest inside each command, so that
+`--help` is instant and no command pays for another's libraries.
+"""
+
+import io
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+import click
+
+from autoscaler.cli import explaining, fleet, listing, orders, scaling, serving
+from autoscaler.cli.base import INTERRUPTED, Deployment, examples
+from autoscaler.cli.output import note
+from autoscaler.model.errors import AutoscalerError, BadInput
+
+_PARTS = serving, fleet, scaling, listing, explaining, orders
+
+
+class _Root(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def main(self, *args: Any, **kwargs: Any) -> NoReturn:
+        """Exits with what the command returns, or with one line on what went wrong."""
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
+        kwargs["standalone_mode"] = False
+        try:
+            sys.exit(super().main(*args, **kwargs) or 0)
+        except click.exceptions.NoArgsIsHelpError as error:
+            error.show()
+            sys.exit(2)
+        except click.UsageError as error:
+            path = error.ctx.command_path if error.ctx else "autoscaler"
+            _fail(2, f"{error.format_message().rstrip('.')} (see `{path} --help`)")
+        except click.Abort:
+            sys.exit(INTERRUPTED)
+        except AutoscalerError as error:
+            _fail(2 if isinstance(error, BadInput) else 1, str(error))
+        except Exception as error:
+            if os.environ.get("AUTOSCALER_DEBUG"):
+                raise
+            _fail(1, f"{type(error).__name__}: {error} (AUTOSCALER_DEBUG=1 shows where)")
+
+
+def _fail(status: int, message: str) -> NoReturn:
+    try:
+        sys.stdout.flush()
+    except OSError:
+        # Else Python would try the full disk again on its way out, and complain at length.
+        with suppress(OSError):
+            sys.stdout.close()
+    note(f"error: {message}")
+    sys.exit(status)
+
+
+@click.group(
+    "autoscaler",
+    cls=_Root,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog=examples("demo", "apply fleet.yaml", "scale-out web --wait"),
+)
+@click.option(
+    "--config-file",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Default: $AUTOSCALER_CONFIG, else /etc/autoscaler/autoscaler.conf, else standalone's.",
+)
+@click.version_option(package_name="autoscaler", message="autoscaler %(version)s")
+@click.pass_context
+def main(context: click.Context, config_file: Path | None) -> None:
+    """Grows and shrinks clusters of machines when alarms arrive, and chooses their hosts."""
+    context.obj = Deployment(config_file)
+
+
+for _part in _PARTS:
+    for _each in vars(_part).values():
+        if isinstance(_each, click.Command):
+            main.add_command(_each)

@@ -1,0 +1,112 @@
+"""All printing. Text from users and drivers passes through `harmless`, and is never markup."""
+
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+Row = Mapping[str, Any]
+# A row's key, or a function of the row, by heading.
+Columns = Mapping[str, str | Callable[[Row], object]]
+
+_GAP = "  "
+_NARROWEST_PROSE = 30
+
+
+def harmless(text: str) -> str:
+    """Spells out whatever could move the cursor, start a line or turn the text around."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def say(text: str = "", *, bold: bool = False) -> None:
+    plain = harmless(text)
+    click.echo(click.style(plain, bold=True) if bold and not os.environ.get("NO_COLOR") else plain)
+
+
+def note(text: str) -> None:
+    """A remark beside the result, which a pipe must not get."""
+    # Through `sys.stderr` as it is now, which a live line replaces to print above itself.
+    print(harmless(text), file=sys.stderr, flush=True)
+
+
+def print_json(value: object) -> None:
+    import json
+
+    import msgspec
+
+    # `json` escapes every control character, and msgspec indents many times faster.
+    click.echo(msgspec.json.format(json.dumps(value), indent=2))
+
+
+def print_rows(rows: Sequence[Row], columns: Columns, *, as_json: bool, empty: str) -> None:
+    if as_json:
+        print_json(rows)
+    elif rows:
+        print_table(rows, columns)
+    else:
+        say(empty)
+
+
+def print_table(rows: Iterable[Row], columns: Columns, indent: str = "") -> None:
+    """Pads by hand: Rich's tables cut ids off, and take minutes over 100,000 rows."""
+    from rich.cells import cell_len
+
+    def width(cell: str) -> int:
+        return len(cell) if cell.isascii() else cell_len(cell)
+
+    table = [[heading.upper() for heading in columns]] + [
+        [_cell(row[pick] if isinstance(pick, str) else pick(row)) for pick in columns.values()]
+        for row in rows
+    ]
+    widths = [max(map(width, column)) for column in zip(*table, strict=True)][:-1]
+    fold = _folder(len(indent) + sum(widths) + len(_GAP) * len(widths))
+    heading, *lines = (
+        indent
+        + "".join(
+            cell + " " * (room - width(cell)) + _GAP
+            for cell, room in zip(cells, widths, strict=True)
+        )
+        + fold(last)
+        for *cells, last in table
+    )
+    say(heading, bold=True)
+    click.echo("\n".join(lines))
+
+
+def _cell(value: object) -> str:
+    return "-" if value is None or value == "" else harmless(str(value))
+
+
+def _folder(margin: int) -> Callable[[str], str]:
+    """On a terminal, keeps the last column's prose in its column. It breaks only at spaces."""
+    import shutil
+    import textwrap
+
+    room = shutil.get_terminal_size().columns - margin
+    if not sys.stdout.isatty() or room < _NARROWEST_PROSE:
+        return str
+    wrap = textwrap.TextWrapper(room, break_long_words=False, break_on_hyphens=False).wrap
+    return lambda text: text if len(text) <= room else ("\n" + " " * margin).join(wrap(text))
+
+
+def moment(time: str | None) -> str | None:
+    """An RFC 3339 time without its fraction of a second."""
+    return time[:19] + "Z" if time and len(time) == 24 and time.endswith("Z") else time
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[str], None]]:
+    """Shows each state on standard error: on a terminal as one live line, else a line each."""
+    if not sys.stderr.isatty():
+        yield note
+        return
+    from rich.console import Console
+    from rich.text import Text
+
+    with Console(stderr=True).status("") as line:
+        yield lambda state: line.update(Text(harmless(state)))

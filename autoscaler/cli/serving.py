@@ -1,0 +1,57 @@
+"""Commands that run services."""
+
+from pathlib import Path
+
+import click
+
+from autoscaler.cli.base import PATH, Deployment, command
+
+_log_level = click.option(
+    "--log-level",
+    type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
+    default="info",
+    show_default=True,
+)
+
+
+@command("demo")
+def demo(deployment: Deployment) -> int:
+    """Give a short tour on a throw-away deployment."""
+    from autoscaler.cli.demo import run
+
+    return run()
+
+
+@command("standalone fleet.yaml")
+@click.argument("fleet", nargs=-1, type=PATH)
+@click.option("--state-dir", type=PATH, metavar="DIR", help="Default: ~/.local/state/autoscaler.")
+def standalone(deployment: Deployment, fleet: tuple[Path, ...], state_dir: Path | None) -> int:
+    """Run every service in one process, with no broker.
+
+    It applies the FLEET files first. The other commands reach it from a second terminal.
+    """
+    from autoscaler.services.standalone import serve
+
+    return serve(fleet, state_dir, deployment.config_file)
+
+
+@command("--config-file autoscaler.conf worker")
+@_log_level
+def worker(deployment: Deployment, log_level: str) -> int:
+    """Run a worker, which decides alarms and calls the drivers."""
+    from autoscaler.services.logs import setup_logging
+    from autoscaler.services.worker import serve
+
+    setup_logging(log_level)
+    return serve(deployment.settings)
+
+
+@command("--config-file autoscaler.conf filter-worker")
+@_log_level
+def filter_worker(deployment: Deployment, log_level: str) -> int:
+    """Run a filter worker, which chooses hosts for new nodes."""
+    from autoscaler.services.filter_worker import serve
+    from autoscaler.services.logs import setup_logging
+
+    setup_logging(log_level)
+    return serve(deployment.settings)

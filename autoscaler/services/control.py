@@ -1,0 +1,174 @@
+"""What an operator does to a cluster: send an alarm, foresee it, follow it, pause and resume."""
+
+import json
+import time
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from autoscaler.alarms import native
+from autoscaler.alarms.fields import reason_of
+from autoscaler.alarms.read import read
+from autoscaler.config.settings import Settings
+from autoscaler.engine import deciding, orders
+from autoscaler.model.actions import Action, Code, Status
+from autoscaler.model.alarms import Alarm, Message
+from autoscaler.model.errors import AutoscalerError, Unavailable
+from autoscaler.model.fleet import host_label
+from autoscaler.model.values import duration, new_id, plural
+from autoscaler.services import reports
+from autoscaler.services.reports import NO_FILTER_WORKER, NO_WORKER, Row, cluster_names
+from autoscaler.store.store import Store
+
+# Long enough for Redis to restart or fail over.
+_LONGEST_OUTAGE = 30
+_SLOWEST_POLL = 0.2
+
+
+class Sent(NamedTuple):
+    alarm: Alarm
+    # The action that already had this message's id.
+    duplicate_of: str | None
+    no_worker: bool
+
+    def summary(self) -> Row:
+        return {
+            "cluster": self.alarm.cluster,
+            "action": self.alarm.action.value,
+            "message_id": self.alarm.id,
+            "duplicate_of": self.duplicate_of,
+        }
+
+
+def stamp(store: Store, fields: Mapping[str, object]) -> Alarm:
+    """Reads a message's fields as a worker will, and gives it an id and Redis's time."""
+    cluster_names(store, str(fields["cluster"]))
+    (alarm,) = read(Message(json.dumps(fields).encode(), new_id()), store.now())
+    return alarm
+
+
+def send(store: Store, settings: Settings, alarm: Alarm) -> Sent:
+    """Returns once the broker has confirmed."""
+    from autoscaler.bus.queue import Publisher
+
+    # Asked first, so that a message that has gone out is never reported as a failure.
+    sent = Sent(alarm, _action_id(store, alarm), not store.services()["worker"])
+    with Publisher(settings) as publisher:
+        publisher.publish(Message(native.encode(alarm), time=alarm.time))
+    return sent
+
+
+def follow(store: Store, sent: Sent, timeout: float, show: Callable[[str], None]) -> Row:
+    """Waits for the action to end, and calls `show` whenever its state changes."""
+    started = answered = time.monotonic()
+    action_id, shown = sent.duplicate_of, ""
+    while True:
+        try:
+            action_id = action_id or _action_id(store, sent.alarm)
+            action = _find(store, sent.alarm.cluster, action_id)
+            if action and action.status is not Status.PENDING:
+                return action.summary() | {"duplicate": _is_earlier(action, sent)}
+            state, answered = _state(store, action), time.monotonic()
+        except Unavailable as error:
+            if time.monotonic() - answered > _LONGEST_OUTAGE:
+                raise
+            state = f"still waiting: {error}"
+        if state != shown:
+            show(shown := state)
+        if (waited := time.monotonic() - started) >= timeout:
+            raise AutoscalerError(f"not finished after {duration(timeout)} ({state})")
+        # Most actions end within milliseconds, and a long one need not be asked so often.
+        time.sleep(min(0.005 + waited / 20, _SLOWEST_POLL))
+
+
+def _action_id(store: Store, alarm: Alarm) -> str | None:
+    return store.inbox.action_id(alarm.cluster, alarm.id) if alarm.id else None
+
+
+def _find(store: Store, cluster: str, action_id: str | None) -> Action | None:
+    if action_id is None:
+        # Were the cluster removed, the message would never become an action.
+        cluster_names(store, cluster)
+        return None
+    if action := store.history.find(action_id, [cluster]):
+        return action
+    raise AutoscalerError(f"its id belongs to the action {action_id}, which has left the history")
+
+
+def _state(store: Store, action: Action | None) -> str:
+    alive = store.services()
+    if not alive["worker"]:
+        return NO_WORKER
+    if action is None:
+        return "sent; waiting for a worker to take it"
+    if action.plan and action.plan.change > 0 and not alive["filter-worker"]:
+        return NO_FILTER_WORKER
+    done = f" ({action.change} of {action.plan.change} done)" if action.plan else ""
+    return f"{action.code}: {action.reason}{done if action.change > 0 else ''}"
+
+
+def _is_earlier(action: Action, sent: Sent) -> bool:
+    """Another message with this id may still have been on the broker when ours was sent."""
+    ours = replace(sent.alarm, time=min(sent.alarm.time, action.received_at))
+    return sent.duplicate_of is not None or action.alarm != ours
+
+
+def preview(store: Store, settings: Settings, alarm: Alarm) -> Row:
+    """The action that the alarm would become now, if every driver call succeeded."""
+    work = reports.work_on(store, settings, store.clusters.read(alarm.cluster))
+    action = Action("", alarm, work.now, size_before=len(work.draft.members))
+    decision = deciding.judge(work, action)
+    action = replace(
+        action,
+        code=decision.code,
+        reason=decision.reason,
+        change=decision.change,
+        verdicts=decision.verdicts,
+    )
+    hosts, victims = [], []
+    if decision.change < 0:
+        victims = [
+            {
+                "id": node.id,
+                "name": node.name,
+                "host": node.host and host_label(node.host),
+                "why": why,
+            }
+            for node, why in deciding.victims(work, decision.count)
+        ]
+    elif decision.change > 0:
+        # It brings NumPy, which nothing else here needs.
+        from autoscaler.engine.placing import Placing
+
+        found = Placing(store, settings.pools).preview(deciding.request_for(work), decision.count)
+        hosts = [{"host": host_label(claim.key), "why": claim.why} for claim in found.claims]
+        action = replace(action, change=len(hosts), placements=(found.stages,))
+        if len(hosts) < decision.count:
+            reason = f"there are hosts for {len(hosts)} of {plural(decision.count, 'node')}"
+            action = replace(action, code=Code.NO_VALID_HOST, reason=reason)
+    return reports.details(store, action) | {
+        "id": None,
+        "dry_run": True,
+        "hosts": hosts,
+        "victims": victims,
+        "pending": reports.pending(work.draft),
+        "duplicate_of": _action_id(store, alarm),
+    }
+
+
+def pause(store: Store, settings: Settings, cluster: str, reason: str = "") -> None:
+    cluster_names(store, cluster)
+    orders.carry_out(store, settings, cluster, lambda work: orders.pause(work, reason_of(reason)))
+
+
+def resume(store: Store, settings: Settings, cluster: str) -> bool:
+    """Whether it was paused."""
+    cluster_names(store, cluster)
+    return orders.carry_out(store, settings, cluster, orders.resume)
+
+
+def clear_cooldowns(store: Store, settings: Settings, cluster: str) -> list[str]:
+    """Names what it lifted."""
+    cluster_names(store, cluster)
+    return orders.carry_out(store, settings, cluster, orders.clear_cooldowns)

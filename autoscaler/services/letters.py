@@ -1,0 +1,89 @@
+"""Dead letters: listing, replaying and purging. No ids means all of them."""
+
+from collections.abc import Collection, Iterator
+
+from autoscaler.alarms.document import parse
+from autoscaler.alarms.read import read
+from autoscaler.config.settings import Settings
+from autoscaler.engine.intake import KEPT_OF_OVERSIZED
+from autoscaler.model.alarms import DeadLetter, Message
+from autoscaler.model.errors import BadInput
+from autoscaler.model.values import rfc3339
+from autoscaler.services.reports import Row
+from autoscaler.store.store import Store
+
+
+def listed(store: Store, ids: Collection[str] = ()) -> list[Row]:
+    return [
+        {
+            "id": id_,
+            "reason": letter.reason,
+            "body": letter.message.body.decode(errors="backslashreplace"),
+            "message_id": letter.message.id,
+            "received_at": rfc3339(letter.received_at),
+        }
+        for id_, letter in _chosen(store, ids)
+    ]
+
+
+def purge(store: Store, ids: Collection[str] = ()) -> list[Row]:
+    rows = []
+    for id_, letter in _chosen(store, ids):
+        store.inbox.drop_dead_letter(id_)
+        rows.append({"id": id_, "outcome": "purged", "note": letter.reason})
+    return rows
+
+
+def replay(store: Store, settings: Settings, ids: Collection[str] = ()) -> list[Row]:
+    """A letter is dropped only once the broker has it, so a failure loses nothing."""
+    from autoscaler.bus.queue import Publisher
+
+    rows = []
+    with Publisher(settings) as publisher:
+        for id_, letter in _chosen(store, ids):
+            if not _is_whole(letter.message):
+                note = f"it cannot be replayed, as its body is cut or unreadable: {letter.reason}"
+                rows.append({"id": id_, "outcome": "kept", "note": note})
+                continue
+            old, arrived = letter.message, letter.received_at
+            # With an id, a letter that is replayed twice scales once.
+            id_and_time = old.id or f"dead-letter-{id_}", min(old.time or arrived, arrived)
+            message = Message(old.body, *id_and_time)
+            note = _outlook(store, settings, message)
+            publisher.publish(message)
+            store.inbox.drop_dead_letter(id_)
+            rows.append({"id": id_, "outcome": "replayed", "note": note})
+    return rows
+
+
+def _chosen(store: Store, ids: Collection[str]) -> Iterator[tuple[str, DeadLetter]]:
+    """Checks every id before it gives any letter. They can be large, so none is held on to."""
+    if ids and (unknown := set(ids).difference(id_ for id_, _ in store.inbox.dead_letters())):
+        raise BadInput(f"there is no dead letter {', '.join(sorted(unknown))}")
+    return (each for each in store.inbox.dead_letters() if not ids or each[0] in ids)
+
+
+def _is_whole(message: Message) -> bool:
+    """A defect that was only in the AMQP properties leaves the body fit to be sent again."""
+    if message.defect is None:
+        return True
+    try:
+        parse(message.body)
+    except BadInput:
+        return False
+    return len(message.body) != KEPT_OF_OVERSIZED
+
+
+def _outlook(store: Store, settings: Settings, message: Message) -> str:
+    """Why a replay will not scale, where that is plain already."""
+    now, clusters = store.now(), store.clusters.names()
+    try:
+        alarms = read(message, now)
+    except BadInput as error:
+        return f"it will come back: {error}"
+    for alarm in alarms:
+        if alarm.cluster not in clusters:
+            return f"it will come back: there is no cluster {alarm.cluster!r}"
+        if now - alarm.time > settings.worker.alarm_max_age:
+            return "it will end as expired: it is older than alarm_max_age"
+    return ""
