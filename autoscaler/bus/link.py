@@ -36,9 +36,7 @@ class Link:
         for untried in range(len(self._urls), 0, -1):
             share = _left(deadline) / untried
             try:
-                self.connection = Connection(  # type: ignore[no-untyped-call]
-                    self._urls[0], connect_timeout=share, **self._options
-                )
+                self.connection = Connection(self._urls[0], connect_timeout=share, **self._options)
                 self.connection.ensure_connection(max_retries=0, reraise_as_library_errors=False)
                 self.limit(deadline)
                 self.channel = self.connection.channel()
@@ -62,7 +60,7 @@ class Link:
         return messages, consumers
 
     def producer(self) -> Any:
-        return Producer(self.channel)  # type: ignore[no-untyped-call]
+        return Producer(self.channel)
 
     @property
     def socket(self) -> Any:

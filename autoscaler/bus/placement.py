@@ -1,5 +1,6 @@
 """How workers ask the pool of filter workers for hosts: oslo.messaging RPC."""
 
+import itertools
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -22,8 +23,7 @@ Handler = Callable[[Sequence[Ask]], list[Answer]]
 # A request that dies with its filter worker is not delivered again, so the caller soon re-asks.
 TIMEOUT = 3.0
 MAX_CALLS = 8
-# One request is answered while the reply to the one before waits for the broker's confirmation.
-_SERVER_THREADS = 2
+_MISSES_BEFORE_RENEWAL = 3
 
 log = structlog.get_logger(__name__)
 
@@ -45,12 +45,9 @@ class PlacementClient:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._transport = _transport(settings)
-        # The one retry replaces a pooled connection that did not outlive the broker.
-        self._client = oslo_messaging.get_rpc_client(
-            self._transport, _target(settings), timeout=TIMEOUT, retry=1
-        )
+        self._client = self._new_client()
         self._turns = threading.BoundedSemaphore(MAX_CALLS)
+        self._misses = itertools.count(1)
 
     def warm(self) -> None:
         """Starts connecting, so that the first alarm need not wait for it."""
@@ -65,13 +62,25 @@ class PlacementClient:
                 raise TimeoutError
             reply = self._call(asks).result(deadline - time.monotonic())
         except (TimeoutError, oslo_messaging.MessagingTimeout) as error:
+            # A broker that is killed just after it made our reply queue never revives that
+            # queue. One new queue for each silence cures this, and does not litter the broker.
+            if next(self._misses) == _MISSES_BEFORE_RENEWAL:
+                old, self._client = self._client, self._new_client()
+                oslo.in_background(old.transport.cleanup)
             raise Unavailable(f"no filter worker answered within {TIMEOUT:g} s") from error
         except Exception as error:
             raise unavailable(self._settings, error) from error
+        self._misses = itertools.count(1)
         return msgspec.json.decode(reply, type=list[Answer])
 
     def close(self) -> None:
-        wait([oslo.in_background(self._transport.cleanup)], timeout=1.5)
+        wait([oslo.in_background(self._client.transport.cleanup)], timeout=1.5)
+
+    def _new_client(self) -> Any:
+        # The one retry replaces a pooled connection that did not outlive the broker.
+        return oslo_messaging.get_rpc_client(
+            _transport(self._settings), _target(self._settings), timeout=TIMEOUT, retry=1
+        )
 
     def _call(self, asks: Sequence[Ask]) -> Future[str]:
         """Gives its turn back when the thread ends, which bounds the threads in an outage."""
@@ -89,34 +98,37 @@ class _Endpoint:
 
     def place(self, _context: object, asks: str) -> str:
         batch = msgspec.json.decode(asks, type=list[Ask])
+        return msgspec.json.encode(self._answer(batch) if batch else []).decode()
+
+    def _answer(self, batch: list[Ask]) -> list[Answer]:
+        if not self._lock.acquire(timeout=TIMEOUT):
+            return [Answer(error="the filter worker is busy")] * len(batch)
         try:
-            with self._lock:
-                answers = self._handler(batch) if batch else []
+            return self._handler(batch)
         except Unavailable as error:
-            answers = [Answer(error=str(error))] * len(batch)
+            return [Answer(error=str(error))] * len(batch)
         except Exception as error:
             log.exception("placement failed")
-            answers = [Answer(error=f"a filter worker failed with {error!r}")] * len(batch)
-        return msgspec.json.encode(answers).decode()
+            return [Answer(error=f"a filter worker failed with {error!r}")] * len(batch)
+        finally:
+            self._lock.release()
 
 
 class _ModestServer(RPCServer):  # type: ignore[misc]
     """Stops listening while it is busy. The stock server takes every request and queues it."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self._idle = threading.Semaphore(_SERVER_THREADS - 1)
+    _latest: Sequence[Future[None]] = ()
 
     def _on_incoming(self, incoming: Any) -> None:
         # At exit the stock executor waits for its threads, and one may wait for a dead broker.
         work = oslo.in_background(lambda: self._process_incoming(incoming))
-        work.add_done_callback(lambda _: self._idle.release())
-        self._idle.acquire()
+        # This request is handled while the reply to the last one is confirmed, if it ever is.
+        wait(self._latest, timeout=TIMEOUT)
+        self._latest = [work]
 
     def finish(self) -> None:
         self.stop()
-        for _ in range(_SERVER_THREADS - 1):
-            self._idle.acquire()
+        wait(self._latest, timeout=TIMEOUT)
         self.wait()
 
 
