@@ -3,6 +3,8 @@ import secrets
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.deployment import Deployment
+from tests.rig import Rig
 from tests.servers import RabbitServer, RedisServer
 
 settings.register_profile(
@@ -32,3 +34,38 @@ def rabbit_server(tmp_path_factory):
 def namespace():
     """Keeps tests that share a server apart."""
     return f"test{secrets.token_hex(4)}"
+
+
+@pytest.fixture
+def deploy(request, tmp_path, namespace):
+    """Makes a `Deployment`, on the shared servers unless it is given others."""
+    made = []
+
+    def make(redis=None, rabbit=None, **options):
+        redis = redis or request.getfixturevalue("redis_server")
+        rabbit = rabbit or request.getfixturevalue("rabbit_server")
+        made.append(
+            Deployment(tmp_path / f"deployment{len(made)}", redis, rabbit, namespace, **options)
+        )
+        return made[-1]
+
+    yield make
+    for deployment in made:
+        deployment.close()
+    for deployment in made:
+        assert "Traceback" not in deployment.logs()
+
+
+@pytest.fixture
+def make_rig(redis_server, tmp_path, monkeypatch):
+    """Makes a `Rig`. Keywords are `[worker]` settings."""
+
+    def make(**worker):
+        return Rig(redis_server, f"rig{secrets.token_hex(4)}", tmp_path, monkeypatch, **worker)
+
+    return make
+
+
+@pytest.fixture
+def rig(make_rig):
+    return make_rig()

@@ -1,7 +1,7 @@
 """What a driver is."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection
 
 from autoscaler.config.options import Count, Seconds
 from autoscaler.model.errors import AutoscalerError
@@ -19,7 +19,7 @@ class Scope(Value, frozen=True):
 
     namespace: str
     cluster: str
-    hosts: Sequence[Host] = ()
+    hosts: Collection[Host] = ()
 
 
 class Driver(ABC):

@@ -56,7 +56,7 @@ def victims(work: Work, count: int) -> list[tuple[Node, str]]:
     def rank(node: Node) -> tuple[int, str]:
         if not node.healthy:
             return 0, "it is unhealthy"
-        if node.host in hosts and not hosts[node.host].enabled:
+        if node.host and node.host in hosts and not hosts[node.host].enabled:
             return 1, "its host is disabled"
         return 2, "it is the newest"
 

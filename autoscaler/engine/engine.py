@@ -175,9 +175,11 @@ class Engine:
             leaves = stop_by is not None and (not turn.running or time.monotonic() > stop_by)
             commits[name] = Commit(turn.work.draft, turn.token, not turn.busy, turn.due, leaves)
         finished = {name: commit.draft.finished for name, commit in commits.items()}
+        waited = {name for name, commit in commits.items() if commit.draft.claims_wait}
         outcomes = self._store.clusters.commit(list(commits.values()))
 
-        calls, now = [], self._store.now()
+        calls: list[Call] = []
+        now = self._store.now()
         for (name, commit), outcome in zip(commits.items(), outcomes, strict=True):
             turn = self._turns[name]
             if outcome is Committed.STALE:
@@ -196,7 +198,7 @@ class Engine:
             turn.wanted = [call for call in turn.wanted if call.ticket not in turn.running]
             calls += starting.get(name, ())
             turn.wake_at = min(now + self._beat, turn.due or float("inf"))
-            if commit.draft.arrivals:
+            if commit.draft.arrivals or (name in waited and not commit.draft.claims_wait):
                 turn.wake_at = 0
             elif commit.draft.claims_wait:
                 turn.wake_at = min(turn.wake_at, now + POLL_SECONDS)

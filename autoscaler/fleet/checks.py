@@ -53,7 +53,7 @@ def check_profile(cluster: Cluster, drivers: Collection[str] | None, pools: Pool
         message = unknown(f"driver {driver}", driver, sorted(drivers))
         raise Invalid(f"{message}; another needs a [driver:NAME] section", "driver")
     filters = plugins.filter_types().values()
-    hints = [hint for kind in filters for hint in getattr(kind, "hints", ())]
+    hints = [hint for kind in filters for hint in kind.hints]
     for hint in cluster.profile.hints:
         if hint not in hints:
             raise Invalid(unknown("hint", hint, hints), "hints", hint)

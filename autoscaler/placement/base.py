@@ -22,6 +22,9 @@ class Filter(ABC):
     a path that starts inside the profile.
     """
 
+    # The names under `hints` that it reads. A fleet file may use no others.
+    hints: tuple[str, ...] = ()
+
     def __init__(self, demand: Demand, pools: PoolNames) -> None:
         self.demand = demand
         self.pools = pools

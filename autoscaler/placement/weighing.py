@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autoscaler.model.placement import NODES, Claim, Request
+from autoscaler.model.values import plural
 from autoscaler.placement.index import Column, HostIndex, Mask
 
 Rows = NDArray[np.intp]
@@ -31,7 +32,7 @@ def choose(index: HostIndex, request: Request, passing: Mask, count: int) -> Ite
             return
         last_resort, score, row, taken = heapq.heappop(heap)
         host = index.hosts[row]
-        room = f"{-score:.0%} free" if resources else f"{score:.0f} nodes on it"
+        room = f"{-score:.0%} free" if resources else f"{plural(int(score), 'node')} on it"
         why = f"the emptiest of {passed} that passed, with {room}"
         if last_resort:
             why += "; a create failed there lately, but no other host is left"

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 
 import structlog
 import tenacity
-from systemd_watchdog import WatchDog
+from systemd_watchdog.systemd_watchdog import WatchDog
 
 from autoscaler.model.errors import Unavailable
 from autoscaler.model.values import new_id

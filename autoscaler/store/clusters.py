@@ -117,19 +117,22 @@ class Clusters:
             given["due"] = milliseconds(commit.due)
         return given
 
-    @tenacity.retry(
-        retry=tenacity.retry_if_exception_type(_Overtaken),
-        wait=tenacity.wait_random(0, 0.02),
-        stop=tenacity.stop_after_delay(8),
-        reraise=True,
-    )
     def edit(self, name: str, change: Callable[[Draft], T]) -> T:
         """Changes a cluster without its lease. A worker that holds it must then read it again."""
-        draft = self.read(name)
-        result = change(draft)
-        if self.commit([Commit(draft)]) != [Committed.RELEASED]:
-            raise _Overtaken(f"the cluster {name} keeps changing; try again")
-        return result
+
+        def attempt() -> T:
+            draft = self.read(name)
+            result = change(draft)
+            if self.commit([Commit(draft)]) != [Committed.RELEASED]:
+                raise _Overtaken(f"the cluster {name} keeps changing; try again")
+            return result
+
+        return tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(_Overtaken),
+            wait=tenacity.wait_random(0, 0.02),
+            stop=tenacity.stop_after_delay(8),
+            reraise=True,
+        )(attempt)
 
     def tombstones(self, draft: Draft, ids: Sequence[str]) -> dict[str, float]:
         """When each of these nodes was deleted, for those that were."""

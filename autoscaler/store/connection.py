@@ -57,19 +57,17 @@ def _client(settings: RedisSettings) -> redis.Redis:
     }
     if not settings.sentinels:
         return redis.Redis.from_url(settings.url, **options)
-    from_url = redis.connection.parse_url(settings.url) if settings.url else {}  # type: ignore[no-untyped-call]
+    from_url = redis.connection.parse_url(settings.url) if settings.url else {}
     for name in ("host", "port"):
         from_url.pop(name, None)
     tls = {name: value for name, value in from_url.items() if name.startswith("ssl_")}
     if from_url.pop("connection_class", None) is redis.SSLConnection:
         tls["ssl"] = True
     asking = {**options, **tls, "socket_timeout": 1, "socket_connect_timeout": 1}
-    sentinel = redis.Sentinel(  # type: ignore[no-untyped-call]
+    sentinel = redis.Sentinel(
         settings.sentinels, sentinel_kwargs={**asking, "password": settings.sentinel_password}
     )
-    client: redis.Redis = sentinel.master_for(  # type: ignore[no-untyped-call]
-        settings.service_name, **options | from_url | tls
-    )
+    client: redis.Redis = sentinel.master_for(settings.service_name, **options | from_url | tls)
     return client
 
 
@@ -100,7 +98,7 @@ class Connection:
 
     def call(self, *command: object) -> Any:
         with self._guard():
-            return self._client.execute_command(*command)  # type: ignore[no-untyped-call]
+            return self._client.execute_command(*command)
 
     def calls(self, commands: Iterable[Command]) -> list[Any]:
         """Many commands in one round trip. They are not atomic."""

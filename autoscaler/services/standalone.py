@@ -1,0 +1,102 @@
+"""Every service in one process, on a private Redis that also carries the alarms."""
+
+import fcntl
+import shlex
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import structlog
+
+from autoscaler.config.ini import read_sections
+from autoscaler.config.load import default_state_dir, load_settings
+from autoscaler.drivers import hello
+from autoscaler.drivers.load import load_drivers
+from autoscaler.drivers.process import ProcessDriver
+from autoscaler.model.errors import AutoscalerError, BadInput
+from autoscaler.services import filter_worker, worker
+from autoscaler.services.applying import apply_files
+from autoscaler.services.lifecycle import Life
+from autoscaler.services.logs import setup_logging
+from autoscaler.store.private import private_redis
+from autoscaler.store.store import Store
+
+HELLO_COMMAND = shlex.join([sys.executable, "-I", hello.__file__, "{port}"])
+_HEADER = (
+    "# Written by `autoscaler standalone` at each start. Give it --config-file to add to it.\n"
+)
+
+
+def serve(fleets: Sequence[Path], state_dir: Path | None, config_file: Path | None) -> int:
+    """`config_file` may add drivers and settings. Its servers are not used."""
+    folder = (state_dir or default_state_dir()).absolute()
+    written = folder / "autoscaler.conf"
+    life = Life()
+    setup_logging()
+    with ExitStack() as stack:
+        stack.enter_context(life.signals())
+        stack.enter_context(_exclusive(folder, written))
+        redis = stack.enter_context(private_redis(folder))
+        _write_config(written, redis.url, config_file)
+        settings = load_settings(written)
+        drivers = load_drivers(settings)
+        if fleets:
+            for warning in apply_files(Store(settings), settings, fleets)["warnings"]:
+                structlog.get_logger().warning(warning)
+        for driver in drivers.values():
+            if isinstance(driver, ProcessDriver):
+                stack.callback(driver.stop_all, settings.namespace)
+        filter_worker.start(life, settings)
+        worker.start(life, settings, drivers)
+
+        option = f" --config-file {shlex.quote(str(written))}" if state_dir else ""
+        print(f"Standalone is running. Its state is in {redis.description}.")
+        print(f"In another terminal: autoscaler{option} status", flush=True)
+        return life.run(worker.WIND_DOWN_SECONDS + 8)
+
+
+@contextmanager
+def _exclusive(folder: Path, config: Path) -> Iterator[None]:
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if config.exists() and not config.read_bytes().startswith(_HEADER.encode()):
+            raise BadInput(f"standalone would overwrite {config}; give it another --state-dir")
+        lock = (folder / "standalone.lock").open("w")
+    except OSError as error:
+        raise BadInput(f"cannot keep state in {folder}: {error.strerror}") from None
+    with lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise AutoscalerError(f"another standalone is running in {folder}") from None
+        try:
+            yield
+        finally:
+            config.unlink(missing_ok=True)
+
+
+def _write_config(path: Path, url: str, base: Path | None) -> None:
+    sections = {
+        # Process nodes end with standalone, and the next start should soon notice that.
+        "worker": {"reconcile_interval": "5"},
+        "driver:local": {"type": "process", "command": HELLO_COMMAND},
+    }
+    for name, section in (read_sections(base) if base and base != path else {}).items():
+        given = {entry.option: entry.text for entry in section.entries}
+        sections[name] = sections["worker"] | given if name == "worker" else given
+    for options in sections.values():
+        if options.get("type") == "process":
+            options.setdefault("state_dir", str(path.parent / "processes"))
+    sections.setdefault("DEFAULT", {})["transport_url"] = url
+    sections["redis"] = {"url": url}
+    lines = [
+        line
+        for name, options in sorted(sections.items())
+        for line in (f"\n[{name}]", *(f"{option} = {text}" for option, text in options.items()))
+    ]
+    # Whoever waits for the file must not find half of it.
+    draft = path.with_suffix(".new")
+    draft.touch(mode=0o600)
+    draft.write_text(_HEADER + "\n".join(lines) + "\n")
+    draft.replace(path)

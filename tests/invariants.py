@@ -1,0 +1,82 @@
+"""The one checker that every fault test ends with."""
+
+from collections import Counter
+
+from autoscaler.model.actions import Status
+from autoscaler.model.nodes import NodeStatus
+from autoscaler.store.encoding import decode_claim
+
+
+def violations(store, published, machines, *, lost_writes=False):
+    """What is wrong with a deployment that has come to rest. Empty if nothing is.
+
+    `published` holds (cluster, id) for each alarm that the broker confirmed, and `machines` the
+    driver's own ledger. With `lost_writes`, only what must hold after Redis lost some is checked.
+    """
+    fleet = store.fleets.read().fleet
+    found, used = [], Counter()
+    for cluster in fleet.clusters:
+        draft = store.clusters.read(cluster.name)
+        history = store.history.of(cluster.name)
+        problems = [
+            *(f"action {a.id} is {a.code}" for a in history if a.status is Status.PENDING),
+            *_machines(draft, [m for m in machines if m["cluster"] == cluster.name]),
+            *_claims(store, draft),
+        ]
+        if not lost_writes:
+            ids = {id_ for name, id_ in published if name == cluster.name}
+            problems += [*_alarms(ids, history), *_sizes(draft, history)]
+        found += [f"{cluster.name}: {problem}" for problem in problems]
+        for node in draft.nodes.values():
+            if node.claim:
+                used.update({(node.host, name): n for name, n in node.claim.usage.items()})
+
+    if (usage := dict(store.claims.usage())) != used:
+        found.append(f"usage is {usage}, and the nodes' claims add up to {dict(used)}")
+    if not lost_writes:
+        found += [
+            f"{host.name} is over-committed on {resource}"
+            for host in fleet.hosts
+            for resource in host.resources
+            if used[host.key, resource] > host.capacity(resource)
+        ]
+    return found
+
+
+def _alarms(published, history):
+    recorded = Counter(action.alarm.id for action in history if action.alarm.id)
+    yield from (f"alarm {id_} was lost" for id_ in published - recorded.keys())
+    yield from (f"alarm {id_} took effect {n} times" for id_, n in recorded.items() if n > 1)
+    numbers = sorted(action.number for action in history if action.number)
+    if numbers != list(range(1, len(numbers) + 1)):
+        yield f"actions are numbered {numbers}"
+
+
+def _sizes(draft, history):
+    if (total := sum(action.change for action in history)) != len(draft.members):
+        yield f"the history adds up to {total} nodes, and there are {len(draft.members)}"
+    bounds = draft.cluster.bounds(1000)
+    for action in history:
+        if action.change and action.alarm.id:
+            size = action.size_before + action.change
+            if size > bounds.high if action.change > 0 else size < bounds.low:
+                yield f"action {action.id} took the size to {size}"
+
+
+def _machines(draft, machines):
+    real = Counter((machine["id"], machine["host"]) for machine in machines)
+    recorded = Counter((node.id, node.host and node.host[0]) for node in draft.members)
+    yield from (f"extra machine {each}" for each in real - recorded)
+    yield from (f"node {each} has no machine" for each in recorded - real)
+    for node in draft.nodes.values():
+        if node.status is not NodeStatus.ACTIVE:
+            yield f"node {node.name} is still {node.status}"
+
+
+def _claims(store, draft):
+    stored = store.redis.call("HGETALL", store.redis.key("claims", draft.cluster.name))
+    claims = {id_.decode(): claim and decode_claim(claim) for id_, claim in stored.items()}
+    held = {node.id: node.claim for node in draft.nodes.values() if node.claim}
+    for id_ in claims.keys() | held.keys():
+        if claims.get(id_) != held.get(id_):
+            yield f"node {id_} holds {held.get(id_)}, and the claim is {claims.get(id_)}"

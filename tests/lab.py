@@ -1,0 +1,135 @@
+"""An `exec` driver for tests: machines are files, and rules in the folder make calls go wrong.
+
+Run as a script it is the command. Imported, `Lab` is the test's handle on the same folder.
+"""
+
+import fcntl
+import json
+import os
+import sys
+import time
+from contextlib import contextmanager, suppress
+
+
+class Lab:
+    """A rule matches calls by `verb` and any field of the request, at most `times` times.
+
+    What it does: `fail`; `half` (act, then fail); `hold` (wait until the rule is lifted, then
+    act); `rubbish` (act, and print nonsense); `lack` (exit 64). For `list`, with `on=HOST`:
+    `unreachable`, `omit` and `unhealthy`.
+    """
+
+    def __init__(self, folder):
+        self.folder = str(folder)
+        os.makedirs(f"{folder}/machines", exist_ok=True)
+
+    @property
+    def command(self):
+        return f"{sys.executable} -IS {__file__} {self.folder}"
+
+    @contextmanager
+    def _rules(self):
+        with open(f"{self.folder}/rules", "a+") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            file.seek(0)
+            rules = json.loads(file.read() or "[]")
+            yield rules
+            file.truncate(0)
+            file.write(json.dumps(rules))
+
+    def rule(self, verb, does, times=-1, on=None, **fields):
+        rule = {"verb": verb, "does": does, "times": times, "on": on, "fields": fields}
+        with self._rules() as rules:
+            rules.append(rule | {"id": os.urandom(4).hex()})
+
+    def lift(self, verb=None):
+        with self._rules() as rules:
+            rules[:] = [rule for rule in rules if verb not in (None, rule["verb"])]
+
+    def machines(self, **fields):
+        found = []
+        for name in sorted(os.listdir(f"{self.folder}/machines")):
+            with suppress(FileNotFoundError), open(f"{self.folder}/machines/{name}") as file:
+                found.append(json.load(file))
+        return [machine for machine in found if fields.items() <= machine.items()]
+
+    def put(self, machine):
+        draft = f"{self.folder}/draft-{os.urandom(4).hex()}"
+        with open(draft, "w") as file:
+            json.dump(machine, file)
+        os.replace(draft, f"{self.folder}/machines/{machine['id']}")
+
+    def remove(self, id_):
+        with suppress(FileNotFoundError):
+            os.unlink(f"{self.folder}/machines/{id_}")
+
+    def ledger(self, **fields):
+        """The start and the end of every call, in order."""
+        with open(f"{self.folder}/ledger", "a+") as file:
+            file.seek(0)
+            entries = [json.loads(line) for line in file if line.endswith("\n")]
+        return [entry for entry in entries if fields.items() <= entry.items()]
+
+    def _log(self, event, verb, request):
+        with open(f"{self.folder}/ledger", "a") as file:
+            file.write(json.dumps(request | {"event": event, "verb": verb}) + "\n")
+
+    def _matching(self, verb, request):
+        with self._rules() as rules:
+            matches = [
+                rule
+                for rule in rules
+                if rule["verb"] == verb
+                and rule["times"]
+                and rule["fields"].items() <= request.items()
+            ]
+            for rule in matches:
+                rule["times"] -= 1
+        return matches
+
+    def _in_force(self, rule):
+        with self._rules() as rules:
+            return any(each["id"] == rule["id"] for each in rules)
+
+    def _list(self, request, rules):
+        def hosts(does):
+            return {rule["on"] for rule in rules if rule["does"] == does}
+
+        return [
+            *({"host": host, "unreachable": True} for host in hosts("unreachable")),
+            *(
+                {key: machine[key] for key in ("id", "name", "host")}
+                | {"healthy": machine["host"] not in hosts("unhealthy")}
+                for machine in self.machines(cluster=request["cluster"])
+                if machine["host"] not in hosts("unreachable") | hosts("omit")
+            ),
+        ]
+
+    def serve(self, verb, request):
+        rules = self._matching(verb, request)
+        does = {rule["does"] for rule in rules}
+        self._log("start", verb, request)
+        try:
+            while any(rule["does"] == "hold" and self._in_force(rule) for rule in rules):
+                time.sleep(0.05)
+            if "lack" in does or verb not in ("create", "delete", "list"):
+                sys.exit(64)
+            if "fail" in does:
+                sys.exit(f"the lab refuses to {verb}")
+            if "rubbish" in does:
+                sys.stdout.buffer.write(b'\xff\x1b[2J{"address": [')
+            if verb == "create":
+                self.put(request)
+                print(json.dumps({"address": f"{request['name']}.lab"}))
+            elif verb == "delete":
+                self.remove(request["id"])
+            else:
+                print(json.dumps(self._list(request, rules)))
+            if "half" in does:
+                sys.exit(f"the lab failed halfway through a {verb}")
+        finally:
+            self._log("end", verb, request)
+
+
+if __name__ == "__main__":
+    Lab(sys.argv[1]).serve(sys.argv[2], json.load(sys.stdin))

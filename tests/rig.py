@@ -1,0 +1,225 @@
+"""The real engine on a real Redis, in one thread, with a clock that a test can move.
+
+There is no broker: messages go straight to the intake, and asks straight to a filter worker.
+The driver keeps its machines in memory. Nothing runs until the test says so.
+"""
+
+import hashlib
+import json
+import secrets
+
+import redis
+from oslo_config.cfg import ConfigOpts
+
+from autoscaler.config.settings import RedisSettings, Settings, WorkerSettings
+from autoscaler.drivers import Driver, DriverError, Listed, Listing
+from autoscaler.engine import engine, intake, orders
+from autoscaler.engine.placing import Placing
+from autoscaler.model.alarms import Message
+from autoscaler.services.applying import apply_files
+from autoscaler.store import connection
+from autoscaler.store.store import Store
+from tests.fleets import fleet
+from tests.invariants import violations
+
+_SCRIPT = connection._script
+
+
+class Cloud(Driver):
+    """Set `broken` to hosts, or "*", on which a verb fails. A failed create leaves a machine."""
+
+    timeout = 100
+
+    def __init__(self):
+        self.machines = {}
+        self.broken = {"create": set(), "delete": set(), "list": set()}
+        self.unreachable, self.omitted, self.unhealthy = set(), set(), set()
+        self.calls = []
+
+    def _call(self, verb, host, id_):
+        self.calls.append((verb, host, id_))
+        if self.broken[verb] & {host, "*"}:
+            raise DriverError(f"cannot {verb}")
+
+    def put(self, id_, host, cluster="web", name=None):
+        self.machines[id_] = {"id": id_, "name": name or id_, "host": host, "cluster": cluster}
+
+    def create(self, machine, timeout):
+        self.put(machine.id, machine.host, machine.cluster, machine.name)
+        self._call("create", machine.host, machine.id)
+
+    def delete(self, machine, timeout):
+        self._call("delete", machine.host, machine.id)
+        self.machines.pop(machine.id, None)
+
+    def list(self, scope, timeout):
+        self._call("list", None, None)
+        machines = tuple(
+            Listed(m["id"], m["name"], m["host"], healthy=m["id"] not in self.unhealthy)
+            for m in self.machines.values()
+            if m["cluster"] == scope.cluster and m["host"] not in self.unreachable | self.omitted
+        )
+        return Listing(machines, frozenset(self.unreachable))
+
+    def count(self, verb):
+        return sum(call[0] == verb for call in self.calls)
+
+    def hosts(self):
+        return sorted(machine["host"] for machine in self.machines.values())
+
+
+class Worker:
+    """`jobs` are the calls that it has started and that have not yet run."""
+
+    def __init__(self, rig):
+        self.store, self.jobs = Store(rig.settings), []
+        self.placing = Placing(self.store, rig.settings.pools)
+        self.engine = engine.Engine(
+            self.store,
+            rig.settings,
+            {"lab": rig.cloud},
+            lambda asks: self.placing.answer(asks),
+            rig.finished.append,
+            self.jobs.append,
+        )
+
+    def round(self):
+        # A call to any script tells it that the clock has been moved.
+        self.store.redis.run("lease", [{"cluster": "", "creates_schema": True}])
+        self.engine.run_round(0)
+
+    def run_jobs(self):
+        ran = len(self.jobs)
+        for _ in range(ran):
+            self.jobs.pop(0)()
+        return ran
+
+    def until_started(self, verb):
+        """Runs until calls of this verb have been committed and started, and holds them there."""
+        for _ in range(20):
+            self.round()
+            calls = [call for t in self.engine._turns.values() for call in t.running.values()]
+            if any(call.verb == verb for call in calls):
+                held, self.jobs[:] = list(self.jobs), []
+                return held
+            self.run_jobs()
+        raise AssertionError(f"no {verb} started")
+
+
+class Rig:
+    def __init__(self, server, namespace, folder, monkeypatch, **worker):
+        self.settings = Settings(
+            ConfigOpts(),
+            server.url,
+            RedisSettings(server.url),
+            namespace,
+            worker=WorkerSettings(**worker),
+            drivers={"lab": "noop", "other": "noop"},
+        )
+        self._folder, self._monkeypatch, self._edits = folder, monkeypatch, []
+        self.redis = redis.Redis.from_url(server.url, decode_responses=True)
+        self._skew = f"{namespace}-skew"
+        skewed = f"(redis.call('GET', '{self._skew}') or 0) + clock[1] * 1000"
+        self.edit_scripts("clock[1] * 1000", skewed)
+        monkeypatch.setattr(engine, "POLL_SECONDS", 0)
+        self.store, self.cloud = Store(self.settings), Cloud()
+        self.published, self.finished = [], []
+        self.worker = Worker(self)
+
+    def edit_scripts(self, old, new):
+        self._edits.append((old, new))
+        texts = {}
+        for path in (connection.resources.files("autoscaler.store") / "lua").iterdir():
+            name = path.name.removesuffix(".lua")
+            text = _SCRIPT(name)[0]
+            for edit in self._edits:
+                text = text.replace(*edit)
+            texts[name] = text, hashlib.sha1(text.encode()).hexdigest()
+        assert any(old in _SCRIPT(name)[0] for name in texts), f"no script has {old!r}"
+        self._monkeypatch.setattr(connection, "_script", texts.__getitem__)
+
+    def apply(self, *clusters, prune=False, settle=True, **parts):
+        path = self._folder / "fleet.json"
+        path.write_text(json.dumps(fleet(*clusters, **parts)))
+        apply_files(self.store, self.settings, [path], prune=prune)
+        if settle:
+            self.settle()
+        return self
+
+    def flush(self):
+        self.redis.delete(*self.redis.keys(f"{self.settings.namespace}:*"))
+
+    def send(self, action="scale_out", cluster="web", **fields):
+        body = {"cluster": cluster, "action": action, "id": secrets.token_hex(6), **fields}
+        self.published.append((cluster, body["id"]))
+        self.deliver(body)
+        return body["id"]
+
+    def deliver(self, *bodies, worker=None):
+        worker = worker or self.worker
+        messages = [Message(json.dumps(body).encode()) for body in bodies]
+        worker.engine.wake(intake.record(worker.store, messages))
+
+    def settle(self, worker=None):
+        """Runs until nothing more happens without time passing."""
+        worker, quiet = worker or self.worker, 0
+        for _ in range(2000):
+            worker.round()
+            turns = worker.engine._turns.values()
+            awake = any(turn.wake_at == 0 for turn in turns)
+            # Stands in for the beat, at which a worker reads a held cluster's news.
+            for turn in turns:
+                turn.wake_at = min(turn.wake_at, 1)
+            quiet = 0 if worker.run_jobs() or awake else quiet + 1
+            if quiet == 3:
+                return
+        raise AssertionError("the engine does not come to rest")
+
+    def skip(self, seconds):
+        """Moves Redis's clock, for scripts and for keys that expire."""
+        # A little more, so that what is due in exactly so long is not missed by rounding.
+        self.redis.incrby(self._skew, round(seconds * 1000) + 5)
+        for key in self.redis.keys(f"{self.settings.namespace}:cooldown:*"):
+            if (left := self.redis.pttl(key)) > 0:
+                self.redis.pexpire(key, left - round(seconds * 1000))
+        for store in (self.store, self.worker.store):
+            store.redis.run("lease", [{"cluster": "", "creates_schema": True}])
+
+    def wait(self, seconds, step=None):
+        """Lets time pass with the worker running."""
+        step = step or seconds
+        for _ in range(round(seconds / step)):
+            self.skip(step)
+            self.settle()
+
+    def take_over(self):
+        """Forgets the worker, as if it had been killed, and lets another have its clusters."""
+        old, self.worker = self.worker, Worker(self)
+        self.skip(self.settings.worker.lease_ttl)
+        return old
+
+    def order(self, order, *arguments, cluster="web", **options):
+        return orders.carry_out(
+            self.store, self.settings, cluster, lambda work: order(work, *arguments, **options)
+        )
+
+    def action(self, message_id, cluster="web"):
+        return self.store.history.find(self.store.inbox.action_id(cluster, message_id), [cluster])
+
+    def scale(self, action="scale_out", cluster="web", **fields):
+        message_id = self.send(action, cluster, **fields)
+        self.settle()
+        return self.action(message_id, cluster)
+
+    def history(self, cluster="web"):
+        return self.store.history.of(cluster)
+
+    def nodes(self, cluster="web"):
+        return list(self.store.clusters.read(cluster).nodes.values())
+
+    def size(self, cluster="web"):
+        return len(self.store.clusters.read(cluster).members)
+
+    def violations(self, **options):
+        machines = list(self.cloud.machines.values())
+        return violations(self.store, self.published, machines, **options)
