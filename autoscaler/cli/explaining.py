@@ -20,17 +20,17 @@ def explain(deployment: Deployment, action_id: str, as_json: bool) -> None:
     (print_json if as_json else print_explanation)(action)
 
 
-def headline(action: Row) -> str:
+def headline(action: Row, tense: str = "") -> str:
     code = "" if action["code"] == "ok" else f" ({action['code']})"
     size = f", size {action['size_before']} -> {action['size_after']}" if action["count"] else ""
     what = f"{action['action']} of {action['cluster']}"
-    return f"{what} {action['status']}{code}{size}: {action['reason']}"
+    return f"{what} {tense}{action['status']}{code}{size}: {action['reason']}"
 
 
 def print_explanation(action: Row) -> None:
     say(headline(action))
     facts = {
-        "action": action["id"],
+        "action_id": action["id"],
         **action["message"],
         "received": action["received_at"],
         "finished": action["finished_at"],
@@ -54,7 +54,7 @@ def print_explanation(action: Row) -> None:
 
 
 def print_preview(action: Row) -> None:
-    say(f"Dry run: {headline(action)}")
+    say(f"Dry run: {headline(action, 'would end as ')}")
     _print_decision(action)
     _section("New nodes would go to", action["hosts"], {"host": "host", "why": "why"})
     _section("Would remove", action["victims"], {"node": "name", "host": "host", "why": "why"})
