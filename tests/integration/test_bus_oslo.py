@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import socket
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -48,6 +49,12 @@ def pool_of(settings, *handlers):
 def try_placing(client):
     with contextlib.suppress(Unavailable):
         return client.place([ASK])
+
+
+def listening(port):
+    """RabbitMQ opens its TLS port a moment after the plain one."""
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def test_standalone_places_a_batch_and_reports_failures(tmp_path, namespace):
@@ -168,6 +175,7 @@ def test_tls_fail_over_and_a_restart_with_awkward_names(tmp_path, namespace):
 
         broker.stop()
         broker.start()
+        wait_for(lambda: listening(port))
 
         publisher.publish(Message(b"after"))
         assert wait_for(lambda: try_placing(client)) == [ANSWER]
