@@ -56,12 +56,19 @@ def deploy(request, tmp_path, namespace):
         assert "Traceback" not in deployment.logs()
 
 
+@pytest.fixture(scope="session")
+def quick_redis(tmp_path_factory):
+    """For tests that never restart it, and so need not wait for its disk."""
+    with RedisServer(tmp_path_factory.mktemp("redis"), "--appendonly", "no") as server:
+        yield server
+
+
 @pytest.fixture
-def make_rig(redis_server, tmp_path, monkeypatch):
+def make_rig(quick_redis, tmp_path, monkeypatch):
     """Makes a `Rig`. Keywords are `[worker]` settings."""
 
     def make(**worker):
-        return Rig(redis_server, f"rig{secrets.token_hex(4)}", tmp_path, monkeypatch, **worker)
+        return Rig(quick_redis, f"rig{secrets.token_hex(4)}", tmp_path, monkeypatch, **worker)
 
     return make
 
