@@ -1,0 +1,76 @@
+"""Commands that look after a deployment."""
+
+from pathlib import Path
+
+import click
+
+from autoscaler.cli.base import PATH, Deployment, command, json_option
+from autoscaler.cli.output import Row, moment, note, print_json, say
+
+
+@command("doctor", "doctor --mend")
+@click.option("--mend", is_flag=True, help="First make claims and usage agree with the nodes.")
+@json_option
+def doctor(deployment: Deployment, mend: bool, as_json: bool) -> int:
+    """Check the deployment, and exit with 1 if something is unsafe or down."""
+    from autoscaler.services.doctor import examine
+    from autoscaler.store import health
+
+    if mend:
+        note(f"Wrong entries among the claims and usage: {health.mend(deployment.store)}.")
+    findings = examine(deployment.store, deployment.settings)
+    if as_json:
+        print_json([finding._asdict() for finding in findings])
+    elif not findings:
+        say("All is well.")
+    else:
+        for finding in findings:
+            say(f"{finding.severity} ({finding.check}): {finding.problem}", bold=True)
+            say(f"  {finding.advice}")
+    return int(any(finding.severity != "warning" for finding in findings))
+
+
+@command("backup /var/backups/autoscaler.json")
+@click.argument("file", type=PATH)
+@json_option
+def backup(deployment: Deployment, file: Path, as_json: bool) -> None:
+    """Save the stored state to a file. Workers may go on meanwhile."""
+    from autoscaler.services.backup import backup
+
+    saved = backup(deployment.store, file)
+    if as_json:
+        print_json(saved)
+    else:
+        say(f"Saved {_contents(saved)} to {file}.")
+
+
+@command("restore /var/backups/autoscaler.json")
+@click.argument("file", type=PATH)
+@click.option("--replace", is_flag=True, help="Discard what the namespace holds.")
+@json_option
+def restore(deployment: Deployment, file: Path, replace: bool, as_json: bool) -> None:
+    """Store the state from a backup.
+
+    Its unfinished actions are cancelled, and each cluster is listed before it scales again.
+    """
+    from autoscaler.model.values import plural
+    from autoscaler.services.backup import restore
+
+    saved = restore(deployment.store, file, overwrite=replace)
+    if saved["namespace"] != deployment.settings.namespace:
+        note(
+            f"warning: the machines were made in the namespace {saved['namespace']}; "
+            "those that the driver does not list in this one will count as gone"
+        )
+    if as_json:
+        print_json(saved)
+        return
+    say(f"Restored {_contents(saved)}, as of {moment(saved['taken_at'])}.")
+    if saved["pending"]:
+        say(f"Cancelled {plural(saved['pending'], 'unfinished action')}.")
+
+
+def _contents(saved: Row) -> str:
+    from autoscaler.model.values import plural
+
+    return ", ".join(plural(saved[f"{noun}s"], noun) for noun in ("host", "cluster", "node"))

@@ -1,0 +1,181 @@
+"""Copying a namespace out of Redis and back in. Stored JSON travels as text."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Annotated, Any
+
+import msgspec
+import tenacity
+
+from autoscaler.model.errors import BadInput, Unavailable
+from autoscaler.model.fleet import Cluster
+from autoscaler.model.values import Value, new_id
+from autoscaler.store.connection import HISTORY_LENGTH, SCHEMA, Command, Connection, milliseconds
+from autoscaler.store.encoding import decode_node, encode_claim, usage_field
+from autoscaler.store.fleets import FleetChanged
+
+# `schema` starts so during a restore, which keeps workers and `apply` off half a state.
+UNFINISHED = "unfinished-restore"
+# What belongs to running processes, and not to the state. `bus` is standalone's queue.
+_LIVE = "services", "permits", "bus"
+_BATCH = 200
+
+# A string's value and the milliseconds left to it, or -1 if it does not expire.
+Expiring = tuple[str, Annotated[int, msgspec.Meta(ge=-1)]]
+
+
+class SavedCluster(Value, frozen=True):
+    spec: str
+    state: str
+    # Each holds its claim.
+    nodes: list[str]
+    # When each is forgotten, in milliseconds.
+    tombstones: dict[str, int]
+    cooldowns: dict[str, Expiring]
+    # Actions. The two histories have the newest first.
+    pending: list[str]
+    changed: list[str]
+    unchanged: list[str]
+
+
+class Saved(Value, frozen=True):
+    namespace: str
+    taken_at: float
+    inventory: Annotated[list[str], msgspec.Meta(min_length=1)]
+    clusters: dict[str, SavedCluster]
+    dead_letters: dict[str, str]
+    # The remembered ids, by the end of their keys.
+    seen: dict[str, Expiring]
+    counts: dict[str, int]
+
+
+@tenacity.retry(
+    retry=tenacity.retry_if_exception_type(FleetChanged),
+    stop=tenacity.stop_after_attempt(10),
+    reraise=True,
+)
+def dump(redis: Connection) -> Saved:
+    """Each cluster is as it was at one moment, and all belong to one version of the fleet."""
+    redis.check_schema(redis.call("GET", redis.key("schema")))
+    taken_at, fleet = redis.now(), redis.call("HGETALL", redis.key("fleet"))
+    hosts = redis.key("inventory", fleet[b"inventory"].decode())
+    chunks = [redis.call("LINDEX", hosts, i) for i in range(redis.call("LLEN", hosts))]
+    clusters = {
+        name.decode(): _dump_cluster(redis, name.decode(), spec.decode())
+        for name, spec in redis.call("HGETALL", redis.key("clusters")).items()
+    }
+    letters: dict[str, str] = {}
+    start = "-"
+    while page := redis.call("XRANGE", redis.key("dead-letters"), start, "+", "COUNT", 10):
+        letters |= {id_.decode(): fields[b"letter"].decode() for id_, fields in page}
+        start = "(" + page[-1][0].decode()
+    # After the clusters, so that no saved action lacks its id and could be asked for again.
+    seen, prefix = {}, redis.key("seen", "")
+    for keys in _scan(redis, prefix):
+        found = redis.calls((verb, key) for key in keys for verb in ("GET", "PTTL"))
+        for key, value, left in zip(keys, found[::2], found[1::2], strict=True):
+            if left > 0:
+                seen[key.removeprefix(prefix)] = value.decode(), left
+    counts = {k.decode(): int(n) for k, n in redis.call("HGETALL", redis.key("counts")).items()}
+    if redis.call("HGETALL", redis.key("fleet")) != fleet:
+        raise FleetChanged("the fleet kept changing while it was being read; try again")
+    namespace = redis.key().removesuffix(":")
+    return Saved(namespace, taken_at, _texts(chunks), clusters, letters, seen, counts)
+
+
+def _dump_cluster(redis: Connection, name: str, spec: str) -> SavedCluster:
+    ((_, (_, nodes, _, rest)),) = redis.run("snapshot", [{"cluster": name, "whole": True}])
+    state, tombstones, cooldowns, actions, inbox, opened, changed, unchanged = rest
+    by_id = _pairs(actions)
+    return SavedCluster(
+        spec,
+        state.decode(),
+        _texts(nodes),
+        {id_.decode(): int(float(expiry)) for id_, expiry in _pairs(tombstones).items()},
+        # An operator may have set the value.
+        {name.decode(): (since.decode(errors="replace"), left) for name, since, left in cooldowns},
+        *(_texts([by_id[id_] for id_ in ids]) for ids in (opened + inbox, changed, unchanged)),
+    )
+
+
+def load(redis: Connection, saved: Saved, *, replace: bool) -> None:
+    """Writes a state that has no pending action. Every cluster is due, and waits for a listing."""
+    # Whatever cannot be read shows here, before the first write.
+    commands = list(_commands(redis, saved))
+    schema, mark = redis.key("schema"), f"{UNFINISHED}-{new_id()}"
+    occupied = not replace and any(_stored_keys(redis))
+    if occupied or not redis.call("SET", schema, mark, *(() if replace else ("NX",))):
+        name = redis.key().removesuffix(":")
+        raise BadInput(f"the namespace {name} holds data; --replace discards it")
+    for keys in _stored_keys(redis):
+        redis.calls(("UNLINK", key) for key in keys if key != schema)
+    remaining = iter(commands)
+    while batch := list(islice(remaining, _BATCH)):
+        redis.calls(batch)
+    if redis.call("GET", schema) != mark.encode():
+        raise Unavailable("Redis was emptied or restored meanwhile; restore again with --replace")
+    redis.call("SET", schema, SCHEMA)
+
+
+def _commands(redis: Connection, saved: Saved) -> Iterator[Command]:
+    key, version, now = redis.key, new_id(), milliseconds(redis.now())
+    yield "HSET", key("fleet"), "version", version, "inventory", version
+    yield from (("RPUSH", key("inventory", version), chunk) for chunk in saved.inventory)
+    usage = Counter[str]()
+    for name, cluster in saved.clusters.items():
+        policies = " ".join(
+            p.name for p in msgspec.json.decode(cluster.spec, type=Cluster).policies
+        )
+        fields = "state", cluster.state, "policies", policies, "revision", version
+        yield "HSET", key("clusters"), name, cluster.spec
+        yield "HSET", key("cluster", name), *fields, "claims", version
+        yield "ZADD", key("unlisted"), "+inf", name
+        yield "ZADD", key("due"), now, name
+        for text in cluster.nodes:
+            node = decode_node(text)
+            yield "HSET", key("nodes", name), node.id, text
+            if claim := node.claim:
+                yield "HSET", key("claims", name), node.id, encode_claim(claim)
+                usage.update({usage_field(claim.key, each): n for each, n in claim.usage.items()})
+        for id_, expiry in cluster.tombstones.items():
+            yield "ZADD", key("tombstones", name), expiry, id_
+        yield "PEXPIREAT", key("tombstones", name), max(cluster.tombstones.values(), default=0)
+        for policy, cooldown in cluster.cooldowns.items():
+            yield _set(key("cooldown", name, policy), *cooldown)
+        for history, actions in ("changed", cluster.changed), ("unchanged", cluster.unchanged):
+            for text in actions[:HISTORY_LENGTH]:
+                id_ = msgspec.json.decode(text)["id"]
+                yield "HSET", key("actions", name), id_, text
+                yield "RPUSH", key("history", name, history), id_
+    yield from (("HSET", key("usage"), *each) for each in usage.items() if each[1])
+    # With no entry to catch up from, filter workers would read all usage for every request.
+    yield "XADD", key("usage-log"), "*", "used", "[]"
+    for id_, letter in saved.dead_letters.items():
+        yield "XADD", key("dead-letters"), id_, "letter", letter
+    yield from (_set(key("seen", name), *each) for name, each in saved.seen.items())
+    yield from (("HSET", key("counts"), *each) for each in saved.counts.items())
+
+
+def _set(key: str, value: str, left: int) -> Command:
+    return ("SET", key, value) if left < 0 else ("SET", key, value, "PX", max(left, 1))
+
+
+def _stored_keys(redis: Connection) -> Iterator[list[str]]:
+    for keys in _scan(redis, redis.key()):
+        yield [key for key in keys if key.split(":")[1] not in _LIVE]
+
+
+def _scan(redis: Connection, prefix: str) -> Iterator[list[str]]:
+    cursor = None
+    while cursor != 0:
+        cursor, keys = redis.call("SCAN", cursor or 0, "MATCH", f"{prefix}*", "COUNT", 1000)
+        yield _texts(keys)
+
+
+def _texts(values: Sequence[bytes]) -> list[str]:
+    return [value.decode() for value in values]
+
+
+def _pairs(flat: Sequence[Any]) -> dict[Any, Any]:
+    return dict(zip(flat[::2], flat[1::2], strict=True))

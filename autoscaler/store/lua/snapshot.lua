@@ -1,0 +1,30 @@
+-- Reads one cluster at one moment, with its stored JSON as text.
+-- Given: cluster, and whole to get more than its nodes and claims.
+-- Returns: 'ok' and {revision, nodes, claims}, followed if whole by
+--   {state, tombstones, cooldowns, actions, inbox, open, changed, unchanged}.
+local cluster = given.cluster
+local stored = redis.call('HMGET', key('cluster', cluster), 'revision', 'state', 'policies')
+local held = {
+  stored[1] or '',
+  redis.call('HVALS', key('nodes', cluster)),
+  redis.call('HGETALL', key('claims', cluster)),
+}
+if not given.whole then return {now, 'ok', held} end
+
+local cooldowns = {}
+for policy in string.gmatch(stored[3] or '', '%S+') do
+  local name = key('cooldown', cluster, policy)
+  local since = redis.call('GET', name)
+  if since then cooldowns[#cooldowns + 1] = {policy, since, redis.call('PTTL', name)} end
+end
+held[4] = {
+  stored[2] or '{}',
+  redis.call('ZRANGE', key('tombstones', cluster), 0, -1, 'WITHSCORES'),
+  cooldowns,
+  redis.call('HGETALL', key('actions', cluster)),
+  redis.call('LRANGE', key('inbox', cluster), 0, -1),
+  redis.call('SMEMBERS', key('open', cluster)),
+  redis.call('LRANGE', key('history', cluster, 'changed'), 0, -1),
+  redis.call('LRANGE', key('history', cluster, 'unchanged'), 0, -1),
+}
+return {now, 'ok', held}
