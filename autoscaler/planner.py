@@ -29,6 +29,7 @@ class Planner:
         self._max_nodes = context.max_nodes
         self._clusters = {cluster.name: cluster for cluster in self.fleet.clusters}
         self._hooks = {cluster.name: plugins.hooks_of(cluster) for cluster in self.fleet.clusters}
+        self._demands: dict[str, Demand] = {}
         index = HostIndex(self.fleet.hosts, self.fleet.aggregates)
         self._placer = Placer(index, plugins.filter_types(), context.pools)
 
@@ -93,7 +94,11 @@ class Planner:
 
     def place(self, cluster: str, count: int = 1, tried: Iterable[HostKey] = ()) -> Placement:
         """Where `count` new nodes would go, when creates have failed on the hosts in `tried`."""
-        request = Request(Demand.of(self._cluster(cluster)), frozenset(map(_host_key, tried)))
+        if cluster not in self._demands:
+            found = self._cluster(cluster)
+            view = View(0, found, 0, found.bounds(self._max_nodes))
+            self._demands[cluster] = Demand.of(found, self._hooks[cluster].spread(view))
+        request = Request(self._demands[cluster], frozenset(map(_host_key, tried)))
         return self._placer.place(request, _whole("count", count))
 
     def _cluster(self, name: str) -> Cluster:

@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from autoscaler.placement.base import Filter
 
 # Other filters run between these two groups, in order of name.
-_FIRST_FILTERS = ("enabled", "reservation", "capability", "hypervisor")
-_LAST_FILTERS = ("retry", "capacity")
+_FIRST_FILTERS = ("enabled", "reservation", "capability", "hypervisor", "zone")
+_LAST_FILTERS = ("retry", "affinity", "capacity")
 
 
 @functools.cache

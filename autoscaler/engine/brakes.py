@@ -63,10 +63,10 @@ def back_off(work: Work, profile: Profile, reason: str) -> None:
     work.remember(backoff=Backoff(work.now + seconds, seconds, reason, _digest(profile)))
 
 
-def postpone_regrowth(work: Work) -> None:
+def postpone_regrowth(work: Work, intervals: int = 1) -> None:
     """Keeps a cluster that cannot reach its minimum from trying without a pause."""
-    interval = work.settings.worker.reconcile_interval
-    work.remember(regrow_at=work.now + interval, regrow_fleet=work.draft.fleet_version)
+    wait = intervals * work.settings.worker.reconcile_interval
+    work.remember(regrow_at=work.now + wait, regrow_fleet=work.draft.fleet_version)
 
 
 def release(work: Work) -> None:

@@ -2,17 +2,20 @@
 
 from autoscaler.engine import brakes, nodes, reconciling
 from autoscaler.engine.finishing import run_after_hooks
+from autoscaler.engine.victims import victims
 from autoscaler.engine.work import Work
 from autoscaler.model.actions import Action, Code, Decision, Plan
 from autoscaler.model.alarms import AlarmState, Event
 from autoscaler.model.fleet import MAX_AMOUNT
-from autoscaler.model.nodes import Node, NodeStatus
+from autoscaler.model.nodes import NodeStatus
 from autoscaler.model.placement import Demand, Request
 from autoscaler.model.values import duration, plural, rfc3339
 
 
 def decide_queued(work: Work) -> None:
     """Decides actions in recorded order, for as long as no create is outstanding."""
+    # The highest maximum since the last that was acted on, however long acting must wait.
+    work.remember(ceiling=max(_ceiling(work), work.draft.state.ceiling))
     if not reconciling.listed(work):
         _wait_for_listing(work)
         return
@@ -49,25 +52,6 @@ def judge(work: Work, action: Action) -> Decision:
     return decision
 
 
-def victims(work: Work, count: int) -> list[tuple[Node, str]]:
-    """The nodes that a scale-in removes, each with why."""
-    hosts = work.hosts
-
-    def rank(node: Node) -> tuple[int, str]:
-        if not node.healthy:
-            return 0, "it is unhealthy"
-        if node.host and node.host in hosts and not hosts[node.host].enabled:
-            return 1, "its host is disabled"
-        return 2, "it is the newest"
-
-    newest_first = sorted(work.draft.members, key=lambda node: (-node.created_at, node.name))
-    return [(node, rank(node)[1]) for node in sorted(newest_first, key=rank)[:count]]
-
-
-def request_for(work: Work) -> Request:
-    return Request(Demand.of(work.draft.cluster))
-
-
 def regrow_time(work: Work) -> float | None:
     """When the cluster may next try to reach its minimum, or None if it need not or may not."""
     state, view = work.draft.state, work.view()
@@ -76,6 +60,12 @@ def regrow_time(work: Work) -> float | None:
     last = brakes.backoff(work)
     waits = state.regrow_at if state.regrow_fleet == work.draft.fleet_version else 0
     return max(waits, last.until if last else 0)
+
+
+def _ceiling(work: Work) -> int:
+    """The maximum that the fleet sets. max_nodes_per_cluster may differ between workers."""
+    high = work.draft.cluster.max_size
+    return MAX_AMOUNT if high == -1 else high
 
 
 def _creating(work: Work) -> bool:
@@ -87,10 +77,8 @@ def _return_to_bounds(work: Work) -> Action | None:
         return None
     view = work.view()
     low, high = view.bounds.low, view.bounds.high
-    # Only a maximum that the fleet sets counts: max_nodes_per_cluster may differ between workers.
-    ceiling = MAX_AMOUNT if view.cluster.max_size == -1 else high
-    lowered = ceiling < (work.draft.state.ceiling or 0)
-    work.remember(ceiling=ceiling)
+    lowered = _ceiling(work) < work.draft.state.ceiling
+    work.remember(ceiling=_ceiling(work))
     if lowered and view.size > high:
         return work.raise_alarm(Event.RESIZE, size=high, reason=f"max_size was lowered to {high}")
     if (time := regrow_time(work)) is not None and time <= work.now:
@@ -109,19 +97,20 @@ def _decide(work: Work, action: Action) -> None:
     grows = decision.change > 0
     deadline = work.now + work.settings.worker.action_timeout
     profile = work.draft.cluster.profile
+    request = Request(Demand.of(work.draft.cluster, decision.spread))
     work.change_action(
         action.id,
         code=Code.RUNNING,
         reason=f"{'adding' if grows else 'removing'} {plural(decision.count, 'node')}",
         size_before=len(work.draft.members),
         verdicts=decision.verdicts,
-        plan=Plan(decision.change, decision.reason, deadline, profile, request_for(work)),
+        plan=Plan(decision.change, decision.reason, deadline, profile, request),
     )
     if grows:
         for _ in range(decision.count):
             nodes.add(work, action.id)
     else:
-        for node, why in victims(work, decision.count):
+        for node, why in victims(work, decision.count, decision.spread):
             nodes.retire(work, node, why, action=action.id)
         work.change_action(action.id, change=decision.change)
         run_after_hooks(work, action.id)

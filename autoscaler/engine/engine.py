@@ -125,7 +125,7 @@ class Engine:
             if draft is None or isinstance(draft, Exception):
                 del self._turns[name]
             else:
-                self._turns[name].work = Work(draft, 0, self._settings, self._inventory)
+                self._turns[name].resume(Work(draft, 0, self._settings, self._inventory))
 
     def _step(self, name: str) -> bool:
         turn, now = self._turns[name], self._store.now()

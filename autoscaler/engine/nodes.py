@@ -10,7 +10,7 @@ from autoscaler.engine.work import Call, Result, Verb, Work
 from autoscaler.model.actions import Attempt, Code, Failure
 from autoscaler.model.fleet import host_label
 from autoscaler.model.nodes import Node, NodeStatus
-from autoscaler.model.placement import Answer, Ask, Stage
+from autoscaler.model.placement import Answer, Ask, Request, Stage
 from autoscaler.model.values import new_id, plural
 
 
@@ -65,13 +65,21 @@ def wanted(work: Work, running: Collection[str]) -> Iterator[Call]:
             yield call
     # Retries go in rounds, so that none is sent to a host whose create is about to fail.
     if waiting and not creating and not draft.claims_wait:
-        assert waiting[0].action
-        request = work.plan(waiting[0].action).request
-        tried = request.tried | {host for host in brakes.stuck_hosts(work) if host}
-        ask = Ask(draft.cluster.name, tuple(n.id for n in waiting), replace(request, tried=tried))
-        call = Call(Verb.PLACE, draft.cluster.name, ask=ask)
+        call = Call(Verb.PLACE, draft.cluster.name, ask=_ask(work, waiting))
         if call.ticket not in running:
             yield call
+
+
+def _ask(work: Work, waiting: list[Node]) -> Ask:
+    assert waiting[0].action
+    request = work.plan(waiting[0].action).request
+    return ask_for(work, request, tuple(node.id for node in waiting))
+
+
+def ask_for(work: Work, request: Request, nodes: tuple[str, ...]) -> Ask:
+    tried = request.tried | {host for host in brakes.stuck_hosts(work) if host}
+    leaving = frozenset(n.id for n in work.draft.nodes.values() if n.status is NodeStatus.DELETING)
+    return Ask(work.draft.cluster.name, nodes, replace(request, tried=tried), leaving)
 
 
 def held(work: Work, node: Node) -> str | None:

@@ -10,7 +10,7 @@ from autoscaler.model.placement import Answer, Ask, Claim, Placement, PoolNames,
 from autoscaler.placement.index import HostIndex
 from autoscaler.placement.placer import Placer
 from autoscaler.plugins import filter_types
-from autoscaler.store.claims import Bid, Survey
+from autoscaler.store.claims import Bid, Standing, Survey
 from autoscaler.store.store import Store
 
 _ROUNDS = 20
@@ -31,11 +31,11 @@ class Placing:
         with self._lock:
             self._survey(())
 
-    def preview(self, request: Request, count: int) -> Placement:
+    def preview(self, ask: Ask, count: int) -> Placement:
         """Where nodes would go now. It claims nothing."""
         with self._lock:
-            shunned = self._survey(()).shunned
-            return self._placer.place(replace(request, shunned=shunned), count)
+            survey = self._survey([ask])
+            return self._placer.place(_request(ask, survey, survey.standings[0]), count)
 
     def answer(self, asks: Sequence[Ask]) -> list[Answer]:
         answers: dict[int, Answer] = {}
@@ -58,7 +58,7 @@ class Placing:
             if not standing.waiting:
                 answers[i] = Answer(standing.claimed)
                 continue
-            request = replace(ask.request, shunned=survey.shunned)
+            request = _request(ask, survey, standing)
             try:
                 placement = self._placer.place(request, len(standing.waiting))
             except Exception as error:
@@ -104,3 +104,14 @@ class Placing:
             index.set_used(host, resource, amount)
         self._cursor = survey.cursor
         return survey
+
+
+def _request(ask: Ask, survey: Survey, standing: Standing) -> Request:
+    """Adds what Redis knows now. The claim is refused if the cluster's hosts change meanwhile."""
+    hosts = standing.hosts
+    return replace(
+        ask.request,
+        shunned=survey.shunned,
+        peers=tuple(host for node, host in hosts.items() if node not in ask.leaving),
+        leaving=frozenset(host for node, host in hosts.items() if node in ask.leaving),
+    )

@@ -41,11 +41,14 @@ def compare(work: Work, result: Result, tombstones: Mapping[str, float]) -> None
         retry = work.now + brakes.retry_delay(work, failures)
         work.remember(list_error=result.error, list_failures=failures, list_at=retry)
         return
+    listing: Listing | None = result.value
+    if listing and listing.unreachable and not listed(work):
+        # The cluster may look smaller than it is, so those hosts get one more chance.
+        brakes.postpone_regrowth(work, intervals=2)
     interval = work.settings.worker.reconcile_interval
     work.remember(
         listed_by=call.driver, list_error=None, list_failures=0, list_at=work.now + interval
     )
-    listing: Listing | None = result.value
     if listing is None:
         return
     found: dict[str, list[Listed]] = {}

@@ -27,6 +27,7 @@ class Turn:
     due: float | None = None
     wake_at: float = 0
     _place_at: float = 0
+    _revision: str = ""
 
     def step(self, work: Work, tombstones: Tombstones, *, can_list: bool) -> None:
         """Takes the draft as far as it can go without a call, and works out which to make."""
@@ -62,10 +63,16 @@ class Turn:
         return call.verb is not Verb.PLACE or now >= self._place_at
 
     def forget_draft(self) -> None:
-        """What a listing says is only good against the record that it was made beside."""
+        if self.work:
+            self._revision = self.work.draft.revision
         self.work, self.wanted, self.wake_at = None, [], 0
-        self.results = [each for each in self.results if each.call.verb is not Verb.LIST]
-        self.running = {key: c for key, c in self.running.items() if c.verb is not Verb.LIST}
+
+    def resume(self, work: Work) -> None:
+        """Goes on from a fresh read. If someone else has written, a listing may be out of date."""
+        self.work = work
+        if work.draft.revision != self._revision:
+            self.results = [each for each in self.results if each.call.verb is not Verb.LIST]
+            self.running = {key: c for key, c in self.running.items() if c.verb is not Verb.LIST}
 
     @property
     def busy(self) -> bool:

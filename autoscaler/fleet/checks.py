@@ -1,13 +1,14 @@
 """Values that have the right type and are still impossible. Each check raises `Invalid`."""
 
 import difflib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 
 from autoscaler import plugins
 from autoscaler.fleet.convert import unknown
 from autoscaler.model.errors import Invalid
 from autoscaler.model.fleet import Aggregate, Cluster, Host
 from autoscaler.model.placement import Demand, PoolNames
+from autoscaler.policies.base import Setting, View
 
 # Comparing a name with every host's takes too long in a larger fleet.
 _MOST_NAMES_GUESSED = 2000
@@ -59,6 +60,22 @@ def check_profile(cluster: Cluster, drivers: Collection[str] | None, pools: Pool
             raise Invalid(unknown("hint", hint, hints), "hints", hint)
     for kind in filters:
         kind(Demand.of(cluster), pools)
+
+
+def review_policies(cluster: Cluster, max_nodes: int) -> Iterator[str]:
+    """Lets each policy see its cluster, and yields their warnings."""
+    setting = Setting(cluster, cluster.bounds(max_nodes))
+    for at, spec in enumerate(cluster.policies):
+        try:
+            for warning in plugins.policy_of(spec).review(setting):
+                yield f"cluster {cluster.name}, policy {spec.name}: {warning}"
+        except Invalid as error:
+            raise Invalid(str(error), "policies", at, "properties", *error.path) from None
+    spread = plugins.hooks_of(cluster).spread(View(0, cluster, 0, setting.bounds))
+    if spread.zones == {}:
+        raise Invalid("have no zone that all of them allow", "policies")
+    if sum(spec.enabled and spec.type == "affinity" for spec in cluster.policies) > 1:
+        raise Invalid("may hold one enabled affinity policy", "policies")
 
 
 def _check_unique(names: Iterable[str], key: str) -> None:

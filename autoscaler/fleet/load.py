@@ -81,14 +81,17 @@ def _load(documents: Sequence[Document], context: Context) -> Loaded:
     hosts = _section(files, "hosts", lambda data, _: _host(data))
     names = {host.name for host in (*context.stored.hosts, *hosts)}
     aggregates = _section(files, "aggregates", lambda data, _: _aggregate(data, names))
-    clusters = _section(files, "clusters", lambda data, folder: _cluster(data, folder, context))
+    warnings: list[str] = []
+    clusters = _section(
+        files, "clusters", lambda data, folder: _cluster(data, folder, context, warnings)
+    )
     fleet = Fleet(hosts, aggregates, clusters)
     empty = [
         f"{document.file} names no host, aggregate or cluster"
         for document, sections in files
         if document.file and sections == _Sections()
     ]
-    return Loaded(fleet, (*empty, *_missing_pools(fleet, context)))
+    return Loaded(fleet, (*empty, *warnings, *_missing_pools(fleet, context)))
 
 
 def _sections(document: Document) -> _Sections:
@@ -135,7 +138,7 @@ def _aggregate(data: object, host_names: Collection[str]) -> Aggregate:
     return aggregate
 
 
-def _cluster(data: object, folder: Path, context: Context) -> Cluster:
+def _cluster(data: object, folder: Path, context: Context, warnings: list[str]) -> Cluster:
     if isinstance(data, Mapping):
         entries = convert({"policies": data.get("policies")}, _Policies).policies
         policies = [
@@ -146,6 +149,7 @@ def _cluster(data: object, folder: Path, context: Context) -> Cluster:
     cluster = convert(data, Cluster)
     checks.check_cluster(cluster, context.max_nodes)
     within("profile", checks.check_profile, cluster, context.drivers, context.pools)
+    warnings += checks.review_policies(cluster, context.max_nodes)
     return cluster
 
 

@@ -14,13 +14,11 @@ from autoscaler.model.values import Value
 
 # Senlin's types, for when no policy of that name is installed.
 _INSTEAD = {
-    "affinity": "leave it out: each node goes to the emptiest host",
     "batch": "limit the calls in the driver's command",
     "deletion": "leave it out: a scale-in removes the newest nodes",
     "health": "leave it out: a cluster that loses nodes grows back to its min_size",
     "loadbalance": "join and leave the load balancer in the driver's create and delete",
     "region_placement": "declare one cluster for each region",
-    "zone_placement": "declare one cluster for each zone, and choose its hosts with extra_specs",
 }
 
 

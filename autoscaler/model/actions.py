@@ -4,7 +4,7 @@ from enum import StrEnum
 
 from autoscaler.model.alarms import Alarm
 from autoscaler.model.fleet import Profile
-from autoscaler.model.placement import Request, Stage
+from autoscaler.model.placement import ANYWHERE, Request, Spread, Stage
 from autoscaler.model.values import Value, rfc3339
 
 
@@ -75,6 +75,7 @@ class Decision(Value, frozen=True):
     # Nodes to add, or to remove if negative. Zero unless the code is `ok`.
     change: int = 0
     verdicts: tuple[Verdict, ...] = ()
+    spread: Spread = ANYWHERE
 
     @property
     def count(self) -> int:

@@ -1,6 +1,7 @@
 """What the operator declares: hosts, aggregates and clusters."""
 
 import functools
+from enum import StrEnum
 from fractions import Fraction
 from typing import Annotated, Any
 
@@ -67,6 +68,11 @@ class Aggregate(Value, frozen=True):
     hosts: tuple[Label, ...] = ()
 
 
+class Weigher(StrEnum):
+    SPREAD = "spread"
+    PACK = "pack"
+
+
 class Profile(Value, frozen=True):
     driver: Label
     hypervisor: Label = "kvm"
@@ -74,6 +80,7 @@ class Profile(Value, frozen=True):
     extra_specs: dict[str, str] = {}
     hints: dict[str, tuple[str, ...]] = {}
     options: dict[str, Any] = {}
+    weigher: Weigher = Weigher.SPREAD
 
 
 class PolicySpec(Value, frozen=True):

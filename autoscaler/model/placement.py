@@ -1,6 +1,9 @@
 """What a worker asks of a filter worker, and what it gets back."""
 
-from autoscaler.model.fleet import Cluster, HostKey
+import math
+from enum import StrEnum
+
+from autoscaler.model.fleet import Cluster, HostKey, Weigher
 from autoscaler.model.values import Value
 
 # Usage counts a host's nodes as a resource of this name, which no fleet file can spell.
@@ -15,6 +18,38 @@ class PoolNames(Value, frozen=True):
     blazar_owner: str = "blazar:owner"
 
 
+class Affinity(StrEnum):
+    TOGETHER = "affinity"
+    APART = "anti-affinity"
+    RATHER_TOGETHER = "soft-affinity"
+    RATHER_APART = "soft-anti-affinity"
+
+
+class Spread(Value, frozen=True):
+    """How a cluster's nodes stand to one another. It holds as they come and as they go."""
+
+    # The weight of each zone that may be used. None allows any, and balances nothing.
+    zones: dict[str, int] | None = None
+    affinity: Affinity | None = None
+
+    def load(self, zone: str | None, nodes: int) -> float:
+        """How far that many nodes fill a zone's share. The lowest grows, the highest shrinks."""
+        if self.zones is None:
+            return 0
+        # Sainte-Laguë's rule: every size is in proportion, and no step ever moves a node.
+        return (nodes - 0.5) / self.zones[zone] if zone in self.zones else math.inf
+
+    @property
+    def pull(self) -> int:
+        """1 if nodes draw one another to a host, -1 if they repel one another, else 0."""
+        if self.affinity is None:
+            return 0
+        return 1 if self.affinity in (Affinity.TOGETHER, Affinity.RATHER_TOGETHER) else -1
+
+
+ANYWHERE = Spread()
+
+
 class Demand(Value, frozen=True):
     """What each node of a cluster needs of its host."""
 
@@ -23,9 +58,11 @@ class Demand(Value, frozen=True):
     resources: dict[str, int] = {}
     extra_specs: dict[str, str] = {}
     hints: dict[str, tuple[str, ...]] = {}
+    weigher: Weigher = Weigher.SPREAD
+    spread: Spread = ANYWHERE
 
     @classmethod
-    def of(cls, cluster: Cluster) -> "Demand":
+    def of(cls, cluster: Cluster, spread: Spread = ANYWHERE) -> "Demand":
         profile = cluster.profile
         return cls(
             cluster.project_id,
@@ -33,6 +70,8 @@ class Demand(Value, frozen=True):
             {name: amount for name, amount in profile.resources.items() if amount},
             profile.extra_specs,
             profile.hints,
+            profile.weigher,
+            spread,
         )
 
 
@@ -41,6 +80,10 @@ class Request(Value, frozen=True):
     tried: frozenset[HostKey] = frozenset()
     # Hosts on which a create failed lately. They rank last.
     shunned: frozenset[HostKey] = frozenset()
+    # The host of each node of the cluster that stays, and the hosts of those on their way out.
+    # They are given only if the demand has a spread.
+    peers: tuple[HostKey, ...] = ()
+    leaving: frozenset[HostKey] = frozenset()
 
 
 class Claim(Value, frozen=True):
@@ -91,6 +134,8 @@ class Ask(Value, frozen=True):
     cluster: str
     nodes: tuple[str, ...]
     request: Request
+    # The cluster's nodes that hold a claim but will not stay.
+    leaving: frozenset[str] = frozenset()
 
 
 class Answer(Value, frozen=True):

@@ -23,7 +23,7 @@ class ClusterState(Value, frozen=True):
     backoff: Backoff | None = None
     scaled_out_at: float = 0
     # The maximum that was last acted on. Only a lower one shrinks the cluster.
-    ceiling: int | None = None
+    ceiling: int = 0
     # Growing to the minimum failed, and waits until then unless the fleet's version changes.
     regrow_at: float = 0
     regrow_fleet: str = ""

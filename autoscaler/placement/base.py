@@ -29,6 +29,10 @@ class Filter(ABC):
         self.demand = demand
         self.pools = pools
 
+    def applies(self) -> bool:
+        """A filter that has nothing to say on this demand is left out."""
+        return True
+
     @abstractmethod
     def mask(self, index: HostIndex, request: Request) -> Mask:
         """Which hosts pass."""

@@ -1,6 +1,6 @@
 """The hosts of one fleet as columns, with what is claimed on each."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -86,6 +86,17 @@ class HostIndex:
         if resource not in self._free:
             self._free[resource] = self.capacity(resource).copy()
         return self._free[resource]
+
+    def fits(self, resources: Mapping[str, int], nodes: int = 1) -> Mask:
+        """The hosts with room for so many nodes."""
+        room = np.ones(len(self), dtype=bool)
+        for resource, amount in resources.items():
+            room &= self.free(resource) >= nodes * amount
+        return room
+
+    def in_zone(self, zone: str) -> Mask:
+        examples, of_host = self.kinds(("zone",))
+        return np.array([self.hosts[row].zone == zone for row in examples], dtype=bool)[of_host]
 
     def set_used(self, host: HostKey, resource: str, amount: int) -> None:
         if (row := self.rows.get(host)) is not None:

@@ -25,7 +25,8 @@ class Placer:
         @functools.lru_cache(_DEMANDS_REMEMBERED)
         def filters_for(encoded: bytes) -> dict[str, Filter]:
             demand = msgspec.json.decode(encoded, type=Demand)
-            return {name: kind(demand, pools) for name, kind in filters.items()}
+            built = {name: kind(demand, pools) for name, kind in filters.items()}
+            return {name: rule for name, rule in built.items() if rule.applies()}
 
         self._filters_for = filters_for
 

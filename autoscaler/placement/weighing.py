@@ -1,70 +1,135 @@
-"""Picks among the hosts that passed the filters: the emptiest first, then by name."""
+"""Picks among the hosts that passed the filters.
+
+The zone comes first. Within it, hosts rank by whether a create failed there lately, then by soft
+affinity, then by the weigher, then by name.
+"""
 
 import heapq
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from autoscaler.model.placement import NODES, Claim, Request
+from autoscaler.model.fleet import Weigher
+from autoscaler.model.placement import NODES, Affinity, Claim, Request
 from autoscaler.model.values import plural
 from autoscaler.placement.index import Column, HostIndex, Mask
 
 Rows = NDArray[np.intp]
 
 
+class _Rank(NamedTuple):
+    """The lowest wins."""
+
+    shunned: bool
+    crowding: int
+    weight: float
+    row: int
+
+
 def choose(index: HostIndex, request: Request, passing: Mask, count: int) -> Iterator[Claim]:
     """Yields a claim for each node that fits, weighing again after each. Changes nothing."""
-    resources = request.demand.resources
-    passed = int(np.count_nonzero(passing))
-    shunned = {row for row in index.rows_of(request.shunned) if passing[row]}
-    ordinary = passing.copy()
-    ordinary[list(shunned)] = False
+    demand, spread = request.demand, request.demand.spread
+    scale = _Scale(index, request, passing)
+    if spread.affinity is Affinity.TOGETHER and not request.peers:
+        # The first node fixes the host, so it should be one with room for them all.
+        roomy = passing & index.fits(demand.resources, count)
+        passing = roomy if roomy.any() else passing
 
-    def rank(row: int, taken: int) -> tuple[bool, float, int, int]:
-        return row in shunned, -float(_emptiness(index, resources, row, taken)), row, taken
+    heaps: dict[str | None, list[_Rank]] = {
+        zone: scale.shortlist(passing & index.in_zone(zone), count) for zone in spread.zones or ()
+    } or {None: scale.shortlist(passing, count)}
+    in_zone = Counter(index.hosts[row].zone for row in scale.peers.elements())
 
-    best = _best(index, resources, np.flatnonzero(ordinary), count)
-    heap = [(False, -score, row, 0) for score, row in best] + [rank(row, 0) for row in shunned]
-    heapq.heapify(heap)
     for _ in range(count):
-        if not heap:
+        if not (open_zones := [zone for zone, heap in heaps.items() if heap]):
             return
-        last_resort, score, row, taken = heapq.heappop(heap)
-        host = index.hosts[row]
-        room = f"{-score:.0%} free" if resources else f"{plural(int(score), 'node')} on it"
-        why = f"the emptiest of {passed} that passed, with {room}"
-        if last_resort:
-            why += "; a create failed there lately, but no other host is left"
-        elif shunned:
-            why += f", leaving aside {len(shunned)} where a create failed lately"
-        yield Claim(host.name, host.nodename, resources, host.connection, why)
-        taken += 1
-        if all(index.free(name)[row] >= (taken + 1) * each for name, each in resources.items()):
-            heapq.heappush(heap, rank(row, taken))
+        zone = min(open_zones, key=lambda zone: spread.load(zone, in_zone[zone] + 1))
+        rank = heapq.heappop(heaps[zone])
+        host = index.hosts[rank.row]
+        yield Claim(host.name, host.nodename, demand.resources, host.connection, scale.why(rank))
+        in_zone[zone] += 1
+        if spread.affinity is Affinity.TOGETHER and not request.peers:
+            heaps = {zone: []}
+        if scale.take(rank.row) and spread.affinity is not Affinity.APART:
+            heapq.heappush(heaps[zone], scale.rank(rank.row))
 
 
-def _emptiness(
-    index: HostIndex, resources: Mapping[str, int], rows: Rows | int, taken: int = 0
-) -> Column:
-    """The least free share of the wanted resources, once `taken` more nodes are there."""
-    if not resources:
-        return index.free(NODES)[rows] - taken
-    shares = [
-        (index.free(name)[rows] - taken * amount) / index.capacity(name)[rows]
-        for name, amount in resources.items()
-    ]
-    least: Column = np.minimum.reduce(shares)
-    return least
+class _Scale:
+    """Ranks hosts for one request, counting the nodes that it has placed so far."""
+
+    def __init__(self, index: HostIndex, request: Request, passing: Mask) -> None:
+        self._index, self._demand = index, request.demand
+        self._passed = int(np.count_nonzero(passing))
+        self._shunned = {row for row in index.rows_of(request.shunned) if passing[row]}
+        self._taken: dict[int, int] = {}
+        self._sign = 1 if request.demand.weigher is Weigher.PACK else -1
+        self._pull = request.demand.spread.pull
+        self.peers = Counter(index.rows_of(request.peers))
+
+    def shortlist(self, mask: Mask, count: int) -> list[_Rank]:
+        """A heap of all the hosts in `mask` that could be chosen for `count` nodes."""
+        # The few hosts that rank by more than their weight are all listed.
+        special = [row for row in {*self._shunned, *self.peers} if mask[row]]
+        if special:
+            mask = mask.copy()
+            mask[special] = False
+        rows = mask.nonzero()[0]
+        weights = self._weights(rows)
+        if len(rows) > count > 0:
+            keep = _lowest(weights, count)
+            weights, rows = weights[keep], rows[keep]
+        heap = [
+            _Rank(False, 0, *each) for each in zip(weights.tolist(), rows.tolist(), strict=True)
+        ]
+        heap += map(self.rank, special)
+        heapq.heapify(heap)
+        return heap
+
+    def rank(self, row: int) -> _Rank:
+        taken = self._taken.get(row, 0)
+        crowding = -self._pull * (self.peers[row] + taken)
+        return _Rank(row in self._shunned, crowding, float(self._weights(row, taken)), row)
+
+    def take(self, row: int) -> bool:
+        """Counts a node on a host, and says whether there is room for another."""
+        self._taken[row] = taken = self._taken.get(row, 0) + 1
+        resources, free = self._demand.resources, self._index.free
+        return all(free(name)[row] >= (taken + 1) * amount for name, amount in resources.items())
+
+    def _weights(self, rows: Rows | int, taken: int = 0) -> Column:
+        """The least free share of the wanted resources, signed so that the lowest is the best.
+
+        A profile that wants no resources goes by the number of nodes on a host.
+        """
+        index, least = self._index, None
+        for name, amount in self._demand.resources.items():
+            free = index.free(name)[rows]
+            share = (free - taken * amount if taken else free) / index.capacity(name)[rows]
+            least = share if least is None else np.minimum(least, share)
+        return self._sign * (index.free(NODES)[rows] - taken if least is None else least)
+
+    def why(self, rank: _Rank) -> str:
+        share, spread = self._sign * rank.weight, self._demand.spread
+        room = f"{share:.0%} free" if self._demand.resources else plural(int(-share), "node")
+        why = f"the {'fullest' if self._sign > 0 else 'emptiest'} of {self._passed} that passed"
+        if spread.zones:
+            why = f"it was the turn of the zone {self._index.hosts[rank.row].zone}; there, {why}"
+        if self._pull:
+            why += f" and that suit {spread.affinity} best"
+        why += f", with {room}"
+        if rank.shunned:
+            return f"{why}; a create failed there lately, but no other host is left"
+        if self._shunned:
+            return f"{why}, leaving aside {len(self._shunned)} where a create failed lately"
+        return why
 
 
-def _best(
-    index: HostIndex, resources: Mapping[str, int], rows: Rows, count: int
-) -> Iterator[tuple[float, int]]:
-    """The `count` best rows with their scores. No other row can be chosen for `count` nodes."""
-    scores = _emptiness(index, resources, rows)
-    if len(rows) > count > 0:
-        last = np.partition(scores, -count)[-count]
-        keep = np.concatenate([np.flatnonzero(scores > last), np.flatnonzero(scores == last)])
-        scores, rows = scores[keep[:count]], rows[keep[:count]]
-    return zip(scores.tolist(), rows.tolist(), strict=True)
+def _lowest(weights: Column, count: int) -> Rows:
+    """The positions of the `count` lowest weights. Of equal ones, the first are taken."""
+    if count == 1:
+        return np.array([weights.argmin()])
+    last = np.partition(weights, count - 1)[count - 1]
+    return np.concatenate([(weights < last).nonzero()[0], (weights == last).nonzero()[0]])[:count]

@@ -3,17 +3,31 @@
 from autoscaler.model.actions import Code
 from autoscaler.model.alarms import Alarm, Event
 from autoscaler.model.errors import Invalid
-from autoscaler.policies.base import Effect, Outcome, Policy, Reject, Size, StartCooldown, View
+from autoscaler.model.placement import Affinity
+from autoscaler.policies.base import (
+    Constrain,
+    Effect,
+    Outcome,
+    Policy,
+    Reject,
+    Setting,
+    Size,
+    StartCooldown,
+    View,
+)
 
 __all__ = [
+    "Affinity",
     "Alarm",
     "Code",
+    "Constrain",
     "Effect",
     "Event",
     "Invalid",
     "Outcome",
     "Policy",
     "Reject",
+    "Setting",
     "Size",
     "StartCooldown",
     "View",

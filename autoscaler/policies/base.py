@@ -7,6 +7,7 @@ from autoscaler.model.actions import Code
 from autoscaler.model.alarms import Alarm, Event
 from autoscaler.model.fleet import Bounds, Cluster
 from autoscaler.model.nodes import Node
+from autoscaler.model.placement import Affinity
 from autoscaler.model.values import Value, duration
 
 
@@ -49,7 +50,23 @@ class StartCooldown(Value, frozen=True):
     reason: str
 
 
-Effect = Reject | Size | StartCooldown
+class Constrain(Value, frozen=True):
+    """Limits the hosts of new nodes, and steers which nodes leave."""
+
+    reason: str
+    # The weight of each zone that may be used.
+    zones: dict[str, int] | None = None
+    affinity: Affinity | None = None
+
+
+Effect = Reject | Size | StartCooldown | Constrain
+
+
+class Setting(Value, frozen=True):
+    """What surrounds a policy in a fleet file."""
+
+    cluster: Cluster
+    bounds: Bounds
 
 
 class Policy(Value, frozen=True):
@@ -57,6 +74,10 @@ class Policy(Value, frozen=True):
 
     Raise `Invalid` from `__post_init__` to refuse a combination of them.
     """
+
+    def review(self, setting: Setting) -> Iterable[str]:
+        """Runs when the fleet is read. It returns warnings, or raises `Invalid`."""
+        return ()
 
     def sizes(self, action: Event) -> bool:
         """Whether it proposes a size for such an action, so that an alarm may name it."""

@@ -8,8 +8,10 @@ from msgspec.structs import replace
 from autoscaler.model.actions import Code, Decision, Verdict
 from autoscaler.model.alarms import Alarm, Event
 from autoscaler.model.fleet import Bounds
+from autoscaler.model.placement import Spread
 from autoscaler.model.values import plural
 from autoscaler.policies.base import (
+    Constrain,
     Effect,
     Outcome,
     Policy,
@@ -36,6 +38,8 @@ class Said(NamedTuple):
                 summary = f"size {effect.target}"
             case StartCooldown():
                 summary = "start cooldown"
+            case Constrain():
+                summary = "constrain hosts"
         return Verdict(hook, self.policy, summary, effect.reason)
 
 
@@ -65,6 +69,12 @@ class Hooks:
         if not any(isinstance(said.effect, Size) for said in heard):
             heard.append(Said("", _fitted(_unaided(view, alarm), view, alarm.action)))
         return _merged(heard, view)
+
+    def spread(self, view: View) -> Spread:
+        """The constraints on a new node, whether or not one would be allowed now."""
+        alarm = Alarm(view.cluster.name, Event.RESIZE, view.now, size=view.size + 1)
+        policies = self.policies.values()
+        return _spread(effect for each in policies for effect in _guarded(each.before, view, alarm))
 
     def after(self, view: View, outcome: Outcome) -> list[Said]:
         """What the policies make of an action that changed the size."""
@@ -121,6 +131,19 @@ def _outside(size: Size, bounds: Bounds) -> Reject | None:
     return None
 
 
+def _spread(effects: Iterable[Effect]) -> Spread:
+    """A zone must be allowed by all, and has the first weight given. The first affinity holds."""
+    zones: dict[str, int] | None = None
+    affinity = None
+    for effect in effects:
+        if isinstance(effect, Constrain):
+            affinity = affinity or effect.affinity
+            if effect.zones is not None:
+                first = effect.zones if zones is None else zones
+                zones = {zone: weight for zone, weight in first.items() if zone in effect.zones}
+    return Spread(zones, affinity)
+
+
 def _merged(heard: Sequence[Said], view: View) -> Decision:
     """A rejection wins. Else the largest size does."""
     verdicts = tuple(said.verdict("before") for said in heard)
@@ -137,4 +160,5 @@ def _merged(heard: Sequence[Said], view: View) -> Decision:
     if winner.target == view.size:
         reason += f"; staying at {plural(view.size, 'node')}"
         return Decision(Code.NO_CHANGE, reason, verdicts=verdicts)
-    return Decision(Code.OK, reason, winner.target - view.size, verdicts)
+    spread = _spread(effect for _, effect in heard)
+    return Decision(Code.OK, reason, winner.target - view.size, verdicts, spread)

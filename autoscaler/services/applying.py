@@ -62,7 +62,7 @@ def apply_files(
             return old, new, differences, False
         _declare_queue(settings)
         # Even an empty first fleet is written, since workers wait for one.
-        if writes := bool(differences) or not old.version:
+        if writes := bool(differences) or not old.has_schema:
             store.fleets.write(old, new, _retimed(old.fleet, new))
         return old, new, differences, writes
 

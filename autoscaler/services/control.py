@@ -11,11 +11,13 @@ from autoscaler.alarms import native
 from autoscaler.alarms.fields import reason_of
 from autoscaler.alarms.read import read
 from autoscaler.config.settings import Settings
-from autoscaler.engine import deciding, orders
+from autoscaler.engine import deciding, nodes, orders
+from autoscaler.engine.victims import victims as victims_of
 from autoscaler.model.actions import Action, Code, Status
 from autoscaler.model.alarms import Alarm, Message
 from autoscaler.model.errors import AutoscalerError, Unavailable
 from autoscaler.model.fleet import host_label
+from autoscaler.model.placement import Demand, Request
 from autoscaler.model.values import duration, new_id, plural
 from autoscaler.services import reports
 from autoscaler.services.reports import NO_FILTER_WORKER, NO_WORKER, Row, cluster_names
@@ -135,13 +137,14 @@ def preview(store: Store, settings: Settings, alarm: Alarm) -> Row:
                 "host": node.host and host_label(node.host),
                 "why": why,
             }
-            for node, why in deciding.victims(work, decision.count)
+            for node, why in victims_of(work, decision.count, decision.spread)
         ]
     elif decision.change > 0:
         # It brings NumPy, which nothing else here needs.
         from autoscaler.engine.placing import Placing
 
-        found = Placing(store, settings.pools).preview(deciding.request_for(work), decision.count)
+        ask = nodes.ask_for(work, Request(Demand.of(work.draft.cluster, decision.spread)), ())
+        found = Placing(store, settings.pools).preview(ask, decision.count)
         hosts = [{"host": host_label(claim.key), "why": claim.why} for claim in found.claims]
         action = replace(action, change=len(hosts), placements=(found.stages,))
         if len(hosts) < decision.count:

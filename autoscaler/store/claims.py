@@ -2,12 +2,12 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
 from autoscaler.model.fleet import HostKey
-from autoscaler.model.placement import NODES, Ask, Claim
+from autoscaler.model.placement import ANYWHERE, NODES, Ask, Claim
 from autoscaler.model.values import new_id
 from autoscaler.store.connection import Command, Connection, milliseconds
 from autoscaler.store.encoding import decode_claim, encode_claim, usage_field
@@ -23,6 +23,8 @@ class Standing(NamedTuple):
     stamp: str
     claimed: dict[str, Claim]
     waiting: list[str]
+    # The hosts of all the cluster's nodes, if the ask has a spread.
+    hosts: dict[str, HostKey]
 
 
 class Survey(NamedTuple):
@@ -42,6 +44,20 @@ class Bid(NamedTuple):
     claims: Mapping[str, Claim]
 
 
+def _standing(ask: Ask, stamp: bytes | None, found: Any) -> Standing:
+    if isinstance(found, dict):
+        stored = {id_.decode(): claim for id_, claim in found.items()}
+    else:
+        stored = dict(zip(ask.nodes, found, strict=False))
+    claims = {id_: decode_claim(claim) for id_, claim in stored.items() if claim}
+    return Standing(
+        (stamp or b"").decode(),
+        {id_: claims[id_] for id_ in ask.nodes if id_ in claims},
+        [id_ for id_ in ask.nodes if stored.get(id_) == b""],
+        {id_: claim.key for id_, claim in claims.items()},
+    )
+
+
 class Claims:
     def __init__(self, redis: Connection) -> None:
         self._redis = redis
@@ -53,7 +69,8 @@ class Claims:
         for ask in asks:
             # The stamp comes first: if the claims are newer than it, the bid is refused.
             commands.append(("HGET", redis.key("cluster", ask.cluster), "claims"))
-            commands.append(("HMGET", redis.key("claims", ask.cluster), *ask.nodes))
+            key, alone = redis.key("claims", ask.cluster), ask.request.demand.spread == ANYWHERE
+            commands.append(("HMGET", key, *(ask.nodes or [""])) if alone else ("HGETALL", key))
         *per_ask, schema, inventory, shunned, entries = redis.calls(
             [
                 *commands,
@@ -74,14 +91,7 @@ class Claims:
             list(changes) if unbroken else None,
             entries[-1][0].decode() if entries else None,
             frozenset(msgspec.json.decode(host, type=HostKey) for host in shunned),
-            [
-                Standing(
-                    (stamp or b"").decode(),
-                    {id_: decode_claim(c) for id_, c in zip(ask.nodes, found, strict=True) if c},
-                    [id_ for id_, c in zip(ask.nodes, found, strict=True) if c == b""],
-                )
-                for ask, stamp, found in zip(asks, per_ask[::2], per_ask[1::2], strict=True)
-            ],
+            list(map(_standing, asks, per_ask[::2], per_ask[1::2])),
         )
 
     def usage(self) -> Iterator[Usage]:

@@ -91,7 +91,7 @@ class Draft:
 
     def set_cooldown(self, policy: str, now: float, seconds: float) -> None:
         """Starts a cooldown, or with 0 seconds lifts it."""
-        self.cooldowns[policy] = now + seconds
+        self.cooldowns[policy] = max(now + seconds, self.cooldowns.get(policy, 0)) if seconds else 0
         self._cooldowns[policy] = {"since": rfc3339(now), "length": milliseconds(seconds)}
 
     def changes(self) -> dict[str, object]:

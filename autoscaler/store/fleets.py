@@ -21,6 +21,7 @@ class StoredFleet(NamedTuple):
     # Both are empty before the first `apply`. `inventory` names the hosts and aggregates.
     version: str = ""
     inventory: str = ""
+    has_schema: bool = False
 
 
 class FleetChanged(Unavailable):
@@ -50,7 +51,7 @@ class Fleets:
             self.inventory(inventory.decode()),
             clusters=tuple(sorted(clusters, key=lambda cluster: cluster.name)),
         )
-        return StoredFleet(fleet, version.decode(), inventory.decode())
+        return StoredFleet(fleet, version.decode(), inventory.decode(), bool(schema))
 
     def inventory(self, name: str) -> Fleet:
         """Hosts and aggregates, with no clusters."""

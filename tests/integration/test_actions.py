@@ -213,3 +213,25 @@ def test_one_clusters_damaged_record_stops_no_other(rig):
     rig.redis.hset(rig.store.redis.key("nodes", "db"), "x", "{")
     rig.send(cluster="db")
     assert rig.scale().code == "ok"
+
+
+@pytest.mark.parametrize("expiry", [600, None])
+def test_scaling_never_shortens_an_imposed_cooldown(rig, expiry):
+    rig.apply(cluster("web", scaling(cooldown=5))).scale("resize", size=2)
+    rig.redis.set(rig.store.cooldown_key("web", "grow"), "freeze", ex=expiry)
+    rig.scale("scale_in")
+    rig.wait(500)
+    assert rig.scale().code == "cooldown"
+
+
+def test_maximum_that_was_raised_and_lowered_during_a_pause_is_acted_on(rig):
+    rig.apply(cluster(max_size=3)).order(orders.pause)
+    rig.apply(cluster(max_size=10)).scale("resize", size=10)
+    rig.apply(cluster(max_size=5)).order(orders.resume)
+    rig.settle()
+    assert rig.size() == 5
+
+
+def test_apply_restores_a_deleted_schema_key(rig):
+    rig.apply(cluster()).redis.delete(rig.store.redis.key("schema"))
+    assert rig.apply(cluster()).scale().code == "ok"

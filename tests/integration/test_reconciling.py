@@ -130,3 +130,28 @@ def test_failing_listing_holds_other_clusters_up_for_one_interval_at_most(rig):
     assert rig.cloud.count("create") == 1
     assert rig.action(stuck, "db").code == "driver_error"
     assert "[driver:other]" in rig.action(stuck, "db").reason
+
+
+def test_scale_in_takes_a_node_that_is_missing_before_a_live_one(rig):
+    rig.apply(cluster(min_size=1)).scale()
+    rig.cloud.omitted = {"h1"}
+    rig.wait(60)
+    rig.scale("scale_in")
+    assert rig.cloud.hosts() == ["h2"]
+
+
+def test_first_listing_with_unreachable_hosts_does_not_double_the_cluster(four):
+    four.flush()
+    four.cloud.unreachable = {"h1", "h2", "h3", "h4"}
+    four.apply(cluster(min_size=4, max_size=4)).wait(30)
+    four.cloud.unreachable = set()
+    four.wait(180, step=30)
+    assert (len(four.cloud.machines), four.violations(lost_writes=True)) == (4, [])
+
+
+def test_applying_other_clusters_does_not_restart_a_listing(rig):
+    rig.apply(cluster(), settle=False)
+    listing = rig.worker.until_started("list")
+    rig.apply(cluster("db", driver="other"))
+    rig.worker.jobs += listing
+    assert (rig.scale("resize", size=0).code, rig.cloud.count("list")) == ("no_change", 1)

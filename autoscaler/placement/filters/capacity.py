@@ -1,5 +1,3 @@
-import numpy as np
-
 from autoscaler.model.placement import Request
 from autoscaler.placement.base import Filter
 from autoscaler.placement.index import HostIndex, Mask
@@ -9,10 +7,7 @@ class CapacityFilter(Filter):
     """Keeps a node off hosts that have no room for it."""
 
     def mask(self, index: HostIndex, request: Request) -> Mask:
-        fits = np.ones(len(index), dtype=bool)
-        for resource, amount in self.demand.resources.items():
-            fits &= index.free(resource) >= amount
-        return fits
+        return index.fits(self.demand.resources)
 
     def explain(self, index: HostIndex, row: int) -> str:
         return ", ".join(

@@ -53,10 +53,15 @@ for _, action in ipairs(given.finished or {}) do
 end
 
 for policy, cooldown in pairs(given.cooldowns or {}) do
-  if cooldown.length > 0 then
-    redis.call('SET', key('cooldown', cluster, policy), cooldown.since, 'PX', digits(cooldown.length))
+  local name = key('cooldown', cluster, policy)
+  local left = redis.call('PTTL', name)
+  if cooldown.length == 0 then
+    redis.call('DEL', name)
+  elseif left == -1 or left > cooldown.length then
+    -- An operator has imposed a longer one.
+    redis.call('SET', name, cooldown.since, 'KEEPTTL')
   else
-    redis.call('DEL', key('cooldown', cluster, policy))
+    redis.call('SET', name, cooldown.since, 'PX', digits(cooldown.length))
   end
 end
 

@@ -1,0 +1,26 @@
+import numpy as np
+
+from autoscaler.model.placement import Affinity, Request
+from autoscaler.placement.base import Filter
+from autoscaler.placement.index import HostIndex, Mask
+
+
+class AffinityFilter(Filter):
+    """The hard rules: on the host of the cluster's other nodes, or on none of theirs."""
+
+    def applies(self) -> bool:
+        return self.demand.spread.affinity in (Affinity.TOGETHER, Affinity.APART)
+
+    def mask(self, index: HostIndex, request: Request) -> Mask:
+        occupied = np.zeros(len(index), dtype=bool)
+        occupied[index.rows_of(request.peers)] = True
+        if self.demand.spread.affinity is Affinity.TOGETHER:
+            return occupied if request.peers else ~occupied
+        # A node that is leaving still runs.
+        occupied[index.rows_of(request.leaving)] = True
+        return ~occupied
+
+    def explain(self, index: HostIndex, row: int) -> str:
+        if self.demand.spread.affinity is Affinity.TOGETHER:
+            return "the cluster's nodes must stay together, and are on another host"
+        return "it already holds a node of this cluster"
