@@ -25,6 +25,11 @@ def write_config(path, sections):
     path.write_text("\n".join(lines) + "\n")
 
 
+def has_started(process):
+    ready = "consuming alarms" if process.service == "worker" else "filter worker started"
+    return ready in process.log.read_text()
+
+
 class Deployment:
     """`sections` add to the configuration, and other keywords to its `[worker]` section."""
 
@@ -64,8 +69,7 @@ class Deployment:
         started = [self.start("worker") for _ in range(workers)]
         started += [self.start("filter-worker") for _ in range(filter_workers)]
         for process in started:
-            ready = "consuming alarms" if process.service == "worker" else "filter worker started"
-            wait_for(lambda p=process, r=ready: r in p.log.read_text() or p.poll() is not None, 60)
+            wait_for(lambda p=process: has_started(p) or p.poll() is not None, 60)
             assert process.poll() is None, process.log.read_text()
         return self
 
@@ -108,13 +112,18 @@ class Deployment:
                 unconfirmed.difference_update(done)
                 confirmed.extend(bodies[n - 1] for n in done)
 
+            def on_nack(_tag, _multiple):
+                raise ConnectionError("the broker refused a message")
+
             channel.events["basic_ack"].add(on_ack)
+            channel.events["basic_nack"].add(on_nack)
             channel.confirm_select()
             try:
                 for number, body in enumerate(bodies, start=1):
                     raw = body if isinstance(body, bytes) else json.dumps(body).encode()
                     message = amqp.Message(raw, delivery_mode=2, **properties)
-                    channel.basic_publish(message, routing_key=f"{self.namespace}.alarms")
+                    # Without `mandatory`, a message that reached no queue is confirmed too.
+                    channel.basic_publish(message, "", f"{self.namespace}.alarms", mandatory=True)
                     unconfirmed.add(number)
                     while len(unconfirmed) >= 500 or (number == len(bodies) and unconfirmed):
                         connection.drain_events(timeout=20)

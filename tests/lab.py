@@ -15,8 +15,8 @@ class Lab:
     """A rule matches calls by `verb` and any field of the request, at most `times` times.
 
     What it does: `fail`; `half` (act, then fail); `hold` (wait until the rule is lifted, then
-    act); `rubbish` (act, and print nonsense); `lack` (exit 64). For `list`, with `on=HOST`:
-    `unreachable`, `omit` and `unhealthy`.
+    act); `slow` (wait `on` seconds, then act); `rubbish` (act, and print nonsense); `lack`
+    (exit 64). For `list`, with `on=HOST`: `unreachable`, `omit` and `unhealthy`.
     """
 
     def __init__(self, folder):
@@ -38,9 +38,21 @@ class Lab:
             file.write(json.dumps(rules))
 
     def rule(self, verb, does, times=-1, on=None, **fields):
+        id_ = os.urandom(4).hex()
         rule = {"verb": verb, "does": does, "times": times, "on": on, "fields": fields}
         with self._rules() as rules:
-            rules.append(rule | {"id": os.urandom(4).hex()})
+            rules.append(rule | {"id": id_})
+        return id_
+
+    @contextmanager
+    def ruling(self, *arguments, **fields):
+        """A rule that is lifted on leaving."""
+        id_ = self.rule(*arguments, **fields)
+        try:
+            yield
+        finally:
+            with self._rules() as rules:
+                rules[:] = [rule for rule in rules if rule["id"] != id_]
 
     def lift(self, verb=None):
         with self._rules() as rules:
@@ -64,15 +76,16 @@ class Lab:
             os.unlink(f"{self.folder}/machines/{id_}")
 
     def ledger(self, **fields):
-        """The start and the end of every call, in order."""
+        """The start and the end of every call, in order. A call that is killed has no end."""
         with open(f"{self.folder}/ledger", "a+") as file:
             file.seek(0)
             entries = [json.loads(line) for line in file if line.endswith("\n")]
         return [entry for entry in entries if fields.items() <= entry.items()]
 
-    def _log(self, event, verb, request):
+    def _log(self, event, verb, request, **more):
         with open(f"{self.folder}/ledger", "a") as file:
-            file.write(json.dumps(request | {"event": event, "verb": verb}) + "\n")
+            entry = request | more | {"event": event, "verb": verb, "pid": os.getpid()}
+            file.write(json.dumps(entry) + "\n")
 
     def _matching(self, verb, request):
         with self._rules() as rules:
@@ -108,8 +121,10 @@ class Lab:
     def serve(self, verb, request):
         rules = self._matching(verb, request)
         does = {rule["does"] for rule in rules}
-        self._log("start", verb, request)
+        self._log("start", verb, request, does=sorted(does))
+        acted = False
         try:
+            time.sleep(sum(rule["on"] for rule in rules if rule["does"] == "slow"))
             while any(rule["does"] == "hold" and self._in_force(rule) for rule in rules):
                 time.sleep(0.05)
             if "lack" in does or verb not in ("create", "delete", "list"):
@@ -125,10 +140,11 @@ class Lab:
                 self.remove(request["id"])
             else:
                 print(json.dumps(self._list(request, rules)))
+            acted = True
             if "half" in does:
                 sys.exit(f"the lab failed halfway through a {verb}")
         finally:
-            self._log("end", verb, request)
+            self._log("end", verb, request, acted=acted)
 
 
 if __name__ == "__main__":

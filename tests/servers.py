@@ -10,7 +10,7 @@ import subprocess
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import amqp
 import psutil
@@ -63,6 +63,10 @@ class Server:
     def __exit__(self, *_: object) -> None:
         self.kill()
 
+    @property
+    def running(self) -> bool:
+        return bool(self._children)
+
     def start(self) -> Self:
         """Returns once the server answers."""
         if self._children:
@@ -109,12 +113,11 @@ class Server:
         return processes
 
     def _spawn(self, *command: str, **variables: str) -> None:
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith(("RABBITMQ_", "ERL_"))}
         with (self.directory / "output.log").open("ab") as log:
             child = subprocess.Popen(
                 command,
                 cwd=self.directory,
-                env=inherited | variables,
+                env=_inherited() | variables,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -134,6 +137,10 @@ class Server:
         raise NotImplementedError
 
 
+def _inherited() -> dict[str, str]:
+    return {k: v for k, v in os.environ.items() if not k.startswith(("RABBITMQ_", "ERL_"))}
+
+
 def _alive(process: psutil.Process) -> bool:
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
@@ -147,8 +154,12 @@ class RedisServer(Server):
             "redis-server", "AUTOSCALER_TEST_REDIS", "redis-server", "valkey-server"
         )
         super().__init__(directory)
-        self._extra_args = extra_args
+        self.extra_args = extra_args
         self.url = f"redis://{LOOPBACK}:{self.port}/0"
+
+    def call(self, *command: object) -> Any:
+        with redis.Redis.from_url(self.url, decode_responses=True, protocol=2) as client:
+            return client.execute_command(*command)
 
     def _launch(self) -> None:
         self._spawn(
@@ -156,7 +167,7 @@ class RedisServer(Server):
             *("--bind", LOOPBACK, "--port", str(self.port), "--save", ""),
             *("--appendonly", "yes", "--appendfsync", "always"),
             *("--maxmemory-policy", "noeviction"),
-            *self._extra_args,
+            *self.extra_args,
         )
 
     def _answers(self) -> bool:
@@ -169,52 +180,80 @@ class RedisServer(Server):
             return False
 
 
-class RabbitServer(Server):
-    """`extra_config` are further lines of rabbitmq.conf."""
+def _rabbit_program() -> Path:
+    # Debian's wrapper on PATH insists on the system's user and folders.
+    candidates = "/usr/lib/rabbitmq/bin/rabbitmq-server", "rabbitmq-server"
+    return Path(find_program("rabbitmq-server", "AUTOSCALER_TEST_RABBITMQ", *candidates))
 
-    def __init__(self, directory: Path, *extra_config: str) -> None:
-        # Debian's wrapper on PATH insists on the system's user and folders.
-        program = find_program(
-            "rabbitmq-server",
-            "AUTOSCALER_TEST_RABBITMQ",
-            "/usr/lib/rabbitmq/bin/rabbitmq-server",
-            "rabbitmq-server",
-        )
+
+def _erlang_path() -> str:
+    # An Erlang that came with this RabbitMQ goes before the system's.
+    return f"{_rabbit_program().parent}{os.pathsep}{os.environ['PATH']}"
+
+
+class Epmd(Server):
+    """Where Erlang nodes look each other up."""
+
+    def __init__(self, directory: Path) -> None:
         super().__init__(directory)
-        self._program = Path(program)
-        self._cookie = secrets.token_hex(16)
-        self._epmd_port, self._dist_port = free_port(), free_port()
+        self.cookie = secrets.token_hex(16)
+        self.command = "epmd", "-address", LOOPBACK, "-port", str(self.port)
+
+    def _launch(self) -> None:
+        self._spawn(*self.command, PATH=_erlang_path())
+
+    def _answers(self) -> bool:
+        with socket.socket() as probe:
+            return probe.connect_ex((LOOPBACK, self.port)) == 0
+
+
+class RabbitServer(Server):
+    """`extra_config` are further lines of rabbitmq.conf. Nodes of a cluster share an `epmd`."""
+
+    def __init__(self, directory: Path, *extra_config: str, epmd: "Epmd | None" = None) -> None:
+        self._program = _rabbit_program()
+        super().__init__(directory)
+        self._own_epmd, self._epmd = epmd is None, epmd or Epmd(directory)
+        self._dist_port = free_port()
+        self.node = f"test{self.port}@localhost"
         self.transport_url = f"rabbit://guest:guest@{LOOPBACK}:{self.port}/"
         self.amqp_url = f"amqp://guest:guest@{LOOPBACK}:{self.port}//"
         config = f"listeners.tcp.1 = {LOOPBACK}:{self.port}", "disk_free_limit.absolute = 10MB"
         (self.directory / "rabbitmq.conf").write_text("\n".join([*config, *extra_config, ""]))
         (self.directory / "plugins").write_text("[].\n")
         (self.directory / ".erlang.cookie").touch(mode=0o600)
-        (self.directory / ".erlang.cookie").write_text(self._cookie)
+        (self.directory / ".erlang.cookie").write_text(self._epmd.cookie)
+
+    def control(self, *arguments: str) -> str:
+        words = [self._program.with_name("rabbitmqctl"), "--quiet", *arguments]
+        env = _inherited() | self._variables()
+        return subprocess.check_output(words, env=env, cwd=self.directory, text=True, timeout=90)
 
     def _launch(self) -> None:
-        # An Erlang that came with this RabbitMQ goes before the system's.
-        path = f"{self._program.parent}{os.pathsep}{os.environ['PATH']}"
-        self._spawn("epmd", "-address", LOOPBACK, "-port", str(self._epmd_port), PATH=path)
-        self._spawn(
-            str(self._program),
-            PATH=path,
-            HOME=str(self.directory),
-            ERL_EPMD_ADDRESS=LOOPBACK,
-            ERL_EPMD_PORT=str(self._epmd_port),
-            RABBITMQ_NODENAME=f"test{self.port}@localhost",
-            RABBITMQ_DIST_PORT=str(self._dist_port),
-            RABBITMQ_CONF_ENV_FILE=str(self.directory / "absent"),
-            RABBITMQ_CONFIG_FILE=str(self.directory / "rabbitmq.conf"),
-            RABBITMQ_ADVANCED_CONFIG_FILE=str(self.directory / "advanced.config"),
-            RABBITMQ_ENABLED_PLUGINS_FILE=str(self.directory / "plugins"),
-            RABBITMQ_MNESIA_BASE=str(self.directory / "data"),
-            RABBITMQ_LOG_BASE=str(self.directory / "log"),
-            RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS=(
-                "+S 2:2 +sbwt none +sbwtdcpu none +sbwtdio none -start_epmd false"
-                " -kernel inet_dist_use_interface {127,0,0,1}"
+        if self._own_epmd:
+            self._spawn(*self._epmd.command, PATH=_erlang_path())
+        self._spawn(str(self._program), **self._variables())
+
+    def _variables(self) -> dict[str, str]:
+        on_loopback = "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1}"
+        return {
+            "PATH": _erlang_path(),
+            "HOME": str(self.directory),
+            "ERL_EPMD_ADDRESS": LOOPBACK,
+            "ERL_EPMD_PORT": str(self._epmd.port),
+            "RABBITMQ_NODENAME": self.node,
+            "RABBITMQ_DIST_PORT": str(self._dist_port),
+            "RABBITMQ_CONF_ENV_FILE": str(self.directory / "absent"),
+            "RABBITMQ_CONFIG_FILE": str(self.directory / "rabbitmq.conf"),
+            "RABBITMQ_ADVANCED_CONFIG_FILE": str(self.directory / "advanced.config"),
+            "RABBITMQ_ENABLED_PLUGINS_FILE": str(self.directory / "plugins"),
+            "RABBITMQ_MNESIA_BASE": str(self.directory / "data"),
+            "RABBITMQ_LOG_BASE": str(self.directory / "log"),
+            "RABBITMQ_CTL_ERL_ARGS": on_loopback,
+            "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": (
+                f"+S 2:2 +sbwt none +sbwtdcpu none +sbwtdio none {on_loopback}"
             ),
-        )
+        }
 
     def _answers(self) -> bool:
         try:

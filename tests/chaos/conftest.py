@@ -1,0 +1,30 @@
+import os
+import random
+import secrets
+
+import pytest
+
+SEED = "AUTOSCALER_TEST_SEED"
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "long: takes minutes, and runs only under `-m long`")
+
+
+def pytest_collection_modifyitems(config, items):
+    if "long" not in config.getoption("markexpr"):
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("long")])
+        items[:] = [item for item in items if not item.get_closest_marker("long")]
+
+
+@pytest.fixture(scope="session")
+def seed():
+    return os.environ.get(SEED) or str(secrets.randbelow(10**6))
+
+
+@pytest.fixture
+def rng(request):
+    """Short tests always make the same choices, and long ones follow the seed."""
+    seed = request.getfixturevalue("seed") if request.node.get_closest_marker("long") else "0"
+    print(f"\n{SEED}={seed}")
+    return random.Random(f"{seed} {request.node.name}")

@@ -1,0 +1,152 @@
+"""The runs that take minutes. They print the figures of docs/faults.md."""
+
+import statistics
+import time
+from collections import Counter, defaultdict
+from contextlib import ExitStack
+
+import psutil
+import pytest
+
+from tests.chaos import drills, faults
+from tests.chaos.groups import RabbitCluster
+from tests.chaos.site import LEASE_TTL, Site
+from tests.chaos.traffic import populate, traffic
+from tests.fleets import cluster
+from tests.servers import RabbitServer, RedisServer, wait_for
+
+pytestmark = [pytest.mark.long, pytest.mark.timeout(1200)]
+
+FAULTS, ALARMS, STORM = 200, 10_000, 100_000
+MB = 10**6
+
+
+@pytest.fixture
+def redis(tmp_path):
+    with RedisServer(tmp_path / "redis") as server:
+        yield server
+
+
+@pytest.fixture
+def rabbit(tmp_path):
+    with RabbitServer(tmp_path / "rabbit") as server:
+        yield server
+
+
+def report(title, counts):
+    print(f"{title}: {counts.total()} ({', '.join(f'{n} {k}' for k, n in counts.most_common())})")
+
+
+def report_times(title, seconds, target):
+    median, worst = statistics.median(seconds), max(seconds)
+    verdict = f"target {target} s{'' if worst <= target else ', MISSED'}"
+    print(f"{title}: median {median:.1f} s, worst {worst:.1f} s of {len(seconds)}; {verdict}")
+
+
+def strike(site, rng):
+    """One round: some faults at once, and then a calm. Returns their names."""
+    chosen = [rng.choice(kinds) for chance, kinds in faults.TARGETS if rng.random() < chance]
+    with ExitStack() as struck:
+        for fault in chosen:
+            struck.enter_context(fault(site, rng))
+        time.sleep(rng.uniform(0.2, 2))
+    time.sleep(rng.uniform(0.5, 2.5))
+    return [fault.__name__ for fault in chosen]
+
+
+def test_many_faults_at_random(tmp_path, redis, rabbit, rng):
+    injected, recoveries = Counter(), defaultdict(list)
+    # A cluster's history keeps 1,000 actions of each kind, and the checker needs all of them.
+    with Site(tmp_path / "site", redis, rabbit, reconcile_interval=10) as site:
+        clusters = populate(site, 32)
+        site.lab.rule("create", "slow", on=0.1)
+        with traffic(site.up(workers=3, filter_workers=2), clusters, rng, rate=25):
+            for fault in [faults.kill_redis] * 5 + [faults.kill_rabbitmq] * 3:
+                recoveries[fault.__name__].append(drills.outage(site, fault(site, rng)))
+                site.await_services()
+            for _ in range(10):
+                recoveries["kill_worker"].append(drills.takeover(site, site.killed))
+                site.await_services()
+            while injected.total() < FAULTS or len(set(site.published)) < ALARMS:
+                injected.update(strike(site, rng))
+
+        report("faults", injected)
+        for name, seconds in recoveries.items():
+            allowance = 5 if name == "kill_worker" else 10
+            report_times(f"recovery from {name}", seconds, LEASE_TTL + allowance)
+        site.settle(timeout=120)
+
+        actions = [action for action in site.actions() if action.alarm.id]
+        scaled = sum(bool(action.change) for action in actions)
+        report("alarms", Counter(action.code.value for action in actions))
+        report("driver calls", Counter(call["verb"] for call in site.lab.ledger(event="start")))
+        duplicates = site.store.inbox.counts()["duplicate"]
+        print(f"{scaled} alarms changed a size; {duplicates} duplicates were dropped")
+        assert scaled > ALARMS / 5
+
+
+def test_rabbitmq_cluster_loses_the_leader_of_the_queue(tmp_path, redis, rng):
+    with RabbitCluster(tmp_path) as rabbit, Site(tmp_path / "site", redis, rabbit) as site:
+        clusters, seconds = populate(site, 16), []
+        with traffic(site.up(workers=2, filter_workers=2), clusters, rng, rate=15):
+            for message in "1234":
+                body = {"cluster": "after", "action": "scale_out", "id": message}
+                with faults.down(rabbit.leader(f"{site.namespace}.alarms")):
+                    struck = time.monotonic()
+                    wait_for(lambda b=body: site.confirms(b), 60)
+                    assert site.outcome(message, "after", 90).code == "ok"
+                    seconds.append(time.monotonic() - struck)
+                    site.await_services()
+        report_times("scaling on the two nodes that are left", seconds, LEASE_TTL + 10)
+        site.settle()
+        report("alarms", Counter(a.code.value for a in site.actions() if a.alarm.id))
+
+
+def test_storm_at_a_cluster_whose_create_hangs(tmp_path, redis, rabbit, rng):
+    with Site(tmp_path / "site", redis, rabbit, lease_ttl=15) as site:
+        clusters = populate(site, 4, driver="lab")
+        site.apply(cluster("stormy"), hosts=[]).up()
+        worker = psutil.Process(site.alive("worker")[0].pid)
+        waiting = site.settings.worker.max_pending
+
+        def memory():
+            return worker.memory_info().rss, redis.call("INFO", "memory")["used_memory"]
+
+        def taken():
+            return site.store.clusters.read("stormy").state.actions_seen
+
+        with site.lab.ruling("create", "hold", cluster="stormy"):
+            site.send(cluster="stormy")
+            wait_for(lambda: site.creating("stormy"))
+            samples, started = [memory()], time.monotonic()
+            with traffic(site, clusters, rng, rate=5):
+                for first in range(0, STORM, 2000):
+                    alarm = {"cluster": "stormy", "action": "scale_out"}
+                    site.publish(*(alarm | {"id": str(n)} for n in range(first, first + 2000)))
+                    samples.append(memory())
+                while taken() < 1 + STORM:
+                    samples.append(memory())
+                    time.sleep(0.5)
+                seconds = time.monotonic() - started
+            samples.append(memory())
+            others = [action for name in clusters for action in site.history(name)]
+            assert len(site.store.clusters.read("stormy").actions) == 1 + waiting
+            assert site.scale(cluster="after").code == "ok"
+            assert site.hosts_of("stormy") == []
+
+        rss, stored = zip(*samples, strict=True)
+        delays = [a.finished_at - a.received_at for a in others if a.change and a.finished_at]
+        growth = stored[-1] - stored[0]
+        print(f"{STORM} alarms drained in {seconds:.0f} s")
+        print(f"meanwhile {len(delays)} others scaled, in {statistics.median(delays):.2f} s each")
+        early = rss[len(rss) // 5]
+        print(f"worker: {rss[0] / MB:.0f} MB, then {early / MB:.0f}, at most {max(rss) / MB:.0f}")
+        print(f"Redis: {growth / MB:.1f} MB more, at most {(max(stored) - stored[0]) / MB:.1f}")
+        assert max(rss) - early < 10 * MB
+
+        # The history has kept only the end of the storm, so there the count stands in for it.
+        site.settle(lost_writes=True)
+        assert taken() == 1 + STORM
+        assert len(site.hosts_of("stormy")) == 10
+        assert [each for each in site.violations() if not each.startswith("stormy: ")] == []
+        assert max(stored) - stored[0] < STORM * 200 + 5 * MB

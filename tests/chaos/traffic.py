@@ -1,0 +1,80 @@
+"""The clusters that faults are tried on, and a sender that keeps them busy."""
+
+import itertools
+import random
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+from tests.fleets import cluster, host, scaling
+
+# Each entry is one cluster's policies. Clusters take them in turn.
+POLICIES = [
+    [],
+    [scaling(number=2, best_effort=True), scaling("shrink", "scale_in", number=2)],
+    [scaling(cooldown=1), scaling("shrink", "scale_in", cooldown=1)],
+    [scaling(type="CHANGE_IN_PERCENTAGE", number=25, best_effort=True)],
+]
+
+# Each entry gives the fields of an alarm. One is drawn for every message.
+ACTIONS = [
+    lambda rng: {"action": "scale_out"},
+    lambda rng: {"action": "scale_in"},
+    lambda rng: {"action": rng.choice(["scale_out", "scale_in"]), "count": rng.randint(1, 2)},
+    lambda rng: {"action": "resize", "size": rng.randint(1, 5)},
+    lambda rng: {
+        "action": rng.choice(["scale_out", "scale_in"]),
+        "alarm": "cpu",
+        "state": rng.choice(["firing", "ok"]),
+    },
+]
+
+# Drills use these clusters, whose machines compete with no others for room.
+PROBES = "before", "after"
+_SENT_TWICE = 0.05
+_LONGEST = 1200
+
+
+def populate(site, count, driver="hasty", max_size=6, room=4):
+    """Applies `count` clusters, with hosts for `room` nodes of each, and returns their names."""
+    hosts = [
+        host(f"h{n}", resources={"vcpus": 2 * room, "probes": 1000}) for n in range(max(count, 4))
+    ]
+    clusters = [
+        cluster(f"c{n}", *policies, driver=driver, min_size=n % 2, max_size=max_size)
+        for n, policies in zip(range(count), itertools.cycle(POLICIES))
+    ]
+    site.apply(*clusters, *(probe(name) for name in PROBES), hosts=hosts)
+    return [each["name"] for each in clusters]
+
+
+def probe(name, **fields):
+    return cluster(name, profile={"resources": {"probes": 1}}, max_size=1000, **fields)
+
+
+@contextmanager
+def traffic(site, clusters, rng, rate, actions=ACTIONS):
+    """Publishes `rate` alarms a second. Like a good sender, it repeats what was not confirmed."""
+    rng, leaving = random.Random(rng.random()), threading.Event()
+
+    def send():
+        started, made, unsent = time.monotonic(), 0, []
+        while not leaving.wait(0.1):
+            elapsed = time.monotonic() - started
+            assert elapsed < _LONGEST
+            while made < elapsed * rate:
+                made += 1
+                body = {"cluster": rng.choice(clusters), "id": f"{rng.getrandbits(64):x}"}
+                unsent += [body | rng.choice(actions)(rng)] * (1 + (rng.random() < _SENT_TWICE))
+            if unsent and site.confirms(*unsent):
+                unsent = []
+        site.publish(*unsent)
+
+    with ThreadPoolExecutor(1) as pool:
+        sender = pool.submit(send)
+        try:
+            yield
+        finally:
+            leaving.set()
+        sender.result()
