@@ -139,7 +139,7 @@ def _at_rest(cluster: SavedCluster, now: float, members: Set[str]) -> SavedClust
     return replace(
         cluster,
         # With no ceiling, no maximum counts as lowered, so nothing shrinks to it.
-        state=_with(cluster.state, actions_seen=number, ceiling=None, **unlisted),
+        state=_with(cluster.state, actions_seen=number, ceiling=0, **unlisted),
         nodes=nodes,
         tombstones={id_: time for id_, time in cluster.tombstones.items() if id_ not in members},
         pending=[],
