@@ -51,6 +51,8 @@ class StaticFilter(Filter):
 
     reads: tuple[str, ...]
     _mask: Mask | None = None
+    # A demand's example is nearly always the same host.
+    _explained: tuple[int, str] = -1, ""
 
     @abstractmethod
     def check(self, host: Host, aggregates: Sequence[Aggregate]) -> Mismatch | None: ...
@@ -63,8 +65,10 @@ class StaticFilter(Filter):
         return self._mask
 
     def explain(self, index: HostIndex, row: int) -> str:
-        mismatch = self._check_row(index, row)
-        return mismatch.reason if mismatch else f"it differs in more than {', '.join(self.reads)}"
+        if row != self._explained[0]:
+            unread = Mismatch(f"it differs in more than {', '.join(self.reads)}")
+            self._explained = row, (self._check_row(index, row) or unread).reason
+        return self._explained[1]
 
     def _check_row(self, index: HostIndex, row: int) -> Mismatch | None:
         host = index.hosts[row]

@@ -43,7 +43,7 @@ def choose(index: HostIndex, request: Request, passing: Mask, count: int) -> Ite
     } or {None: scale.shortlist(passing, count)}
     in_zone = Counter(index.hosts[row].zone for row in scale.peers.elements())
 
-    for _ in range(count):
+    for left in reversed(range(count)):
         if not (open_zones := [zone for zone, heap in heaps.items() if heap]):
             return
         zone = min(open_zones, key=lambda zone: spread.load(zone, in_zone[zone] + 1))
@@ -53,7 +53,7 @@ def choose(index: HostIndex, request: Request, passing: Mask, count: int) -> Ite
         in_zone[zone] += 1
         if spread.affinity is Affinity.TOGETHER and not request.peers:
             heaps = {zone: []}
-        if scale.take(rank.row) and spread.affinity is not Affinity.APART:
+        if left and scale.take(rank.row) and spread.affinity is not Affinity.APART:
             heapq.heappush(heaps[zone], scale.rank(rank.row))
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import msgspec
 
 from autoscaler.model.errors import FleetError, Unavailable
-from autoscaler.model.fleet import Cluster, Fleet, host_label
+from autoscaler.model.fleet import Cluster, Fleet, Host, host_label
 from autoscaler.model.placement import NODES
 from autoscaler.model.values import new_id
 from autoscaler.store.connection import Connection, milliseconds
@@ -26,6 +26,20 @@ class StoredFleet(NamedTuple):
 
 class FleetChanged(Unavailable):
     """Another `apply` came between reading the fleet and using it."""
+
+
+class _Sharing:
+    """Most hosts are like many others, and can use one copy of what they have in common."""
+
+    _FIELDS = "hypervisor", "capabilities", "resources", "reserved", "allocation_ratios"
+
+    def __init__(self) -> None:
+        self._kinds: dict[bytes, dict[str, object]] = {}
+
+    def host(self, host: Host) -> Host:
+        fields = {name: getattr(host, name) for name in self._FIELDS}
+        kind = self._kinds.setdefault(msgspec.json.encode(fields), fields)
+        return msgspec.structs.replace(host, **kind)
 
 
 class Fleets:
@@ -56,12 +70,13 @@ class Fleets:
     def inventory(self, name: str) -> Fleet:
         """Hosts and aggregates, with no clusters."""
         key = self._redis.key("inventory", name)
-        parts = []
+        parts, shared = [], _Sharing()
         # There is always one chunk, so a missing inventory is not taken for an empty one.
         for number in range(max(self._redis.call("LLEN", key), 1)):
             if (chunk := self._redis.call("LINDEX", key, number)) is None:
                 raise FleetChanged("the fleet changed while it was being read; try again")
-            parts.append(msgspec.json.decode(chunk, type=Fleet))
+            part = msgspec.json.decode(chunk, type=Fleet)
+            parts.append(msgspec.structs.replace(part, hosts=tuple(map(shared.host, part.hosts))))
         return Fleet(
             tuple(host for part in parts for host in part.hosts),
             tuple(aggregate for part in parts for aggregate in part.aggregates),

@@ -1,0 +1,81 @@
+"""`Planner.place` against Nova's filter and weigh step, and the memory of each."""
+
+import functools
+import gc
+import itertools
+import random
+import tracemalloc
+
+from autoscaler import Planner
+from autoscaler.engine.placing import Placing
+from autoscaler.model.placement import Ask, Demand, PoolNames, Request
+from tests.benchmarks import nova_peer
+from tests.benchmarks.measuring import PROFILE, Row, in_turns, inventory, timed
+
+
+class Sides:
+    def __init__(self, size):
+        self.inventory = inventory(size)
+        chance = random.Random(size)
+        self.used = [(chance.randrange(100), chance.randrange(400_000)) for _ in range(size)]
+        cluster = {"name": "web", "profile": PROFILE}
+        self.planner = Planner.from_dict(self.inventory | {"clusters": [cluster]})
+        self.names = [host["name"] for host in self.inventory["hosts"]]
+        for name, amounts in zip(self.names, self.used, strict=True):
+            for resource, amount in zip(PROFILE["resources"], amounts, strict=True):
+                self.planner._placer.index.set_used((name, name), resource, amount)
+        self._tried = itertools.cycle(self.names)
+        self.ours(1)
+
+    @functools.cached_property
+    def nova(self):
+        nova = nova_peer.Scheduler(nova_peer.host_states(self.inventory, self.used))
+        tried = self.planner.place("web").hosts[0]
+        passed = {state.host for state in nova.place(1, tried[0])}
+        # With room for everyone, each host that passes is chosen sooner or later.
+        everywhere = self.planner.place("web", 64 * len(self.names), [tried]).hosts
+        assert passed == {name for name, _ in everywhere}, "Nova and the index disagree"
+        return nova
+
+    def ours(self, count):
+        tried = next(self._tried)
+        assert len(self.planner.place("web", count, [(tried, tried)]).claims) == count
+
+    def against_nova(self, what, count, rounds, target):
+        nova = self.nova
+        theirs = timed(lambda: nova.place(count, next(self._tried)))
+        times = in_turns(rounds, timed(lambda: self.ours(count), 2000 // count), theirs)
+        return Row(what, *times, "ms", "faster", target)
+
+
+def _bytes_kept(build):
+    gc.collect()
+    tracemalloc.start()
+    kept = build()
+    gc.collect()
+    size = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    del kept
+    return size
+
+
+def rows(deploy):
+    small, middle, large = Sides(1000), Sides(10_000), Sides(100_000)
+    yield small.against_nova("Placing 1 node on 1,000 hosts; Nova", 1, 15, 300)
+    yield middle.against_nova("Placing 1 node on 10,000 hosts; Nova", 1, 9, 2000)
+    yield middle.against_nova("Placing 100 nodes on 10,000 hosts; Nova", 100, 3, 3000)
+    times = in_turns(9, timed(lambda: large.ours(1), 100), timed(lambda: middle.ours(1), 1000))
+    yield Row("Placing 1 node on 100,000 hosts; on 10,000", *times, "ms", "most", 15)
+
+    with deploy() as deployment:
+        deployment.apply({"name": "web", "profile": PROFILE}, **middle.inventory)
+        request = Request(Demand.of(middle.planner.fleet.clusters[0]))
+
+        def filter_worker():
+            placing = Placing(deployment.store, PoolNames())
+            assert placing.preview(Ask("web", (), request), 1).claims
+            return placing
+
+        sides = filter_worker, lambda: nova_peer.host_states(middle.inventory, middle.used)
+        sizes = [_bytes_kept(side) / 10_000 for side in sides]
+        yield Row("A filter worker's memory for a host; Nova's", *sizes, "B", "most", 0.5)
