@@ -1,17 +1,25 @@
 """What a driver is."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from autoscaler.config.options import Count, Seconds
 from autoscaler.model.errors import AutoscalerError
-from autoscaler.model.fleet import Host
-from autoscaler.model.nodes import Listing, Machine
+from autoscaler.model.fleet import Fleet, Host, Profile
+from autoscaler.model.nodes import Created, Listing, Machine
 from autoscaler.model.values import Value
 
 
 class DriverError(AutoscalerError):
     """A call failed. The text goes into the action's reason, so it must hold no secret."""
+
+
+class Uncertain(DriverError):
+    """A create failed, and may still take effect. Its host stays claimed until its deadline."""
+
+
+class Unsupported(DriverError):
+    """The driver lacks an optional verb."""
 
 
 class Scope(Value, frozen=True):
@@ -20,6 +28,8 @@ class Scope(Value, frozen=True):
     namespace: str
     cluster: str
     hosts: Collection[Host] = ()
+    # The `ref` of each active node that has one, by node id, to ask after one that a list lacks.
+    refs: Mapping[str, str] = {}
 
 
 class Driver(ABC):
@@ -45,9 +55,13 @@ class Driver(ABC):
         """Raises DriverError if the driver cannot run on this machine."""
         return
 
+    def check_profile(self, profile: Profile) -> None:
+        """Raises `Invalid`, with a path inside the profile, if no create could succeed with it."""
+        return
+
     @abstractmethod
-    def create(self, machine: Machine, timeout: float) -> str | None:
-        """Makes the machine exist, and returns its address if that is known."""
+    def create(self, machine: Machine, timeout: float) -> Created | str | None:
+        """Makes the machine exist, and returns what is known of it. Text is its address."""
 
     @abstractmethod
     def delete(self, machine: Machine, timeout: float) -> None:
@@ -56,3 +70,19 @@ class Driver(ABC):
     def list(self, scope: Scope, timeout: float) -> Listing | None:
         """The machines that carry the cluster's mark, or None if this driver cannot tell."""
         return None
+
+    def find(self, scope: Scope, timeout: float) -> Listing:
+        """The machines that carry no cluster's mark."""
+        raise Unsupported("the driver cannot find machines")
+
+    def mark(self, machine: Machine, protected: bool, timeout: float) -> None:
+        """Makes `list` report an existing machine under this id, and as protected or not."""
+        raise Unsupported("the driver cannot mark machines")
+
+    def unmark(self, machine: Machine, timeout: float) -> None:
+        """Makes `list` no longer report a machine, which goes on running."""
+        raise Unsupported("the driver cannot unmark machines")
+
+    def discover(self, timeout: float) -> Fleet:
+        """The back end's hosts and aggregates."""
+        raise Unsupported("the driver cannot discover hosts")

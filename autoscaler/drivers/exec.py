@@ -45,7 +45,7 @@ class ExecDriver(Driver):
                 raise DriverError(f"{program} is not found or not executable")
 
     def create(self, machine: Machine, timeout: float) -> str | None:
-        output = _output("create", run([*self.command, "create"], machine, timeout)) or b""
+        output = _output("create", run([*self.command, "create"], request_for(machine), timeout)) or b""
         # Scripts tend to report their progress first and their result last.
         for text in (output, output.rstrip().rpartition(b"\n")[2]):
             with suppress(*_UNREADABLE):
@@ -53,7 +53,7 @@ class ExecDriver(Driver):
         return None
 
     def delete(self, machine: Machine, timeout: float) -> None:
-        _output("delete", run([*self.command, "delete"], machine, timeout))
+        _output("delete", run([*self.command, "delete"], request_for(machine), timeout))
 
     def list(self, scope: Scope, timeout: float) -> Listing | None:
         request = {"namespace": scope.namespace, "cluster": scope.cluster}
@@ -63,6 +63,13 @@ class ExecDriver(Driver):
         if (output := _output("list", result)) is None:
             raise DriverError(f"list printed more than {_MAX_LISTING_BYTES >> 20} MiB")
         return _listing(output)
+
+
+def request_for(machine: Machine, **more: object) -> dict[str, object]:
+    """The object that a command is given."""
+    fields = msgspec.structs.asdict(machine)
+    del fields["ref"]
+    return fields | more
 
 
 def _output(verb: str, result: Result) -> bytes | None:

@@ -3,7 +3,7 @@
 import functools
 from enum import StrEnum
 from fractions import Fraction
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
@@ -81,6 +81,8 @@ class Profile(Value, frozen=True):
     hints: dict[str, tuple[str, ...]] = {}
     options: dict[str, Any] = {}
     weigher: Weigher = Weigher.SPREAD
+    # Who picks a node's host.
+    placement: Literal["filters", "driver"] = "filters"
 
 
 class PolicySpec(Value, frozen=True):

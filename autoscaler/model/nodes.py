@@ -67,6 +67,17 @@ class Machine(Value, frozen=True, omit_defaults=False):
     connection: str | None
     resources: dict[str, int]
     options: dict[str, Any]
+    # The back end's own id for it, if the driver has given one.
+    ref: str | None = None
+
+
+class Created(Value, frozen=True):
+    address: str | None = None
+    # The back end's own id for the machine. It is stored, and handed back in later calls.
+    ref: str | None = None
+    # Where the back end put it, if the back end chose.
+    host: str | None = None
+    nodename: str | None = None
 
 
 class Listed(Value, frozen=True):
@@ -78,6 +89,11 @@ class Listed(Value, frozen=True):
     nodename: str | None = None
     healthy: bool = True
     address: str | None = None
+    ref: str | None = None
+    protected: bool = False
+    # Epoch seconds.
+    created_at: float | None = None
+    metadata: dict[str, str] = {}
 
 
 class Listing(Value, frozen=True):
