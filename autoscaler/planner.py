@@ -97,7 +97,7 @@ class Planner:
         if cluster not in self._demands:
             found = self._cluster(cluster)
             view = View(0, found, 0, found.bounds(self._max_nodes))
-            self._demands[cluster] = Demand.of(found, self._hooks[cluster].spread(view))
+            self._demands[cluster] = Demand.of(found, self._hooks[cluster].terms(view).spread)
         request = Request(self._demands[cluster], frozenset(map(_host_key, tried)))
         return self._placer.place(request, _whole("count", count))
 

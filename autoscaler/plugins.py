@@ -11,7 +11,8 @@ from autoscaler.model.actions import Code
 from autoscaler.model.alarms import Alarm
 from autoscaler.model.errors import BadInput
 from autoscaler.model.fleet import Cluster, PolicySpec
-from autoscaler.policies.base import Effect, Policy, Reject, View
+from autoscaler.policies.base import Policy, View
+from autoscaler.policies.effects import Effect, Reject
 from autoscaler.policies.hooks import Hooks
 
 if TYPE_CHECKING:

@@ -28,7 +28,7 @@ OSLO_MESSAGING_OPTIONS = (
     "rpc_response_timeout",
     "rpc_thread_pool_size",
 )
-_OPEN_SECTION = re.compile(r"driver:[A-Za-z0-9._-]{1,63}|oslo_messaging_\w+")
+_OPEN_SECTION = re.compile(r"(driver|hook|source):[A-Za-z0-9._-]{1,63}|oslo_messaging_\w+")
 
 
 def default_state_dir() -> Path:
@@ -46,7 +46,8 @@ def load_settings(path: Path | None) -> Settings:
         if name not in fixed and not _OPEN_SECTION.fullmatch(name):
             raise ConfigError(
                 f"{path}: [{name}] is no section; there are {', '.join(fixed)}, oslo_messaging_* "
-                "and driver:NAME, with a NAME of up to 63 letters, digits, '.', '_' and '-'"
+                "and driver:NAME, hook:NAME or source:NAME, "
+                "with a NAME of up to 63 letters, digits, '.', '_' and '-'"
             )
     sections = {name: Section(str(path), name) for name in fixed} | sections
     return sections["DEFAULT"].read(

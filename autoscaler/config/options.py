@@ -104,3 +104,6 @@ RedisUrl = Annotated[
         _redis_url,
     ),
 ]
+HttpUrl = Annotated[
+    str, Syntax("an http:// or https:// address", _matching(r"https?://[^\s/?#]+([/?]\S*)?"))
+]

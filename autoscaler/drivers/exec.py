@@ -45,7 +45,9 @@ class ExecDriver(Driver):
                 raise DriverError(f"{program} is not found or not executable")
 
     def create(self, machine: Machine, timeout: float) -> str | None:
-        output = _output("create", run([*self.command, "create"], request_for(machine), timeout)) or b""
+        output = (
+            _output("create", run([*self.command, "create"], request_for(machine), timeout)) or b""
+        )
         # Scripts tend to report their progress first and their result last.
         for text in (output, output.rstrip().rpartition(b"\n")[2]):
             with suppress(*_UNREADABLE):

@@ -1,9 +1,13 @@
-"""Builds the configured drivers."""
+"""Builds the configured drivers, hooks and sources."""
 
 from autoscaler import plugins
 from autoscaler.config.section import Section
 from autoscaler.config.settings import Settings
 from autoscaler.drivers.base import Driver
+from autoscaler.drivers.hook import Hook
+from autoscaler.drivers.source import Source
+
+Backend = Driver | Hook | Source
 
 
 def load_drivers(settings: Settings) -> dict[str, Driver]:
@@ -17,3 +21,14 @@ def load_drivers(settings: Settings) -> dict[str, Driver]:
             raise section.error("type", f"must be an installed one: {', '.join(sorted(types))}")
         drivers[name] = section.read(types[driver_type], also=["type"])
     return drivers
+
+
+def load_backends(settings: Settings) -> dict[str, Backend]:
+    """All that a worker may call: drivers by name, and the rest by the titles of their sections."""
+    backends: dict[str, Backend] = {**load_drivers(settings)}
+    for title, section in settings.sections.items():
+        if title.startswith("hook:"):
+            backends[title] = section.read(Hook)
+        elif title.startswith("source:"):
+            backends[title] = section.read(Source)
+    return backends

@@ -12,7 +12,7 @@ import structlog
 from msgspec.structs import replace
 
 from autoscaler.config.settings import Settings
-from autoscaler.drivers.base import Driver
+from autoscaler.drivers.load import Backend
 from autoscaler.engine import nodes
 from autoscaler.engine.calling import Caller, Place, Spawn, in_thread
 from autoscaler.engine.turn import Turn
@@ -35,19 +35,17 @@ class Engine:
         self,
         store: Store,
         settings: Settings,
-        drivers: Mapping[str, Driver],
+        backends: Mapping[str, Backend],
         place: Place,
         on_finished: Callable[[Action], None],
         spawn: Spawn = in_thread,
     ) -> None:
         self._store, self._settings, self._on_finished = store, settings, on_finished
         self._events: queue.SimpleQueue[Sequence[str | Result]] = queue.SimpleQueue()
-        self._caller = Caller(store, settings.namespace, drivers, place, self._events.put, spawn)
+        self._caller = Caller(store, settings.namespace, backends, place, self._events.put, spawn)
         self._inventory = host_cache(store)
         self._turns: dict[str, Turn] = {}
         self._poll_at = 0.0
-        # A held cluster is stepped this often, which renews its lease and reads its inbox.
-        self._beat = min(settings.worker.lease_ttl / 3, 1)
         self._stop_by: float | None = None
 
     def wake(self, clusters: Iterable[str]) -> None:
@@ -197,7 +195,7 @@ class Engine:
             turn.running.update((call.ticket, call) for call in starting.get(name, ()))
             turn.wanted = [call for call in turn.wanted if call.ticket not in turn.running]
             calls += starting.get(name, ())
-            turn.wake_at = min(now + self._beat, turn.due or float("inf"))
+            turn.wake_at = turn.next_beat(now)
             if commit.draft.arrivals or (name in waited and not commit.draft.claims_wait):
                 turn.wake_at = 0
             elif commit.draft.claims_wait:

@@ -94,7 +94,7 @@ class Placing:
         self._cursor, usage = None, survey.usage
         if survey.inventory != self._inventory:
             fleet = self._store.fleets.inventory(survey.inventory)
-            index = HostIndex(fleet.hosts, fleet.aggregates)
+            index = HostIndex(fleet.hosts_in_effect(), fleet.aggregates)
             self._placer = Placer(index, filter_types(), self._pools)
             self._inventory, usage = survey.inventory, None
         index = self._placer.index

@@ -1,8 +1,10 @@
 """A cluster's queue of undecided alarms: who joins it, and who is dropped from it."""
 
+from autoscaler.engine import ticking
 from autoscaler.engine.work import Work
 from autoscaler.model.actions import Action, Code
-from autoscaler.model.alarms import Event
+from autoscaler.model.alarms import AlarmState, Event
+from autoscaler.model.state import Measurement
 
 
 def admit(work: Work) -> None:
@@ -13,7 +15,20 @@ def admit(work: Work) -> None:
     named: dict[str, list[Action]] = {}
     for action in filter(_supersedable, work.queued()):
         named.setdefault(action.alarm.name or "", []).append(action)
-    for arrival in map(work.open, arrivals):
+    held = [action for action in work.queued() if action.code is Code.HELD]
+    for arrival in arrivals:
+        alarm = arrival.alarm
+        if alarm.action is Event.MEASURE:
+            work.draft.discard(arrival)
+            ticking.measure(work, alarm.metric or "", _measurement(arrival))
+            continue
+        arrival = work.open(arrival)
+        for action in held:
+            opposed = action.alarm.action.direction == -alarm.action.direction
+            if opposed and alarm.state is AlarmState.FIRING and action.id in work.draft.actions:
+                reason = f"an alarm for the other direction came first (action {arrival.id})"
+                work.end(action, Code.SUPERSEDED, reason)
+                named[action.alarm.name or ""].remove(action)
         if _supersedable(arrival):
             rivals = named.setdefault(arrival.alarm.name or "", [])
             rivals.append(arrival)
@@ -29,13 +44,20 @@ def admit(work: Work) -> None:
 def shed(work: Work) -> None:
     """Ends the oldest undecided alarms beyond `max_pending`."""
     limit = work.settings.worker.max_pending
-    alarms = [action for action in work.queued() if action.alarm.action is not Event.RESIZE]
+    alarms = [action for action in work.queued() if not action.alarm.is_order]
     for action in alarms[:-limit]:
         work.end(action, Code.OVERLOADED, f"more than {limit} alarms were waiting (max_pending)")
 
 
+def _measurement(arrival: Action) -> Measurement:
+    alarm = arrival.alarm
+    if alarm.value is None or alarm.state is AlarmState.NO_DATA:
+        return Measurement(arrival.id, alarm.time, problem="the message held no finite value")
+    return Measurement(arrival.id, alarm.time, alarm.value)
+
+
 def _supersedable(action: Action) -> bool:
-    return action.alarm.name is not None and action.alarm.action is not Event.RESIZE
+    return action.alarm.name is not None and not action.alarm.is_order
 
 
 def _outdates(newer: Action, older: Action) -> bool:

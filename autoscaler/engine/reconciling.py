@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 
 from autoscaler.engine import brakes
-from autoscaler.engine.work import Call, Result, Verb, Work
+from autoscaler.engine.work import Call, Result, Work
 from autoscaler.model.alarms import Event
 from autoscaler.model.fleet import host_label
-from autoscaler.model.nodes import Listed, Listing, Node, NodeStatus
+from autoscaler.model.nodes import DELETE, Listed, Listing, Node, NodeStatus, Verb
 from autoscaler.model.placement import Claim, Demand
 
 
@@ -21,7 +21,7 @@ def listing_time(work: Work) -> float:
 
 def listing_call(work: Work) -> Call:
     cluster, nodes = work.draft.cluster, work.draft.nodes.values()
-    active = frozenset(node.id for node in nodes if node.status is NodeStatus.ACTIVE)
+    active = {node.id: node for node in nodes if node.status is NodeStatus.ACTIVE}
     return Call(Verb.LIST, cluster.name, cluster.profile.driver, expected=active)
 
 
@@ -34,7 +34,7 @@ def strangers(work: Work, result: Result) -> list[str]:
 def compare(work: Work, result: Result, tombstones: Mapping[str, float]) -> None:
     """Takes in a listing. `tombstones` says when each of its strangers was deleted, if it was."""
     call = result.call
-    if call.driver != work.draft.cluster.profile.driver:
+    if call.backend != work.draft.cluster.profile.driver:
         return
     if result.error is not None:
         failures = work.draft.state.list_failures + 1
@@ -47,21 +47,22 @@ def compare(work: Work, result: Result, tombstones: Mapping[str, float]) -> None
         brakes.postpone_regrowth(work, intervals=2)
     interval = work.settings.worker.reconcile_interval
     work.remember(
-        listed_by=call.driver, list_error=None, list_failures=0, list_at=work.now + interval
+        listed_by=call.backend, list_error=None, list_failures=0, list_at=work.now + interval
     )
     if listing is None:
         return
+    work.remember(listed_at=call.started)
     found: dict[str, list[Listed]] = {}
     for machine in listing.machines:
         found.setdefault(machine.id, []).append(machine)
     for node in list(work.draft.nodes.values()):
         if node.id in call.expected and node.status is NodeStatus.ACTIVE:
             if node.id in found:
-                _seen(work, node, found[node.id])
+                _seen(work, node, found[node.id], call.started)
             else:
                 _missed(work, node, listing, call.started)
     for machine, *_ in found.values():
-        if machine.id in work.draft.nodes:
+        if machine.id in work.draft.nodes or machine.id in work.draft.state.forgotten:
             continue
         if machine.id not in tombstones:
             adopt(work, machine, "it carries the cluster's mark, and was not on record")
@@ -78,14 +79,22 @@ def adopt(work: Work, machine: Listed, why: str) -> None:
     work.note(Event.ADOPT, f"adopted {machine.name}{where}: {why}", change=1)
 
 
-def _seen(work: Work, node: Node, sightings: Sequence[Listed]) -> None:
+def _seen(work: Work, node: Node, sightings: Sequence[Listed], time: float) -> None:
     # During a migration a machine is on two hosts. It has moved once the old one lacks it.
     at_home = [machine for machine in sightings if _is_on(machine, node.claim)]
     machine = (at_home or sightings)[0]
-    address = machine.address or node.address
-    if (node.missing_since, node.healthy, node.address) != (None, machine.healthy, address):
-        work.change_node(node, missing_since=None, healthy=machine.healthy, address=address)
-    if not at_home and node.claim and (claim := _claim(work, machine, node.claim.resources)):
+    same_health = machine.healthy == node.healthy and node.health_since is not None
+    work.change_node(
+        node,
+        missing_since=None,
+        healthy=machine.healthy,
+        health_since=node.health_since if same_health else time,
+        address=machine.address or node.address,
+        ref=machine.ref or node.ref,
+        # A driver that cannot store the mark reports none, which must lift no protection.
+        protected=node.protected or machine.protected,
+    )
+    if not at_home and node.claim and (claim := claim_for(work, machine, node.claim.resources)):
         work.change_node(node, claim=claim)
         route = f"from {host_label(node.claim.key)} to {host_label(claim.key)}"
         work.note(Event.MOVE, f"{node.name} has moved {route}")
@@ -94,13 +103,13 @@ def _seen(work: Work, node: Node, sightings: Sequence[Listed]) -> None:
 def _missed(work: Work, node: Node, listing: Listing, time: float) -> None:
     unknown = node.claim.host in listing.unreachable if node.claim else bool(listing.unreachable)
     if unknown:
-        work.change_node(node, missing_since=None)
+        work.change_node(node, missing_since=None, health_since=None)
     elif node.missing_since is None:
-        work.change_node(node, missing_since=time)
+        work.change_node(node, missing_since=time, health_since=None)
     elif time - node.missing_since >= work.settings.worker.reconcile_interval:
         # No tombstone: if it comes back, it is adopted and not deleted.
         del work.draft.nodes[node.id]
-        work.note(Event.VANISH, f"{node.name} is gone: two listings lacked it", change=-1)
+        work.note(Event.VANISH, f"{node.name} is gone: the driver no longer lists it", change=-1)
 
 
 def _is_on(machine: Listed, claim: Claim | None) -> bool:
@@ -111,21 +120,27 @@ def _is_on(machine: Listed, claim: Claim | None) -> bool:
 
 def _record(work: Work, machine: Listed, status: NodeStatus, why: str = "") -> None:
     cluster = work.draft.cluster
+    profile = cluster.profile
+    resources = Demand.of(cluster).resources if profile.placement == "filters" else {}
     work.draft.nodes[machine.id] = Node(
         machine.id,
         machine.name,
         status,
-        work.now,
-        cluster.profile.driver,
-        cluster.profile.options,
-        _claim(work, machine, Demand.of(cluster).resources),
+        min(machine.created_at or work.now, work.now),
+        profile.driver,
+        profile.options,
+        claim_for(work, machine, resources),
         machine.address,
+        machine.ref,
+        profile.digest,
+        machine.protected,
+        steps=(DELETE,) if status is NodeStatus.DELETING else (),
         why=why,
         healthy=machine.healthy,
     )
 
 
-def _claim(work: Work, machine: Listed, resources: dict[str, int]) -> Claim | None:
+def claim_for(work: Work, machine: Listed, resources: dict[str, int]) -> Claim | None:
     """A claim on the host where a machine really is, whether or not there is room."""
     if machine.host is None:
         return None

@@ -1,16 +1,30 @@
 """One worker's time with one cluster, from taking its lease to letting it go."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from autoscaler.engine import deciding, finishing, nodes, queueing, reconciling
-from autoscaler.engine.work import Call, Result, Verb, Work
-from autoscaler.model.nodes import NodeStatus
+from autoscaler.engine import (
+    brakes,
+    deciding,
+    finishing,
+    nodes,
+    queueing,
+    reconciling,
+    results,
+    ticking,
+)
+from autoscaler.engine.work import Call, Result, Work
+from autoscaler.model.actions import Code
+from autoscaler.model.nodes import Verb
+from autoscaler.model.state import Measurement
 from autoscaler.model.values import new_id
 from autoscaler.store.draft import Draft
 
 Tombstones = Callable[[Draft, Sequence[str]], Mapping[str, float]]
 _PLACEMENT_PAUSE = 1.0
+_HELD_RECHECK = 2.0
+_INBOX_RECHECK = 1.0
 
 
 @dataclass
@@ -32,32 +46,41 @@ class Turn:
     def step(self, work: Work, tombstones: Tombstones, *, can_list: bool) -> None:
         """Takes the draft as far as it can go without a call, and works out which to make."""
         for result in self.results:
-            if result.call.verb is Verb.LIST:
-                buried = tombstones(work.draft, reconciling.strangers(work, result))
-                reconciling.compare(work, result, buried)
-            elif result.call.verb is Verb.PLACE:
-                nodes.placed(work, result)
-                if result.error or result.value.error:
-                    self._place_at = work.now + _PLACEMENT_PAUSE
-            else:
-                nodes.called(work, result)
+            self._take_in(work, result, tombstones)
         if not can_list:
             work.remember(listed_by=work.draft.cluster.profile.driver)
-
+        brakes.end_pause_on_time(work)
         queueing.admit(work)
         finishing.finish_done(work)
+        agenda = ticking.tick(work)
         deciding.decide_queued(work)
         queueing.shed(work)
+        # A scale-in may just have taken the last nodes that a roll-out waited to replace.
+        finishing.finish_done(work)
 
-        self.wanted = list(nodes.wanted(work, self.running))
-        times = _times(work)
         if can_list:
-            listing = reconciling.listing_call(work)
-            if reconciling.listing_time(work) > work.now:
-                times.append(reconciling.listing_time(work))
-            elif listing.ticket not in self.running:
-                self.wanted.append(listing)
+            time = reconciling.listing_time(work)
+            agenda.append(time if time > work.now else reconciling.listing_call(work))
+        calls = [each for each in agenda if isinstance(each, Call)]
+        times = [each for each in (*agenda, *_times(work)) if not isinstance(each, Call)]
+        self.wanted = [call for call in calls if call.ticket not in self.running]
+        self.wanted += nodes.wanted(work, self.running)
         self.due = min((time for time in times if time > work.now), default=None)
+
+    def _take_in(self, work: Work, result: Result, tombstones: Tombstones) -> None:
+        call = result.call
+        if call.query:
+            taken = Measurement(str(call.started), call.started, result.value, result.error or "")
+            ticking.measure(work, call.query.metric, taken)
+        elif call.verb is Verb.LIST:
+            buried = tombstones(work.draft, reconciling.strangers(work, result))
+            reconciling.compare(work, result, buried)
+        elif call.verb is Verb.PLACE:
+            results.placed(work, result)
+            if result.error or result.value.error:
+                self._place_at = work.now + _PLACEMENT_PAUSE
+        else:
+            results.called(work, result)
 
     def may_start(self, call: Call, now: float) -> bool:
         return call.verb is not Verb.PLACE or now >= self._place_at
@@ -78,8 +101,14 @@ class Turn:
     def busy(self) -> bool:
         """Whether the lease is still needed."""
         assert self.work
-        creating = (n.status is NodeStatus.CREATING for n in self.work.draft.nodes.values())
-        return bool(self.running or self.wanted) or any(creating)
+        return bool(self.running or self.wanted) or self.work.creating
+
+    def next_beat(self, now: float) -> float:
+        """A step renews the lease. It also reads the inbox, which matters if it could decide."""
+        assert self.work
+        renewal = self.work.settings.worker.lease_ttl / 3
+        beat = renewal if self.work.creating else min(renewal, _INBOX_RECHECK)
+        return min(now + beat, self.due or math.inf)
 
 
 def _times(work: Work) -> list[float]:
@@ -89,4 +118,9 @@ def _times(work: Work) -> list[float]:
     times += [action.plan.deadline for action in draft.actions.values() if action.plan]
     if (regrow := deciding.regrow_time(work)) is not None:
         times.append(regrow)
+    if draft.state.pause and draft.state.pause.until:
+        times.append(draft.state.pause.until)
+    if any(action.code is Code.HELD for action in draft.actions.values()):
+        # Nothing tells a worker that an operator has deleted a cooldown's key.
+        times += [*draft.cooldowns.values(), work.now + _HELD_RECHECK]
     return times

@@ -7,7 +7,7 @@ from autoscaler import plugins
 from autoscaler.fleet.convert import unknown
 from autoscaler.model.errors import Invalid
 from autoscaler.model.fleet import Aggregate, Cluster, Host
-from autoscaler.model.placement import Demand, PoolNames
+from autoscaler.model.placement import ANYWHERE, Demand, PoolNames
 from autoscaler.policies.base import Setting, View
 
 # Comparing a name with every host's takes too long in a larger fleet.
@@ -44,6 +44,9 @@ def check_cluster(cluster: Cluster, max_nodes: int) -> None:
             raise Invalid(f"must be at most max_nodes_per_cluster, {max_nodes}, not {size}", key)
     if cluster.min_size > (high := cluster.bounds(max_nodes).high):
         raise Invalid(f"must be at most max_size, {high}, not {cluster.min_size}", "min_size")
+    for at, action in enumerate(cluster.hold):
+        if not action.direction:
+            raise Invalid(f"must be scale_out or scale_in, not {action}", "hold", at)
     _check_unique((policy.name for policy in cluster.policies), "policies")
 
 
@@ -62,18 +65,22 @@ def check_profile(cluster: Cluster, drivers: Collection[str] | None, pools: Pool
         kind(Demand.of(cluster), pools)
 
 
-def review_policies(cluster: Cluster, max_nodes: int) -> Iterator[str]:
+def review_policies(
+    cluster: Cluster, max_nodes: int, sections: Collection[str] | None
+) -> Iterator[str]:
     """Lets each policy see its cluster, and yields their warnings."""
-    setting = Setting(cluster, cluster.bounds(max_nodes))
+    setting = Setting(cluster, cluster.bounds(max_nodes), max_nodes, sections)
     for at, spec in enumerate(cluster.policies):
         try:
             for warning in plugins.policy_of(spec).review(setting):
                 yield f"cluster {cluster.name}, policy {spec.name}: {warning}"
         except Invalid as error:
             raise Invalid(str(error), "policies", at, "properties", *error.path) from None
-    spread = plugins.hooks_of(cluster).spread(View(0, cluster, 0, setting.bounds))
+    spread = plugins.hooks_of(cluster).terms(View(0, cluster, 0, setting.bounds)).spread
     if spread.zones == {}:
         raise Invalid("have no zone that all of them allow", "policies")
+    if spread != ANYWHERE and cluster.profile.placement == "driver":
+        raise Invalid("cannot choose zones or hosts when `placement` is `driver`", "policies")
     if sum(spec.enabled and spec.type == "affinity" for spec in cluster.policies) > 1:
         raise Invalid("may hold one enabled affinity policy", "policies")
 

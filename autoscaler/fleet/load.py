@@ -12,7 +12,7 @@ from autoscaler.fleet.convert import Raw, convert, within
 from autoscaler.fleet.document import Document
 from autoscaler.fleet.policies import read_policy
 from autoscaler.model.errors import FleetError, Invalid
-from autoscaler.model.fleet import Aggregate, Cluster, Fleet, Host, host_label
+from autoscaler.model.fleet import Aggregate, Cluster, Fleet, Host, Profile, host_label
 from autoscaler.model.placement import PoolNames
 from autoscaler.model.values import Value
 from autoscaler.placement.filters.reservation import is_pool
@@ -29,6 +29,10 @@ class Context(Value, frozen=True):
     drivers: Collection[str] | None = None
     # What is applied already and will stay, so that the files may refer to it.
     stored: Fleet = Fleet()
+    # The configuration's sections, which policies may name. None lets any pass.
+    sections: Collection[str] | None = None
+    # Each driver's own check of a profile.
+    profile_checks: Mapping[str, Callable[[Profile], None]] = {}
 
 
 class Loaded(Value, frozen=True):
@@ -149,7 +153,9 @@ def _cluster(data: object, folder: Path, context: Context, warnings: list[str]) 
     cluster = convert(data, Cluster)
     checks.check_cluster(cluster, context.max_nodes)
     within("profile", checks.check_profile, cluster, context.drivers, context.pools)
-    warnings += checks.review_policies(cluster, context.max_nodes)
+    warnings += checks.review_policies(cluster, context.max_nodes, context.sections)
+    if check := context.profile_checks.get(cluster.profile.driver):
+        within("profile", check, cluster.profile)
     return cluster
 
 

@@ -35,7 +35,9 @@ def merge(stored: Fleet, given: Fleet, *, prune: bool) -> Fleet:
             if name not in names:
                 message = f"names the host {name}, which would not be in the fleet"
                 raise FleetError(f"aggregate {aggregate.name} {message}")
-    return fleet
+    if stored.drained:
+        names |= {host_label(host.key) for host in fleet.hosts}
+    return msgspec.structs.replace(fleet, drained=tuple(n for n in stored.drained if n in names))
 
 
 def changes(old: Fleet, new: Fleet) -> list[Change]:

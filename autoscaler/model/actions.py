@@ -4,6 +4,7 @@ from enum import StrEnum
 
 from autoscaler.model.alarms import Alarm
 from autoscaler.model.fleet import Profile
+from autoscaler.model.nodes import DELETE, Step
 from autoscaler.model.placement import ANYWHERE, Request, Spread, Stage
 from autoscaler.model.values import Value, rfc3339
 
@@ -69,13 +70,32 @@ class Verdict(Value, frozen=True):
     reason: str
 
 
+class Terms(Value, frozen=True):
+    """What the policies have agreed on, apart from the size."""
+
+    spread: Spread = ANYWHERE
+    # Node ids in the order in which they should leave.
+    order: tuple[str, ...] = ()
+    order_reason: str = ""
+    # Why each of these nodes may not be picked.
+    spared: dict[str, str] = {}
+    # What follows a node's create, and all of its removal.
+    way_in: tuple[Step, ...] = ()
+    way_out: tuple[Step, ...] = (DELETE,)
+
+
+NO_TERMS = Terms()
+
+
 class Decision(Value, frozen=True):
     code: Code
     reason: str
     # Nodes to add, or to remove if negative. Zero unless the code is `ok`.
     change: int = 0
     verdicts: tuple[Verdict, ...] = ()
-    spread: Spread = ANYWHERE
+    # The policy that had the last word.
+    policy: str = ""
+    terms: Terms = NO_TERMS
 
     @property
     def count(self) -> int:
@@ -83,7 +103,7 @@ class Decision(Value, frozen=True):
 
 
 class Attempt(Value, frozen=True):
-    """How one node's create or delete ended."""
+    """How one of a node's steps ended."""
 
     verb: str
     node: str
@@ -97,6 +117,15 @@ class Failure(Value, frozen=True):
     reason: str
 
 
+class Rollout(Value, frozen=True):
+    """Ids of the nodes that wait to be replaced, and of those whose successors are being made."""
+
+    remaining: tuple[str, ...]
+    batch: tuple[str, ...] = ()
+    # New nodes of earlier batches whose old ones had vanished or been protected meanwhile.
+    surplus: int = 0
+
+
 class Plan(Value, frozen=True):
     """What a decided action needs in order to go on, whichever worker has it."""
 
@@ -105,7 +134,10 @@ class Plan(Value, frozen=True):
     deadline: float
     profile: Profile
     request: Request
+    way_in: tuple[Step, ...] = ()
+    way_out: tuple[Step, ...] = (DELETE,)
     failure: Failure | None = None
+    rollout: Rollout | None = None
 
 
 class Action(Value, frozen=True):
@@ -119,6 +151,8 @@ class Action(Value, frozen=True):
     size_before: int | None = None
     # The change in size that it has really made.
     change: int = 0
+    replaced: int = 0
+    to_replace: int = 0
     finished_at: float | None = None
     verdicts: tuple[Verdict, ...] = ()
     placements: tuple[tuple[Stage, ...], ...] = ()
@@ -126,9 +160,13 @@ class Action(Value, frozen=True):
     plan: Plan | None = None
 
     @property
+    def had_effect(self) -> bool:
+        return bool(self.change or self.replaced)
+
+    @property
     def status(self) -> Status:
         status = _STATUS.get(self.code, Status.REJECTED)
-        return Status.PARTIAL if status is Status.FAILED and self.change else status
+        return Status.PARTIAL if status is Status.FAILED and self.had_effect else status
 
     def summary(self) -> dict[str, object]:
         """The public object that `history`, `--wait` and notifications carry."""
@@ -143,6 +181,8 @@ class Action(Value, frozen=True):
             "code": self.code.value,
             "reason": self.reason,
             "count": abs(self.change),
+            "replaced": self.replaced,
+            "to_replace": self.to_replace,
             "size_before": before,
             "size_after": None if before is None else before + self.change,
             "received_at": rfc3339(self.received_at),

@@ -8,11 +8,19 @@ MAX_MESSAGE_BYTES = 2**20
 
 
 class Event(StrEnum):
-    """What an action is. Senders ask for the first three; the rest only enter the history."""
+    """What an action is. Senders ask for the first five; the rest only enter the history."""
 
     SCALE_OUT = "scale_out"
     SCALE_IN = "scale_in"
     RESIZE = "resize"
+    REPLACE = "replace"
+    MEASURE = "measure"
+
+    REPORT = "report"
+    PROTECT = "protect"
+    UNPROTECT = "unprotect"
+    FORGET = "forget"
+    CANCEL = "cancel"
     PAUSE = "pause"
     RESUME = "resume"
     CLEAR = "clear"
@@ -55,10 +63,23 @@ class Alarm(Value, frozen=True):
     force: bool = False
     # Raised by the autoscaler itself, as when a cluster is below its minimum.
     automatic: bool = False
+    # The nodes to remove or replace: by id or name, on a host, or all that are outdated.
+    nodes: tuple[str, ...] = ()
+    host: str | None = None
+    outdated: bool = False
+    # How many nodes are replaced at once.
+    batch: int = 1
+    # What a measurement is of.
+    metric: str | None = None
+
+    @property
+    def is_order(self) -> bool:
+        """An order says what should be, and stays true. It is never dropped from the queue."""
+        return self.action in (Event.RESIZE, Event.REPLACE)
 
     @property
     def overrides(self) -> bool:
-        """Whether this is an operator's resize, which pauses and brakes do not stop."""
+        """Whether this is an operator's resize, which a pause does not stop."""
         return self.action is Event.RESIZE and not self.automatic
 
 

@@ -1,12 +1,14 @@
 """What the operator declares: hosts, aggregates and clusters."""
 
 import functools
+import hashlib
 from enum import StrEnum
 from fractions import Fraction
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta
+from msgspec import Meta, json, structs
 
+from autoscaler.model.alarms import Event
 from autoscaler.model.values import Value
 
 # Lua adds amounts as doubles, which are exact up to 2**53.
@@ -84,6 +86,12 @@ class Profile(Value, frozen=True):
     # Who picks a node's host.
     placement: Literal["filters", "driver"] = "filters"
 
+    @property
+    def digest(self) -> str:
+        """Equal for two profiles that make the same machines. A node with another is outdated."""
+        encoded = json.encode(structs.replace(self, weigher=Weigher.SPREAD), order="deterministic")
+        return hashlib.blake2b(encoded, digest_size=8).hexdigest()
+
 
 class PolicySpec(Value, frozen=True):
     """A policy as stored. `properties` convert strictly to the class that `type` names."""
@@ -106,6 +114,10 @@ class Cluster(Value, frozen=True):
     min_size: Annotated[int, Meta(ge=0)] = 0
     max_size: Annotated[int, Meta(ge=-1)] = -1
     policies: tuple[PolicySpec, ...] = ()
+    # Whether it starts out paused. Later, only `pause` and `resume` count.
+    paused: bool = False
+    # A named alarm for these actions that meets a cooldown is kept until the cooldown ends.
+    hold: tuple[Event, ...] = ()
 
     def bounds(self, max_nodes: int) -> Bounds:
         return Bounds(self.min_size, max_nodes if self.max_size == -1 else self.max_size)
@@ -115,3 +127,15 @@ class Fleet(Value, frozen=True):
     hosts: tuple[Host, ...] = ()
     aggregates: tuple[Aggregate, ...] = ()
     clusters: tuple[Cluster, ...] = ()
+    # Hosts that an operator has drained, by name or `name/nodename`. No fleet file says this.
+    drained: tuple[str, ...] = ()
+
+    def hosts_in_effect(self) -> list[Host]:
+        """The hosts, with the drained ones disabled."""
+        drained = set(self.drained)
+        return [
+            structs.replace(host, enabled=False)
+            if drained and drained & {host.name, host_label(host.key)}
+            else host
+            for host in self.hosts
+        ]

@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import Any
 
-from autoscaler.model.fleet import HostKey
+from autoscaler.model.fleet import HostKey, host_label
 from autoscaler.model.placement import Claim
 from autoscaler.model.values import Value
 
@@ -12,6 +12,39 @@ class NodeStatus(StrEnum):
     CREATING = "creating"
     ACTIVE = "active"
     DELETING = "deleting"
+
+
+class Verb(StrEnum):
+    PLACE = "place"
+    CREATE = "create"
+    DELETE = "delete"
+    HOOK = "hook"
+    WAIT = "wait"
+    # These two are about a whole cluster.
+    LIST = "list"
+    QUERY = "query"
+
+
+class HookEvent(StrEnum):
+    AFTER_CREATE = "after_create"
+    BEFORE_DELETE = "before_delete"
+    AFTER_DELETE = "after_delete"
+
+
+class Step(Value, frozen=True):
+    """One stage of a node's way in or out."""
+
+    verb: Verb
+    # How long a wait lasts, or for how long a hook is tried.
+    seconds: float = 0
+    hook: str = ""
+    event: HookEvent | None = None
+
+    def __str__(self) -> str:
+        return f"{self.event} hook {self.hook}" if self.hook else self.verb.value
+
+
+PLACE, CREATE, DELETE = Step(Verb.PLACE), Step(Verb.CREATE), Step(Verb.DELETE)
 
 
 class Node(Value, frozen=True):
@@ -25,6 +58,13 @@ class Node(Value, frozen=True):
     options: dict[str, Any] = {}
     claim: Claim | None = None
     address: str | None = None
+    # The back end's own id for its machine.
+    ref: str | None = None
+    # The digest of the profile that it was made from.
+    profile: str = ""
+    protected: bool = False
+    # What it has yet to go through. An active node has none.
+    steps: tuple[Step, ...] = ()
     # The action that waits to hear how this node's create or delete ends.
     action: str | None = None
     # Which try of its slot this is.
@@ -33,6 +73,8 @@ class Node(Value, frozen=True):
     why: str = ""
     # Set before a driver call starts, and cleared when its result is known.
     call_deadline: float | None = None
+    # When a failing hook is given up.
+    step_deadline: float | None = None
     # Until then, a create whose result nobody saw may still bring the machine up.
     unsettled_until: float = 0
     # Failed tries of its present step, the last error, and when the next may start.
@@ -42,7 +84,8 @@ class Node(Value, frozen=True):
     # Its create failed, so it may half exist.
     leftover: bool = False
     healthy: bool = True
-    # When the first of an unbroken run of listings lacked it.
+    # When an unbroken run of listings began that gave it that health, or that lacked it.
+    health_since: float | None = None
     missing_since: float | None = None
 
     @property
@@ -52,7 +95,26 @@ class Node(Value, frozen=True):
     @property
     def untouched(self) -> bool:
         """Whether it is still only a record, of which no driver has been told."""
-        return self.status is NodeStatus.CREATING and self.call_deadline is None
+        return CREATE in self.steps and self.call_deadline is None
+
+    def machine(self, namespace: str, cluster: str) -> "Machine":
+        host, nodename = self.host or (None, None)
+        return Machine(
+            namespace,
+            cluster,
+            self.id,
+            self.name,
+            host,
+            nodename,
+            self.claim.connection if self.claim else None,
+            self.claim.resources if self.claim else {},
+            self.options,
+            self.ref,
+        )
+
+    def is_on(self, host: str) -> bool:
+        """`host` is a host's name, or `name/nodename`."""
+        return self.claim is not None and host in (self.claim.host, host_label(self.claim.key))
 
 
 class Machine(Value, frozen=True, omit_defaults=False):

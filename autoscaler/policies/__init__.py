@@ -1,34 +1,51 @@
-"""Policies: pure rules on the BEFORE and AFTER hooks. These names are the plug-in interface."""
+"""Policies: pure rules on hooks. These names are the plug-in interface."""
 
 from autoscaler.model.actions import Code
 from autoscaler.model.alarms import Alarm, Event
 from autoscaler.model.errors import Invalid
+from autoscaler.model.nodes import HookEvent
 from autoscaler.model.placement import Affinity
-from autoscaler.policies.base import (
+from autoscaler.policies.base import Outcome, Policy, Setting, View
+from autoscaler.policies.effects import (
+    CallHook,
     Constrain,
     Effect,
-    Outcome,
-    Policy,
+    Linger,
+    MoveBounds,
+    Query,
+    RankVictims,
     Reject,
-    Setting,
+    Remember,
     Size,
+    Spare,
     StartCooldown,
-    View,
+    Submit,
+    WakeAt,
 )
 
 __all__ = [
     "Affinity",
     "Alarm",
+    "CallHook",
     "Code",
     "Constrain",
     "Effect",
     "Event",
+    "HookEvent",
     "Invalid",
+    "Linger",
+    "MoveBounds",
     "Outcome",
     "Policy",
+    "Query",
+    "RankVictims",
     "Reject",
+    "Remember",
     "Setting",
     "Size",
+    "Spare",
     "StartCooldown",
+    "Submit",
     "View",
+    "WakeAt",
 ]

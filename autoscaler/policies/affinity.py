@@ -6,7 +6,8 @@ from autoscaler.model.alarms import Alarm
 from autoscaler.model.fleet import Label
 from autoscaler.model.placement import Affinity
 from autoscaler.model.values import Value
-from autoscaler.policies.base import Constrain, Effect, Policy, Setting, View
+from autoscaler.policies.base import Policy, Setting, View
+from autoscaler.policies.effects import Constrain, Effect
 
 
 class ServerGroup(Value, frozen=True):

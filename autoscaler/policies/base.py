@@ -1,14 +1,22 @@
-"""What a policy is given, and the effects that it may return."""
+"""What a policy is, and what it is given."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Annotated, Any
+
+from msgspec import Meta
 
 from autoscaler.model.actions import Code
 from autoscaler.model.alarms import Alarm, Event
+from autoscaler.model.errors import Invalid
 from autoscaler.model.fleet import Bounds, Cluster
 from autoscaler.model.nodes import Node
-from autoscaler.model.placement import Affinity
+from autoscaler.model.state import Measurement
 from autoscaler.model.values import Value, duration
+from autoscaler.policies.effects import Effect, MoveBounds, Reject, Size
+
+Seconds = Annotated[float, Meta(ge=0, le=10**9)]
+PositiveSeconds = Annotated[float, Meta(gt=0, le=10**9)]
 
 
 class View(Value, frozen=True):
@@ -20,8 +28,14 @@ class View(Value, frozen=True):
     bounds: Bounds
     # The nodes that count towards the size. `Planner` knows only the size, and gives none.
     nodes: Sequence[Node] = ()
-    # Seconds. Infinite if an operator set the key with no expiry.
+    # The latest of each metric.
+    measurements: Mapping[str, Measurement] = {}
+    # When the last good listing began, which is as far as the nodes' health is known.
+    listed_at: float = 0
+    # The policy's own, in seconds. Infinite if an operator set the key with no expiry.
     cooldown_left: float = 0
+    # What the policy last asked to remember.
+    memory: Mapping[str, Any] = {}
 
 
 class Outcome(Value, frozen=True):
@@ -30,43 +44,19 @@ class Outcome(Value, frozen=True):
     size_after: int
 
 
-class Reject(Value, frozen=True):
-    """Ends the action."""
-
-    code: Code
-    reason: str
-
-
-class Size(Value, frozen=True):
-    """Proposes a size. Past a bound it is cut if `best_effort`, and else rejected."""
-
-    target: int
-    reason: str
-    best_effort: bool = False
-
-
-class StartCooldown(Value, frozen=True):
-    seconds: float
-    reason: str
-
-
-class Constrain(Value, frozen=True):
-    """Limits the hosts of new nodes, and steers which nodes leave."""
-
-    reason: str
-    # The weight of each zone that may be used.
-    zones: dict[str, int] | None = None
-    affinity: Affinity | None = None
-
-
-Effect = Reject | Size | StartCooldown | Constrain
-
-
 class Setting(Value, frozen=True):
     """What surrounds a policy in a fleet file."""
 
     cluster: Cluster
     bounds: Bounds
+    max_nodes: int
+    # The sections of the configuration, or None if there is none to check against.
+    sections: Collection[str] | None = None
+
+    def require(self, kind: str, name: str) -> None:
+        """Refuses the property `kind` unless there is a section `[kind:name]`."""
+        if self.sections is not None and f"{kind}:{name}" not in self.sections:
+            raise Invalid(f"needs a section [{kind}:{name}] in the configuration", kind)
 
 
 class Policy(Value, frozen=True):
@@ -87,10 +77,19 @@ class Policy(Value, frozen=True):
         """When a new fleet changes this, a running cooldown changes by as much."""
         return 0
 
+    def bounds(self, now: float) -> Iterable[MoveBounds]:
+        """Runs ahead of the other hooks, which see the bounds that result."""
+        return ()
+
     def before(self, view: View, alarm: Alarm) -> Iterable[Effect]:
         return ()
 
     def after(self, view: View, outcome: Outcome) -> Iterable[Effect]:
+        """Runs when an action has changed the size."""
+        return ()
+
+    def tick(self, view: View) -> Iterable[Effect]:
+        """Runs whenever a worker looks at the cluster, and after each measurement."""
         return ()
 
 

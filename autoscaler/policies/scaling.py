@@ -10,18 +10,8 @@ from msgspec import Meta
 from autoscaler.model.alarms import Alarm, Event
 from autoscaler.model.errors import Invalid
 from autoscaler.model.values import Value, duration, plural
-from autoscaler.policies.base import (
-    Effect,
-    Outcome,
-    Policy,
-    Size,
-    StartCooldown,
-    View,
-    cooling,
-    counted,
-)
-
-Seconds = Annotated[float, Meta(ge=0, le=10**9)]
+from autoscaler.policies.base import Outcome, Policy, Seconds, View, cooling, counted
+from autoscaler.policies.effects import Effect, Size, StartCooldown
 
 
 class Kind(StrEnum):

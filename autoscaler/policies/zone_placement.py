@@ -9,7 +9,8 @@ from autoscaler.model.alarms import Alarm
 from autoscaler.model.errors import Invalid
 from autoscaler.model.fleet import Label
 from autoscaler.model.values import Value
-from autoscaler.policies.base import Constrain, Effect, Policy, View
+from autoscaler.policies.base import Policy, View
+from autoscaler.policies.effects import Constrain, Effect
 
 
 class Zone(Value, frozen=True):

@@ -7,7 +7,7 @@ import msgspec
 import tenacity
 
 from autoscaler.config.settings import Settings
-from autoscaler.drivers.load import load_drivers
+from autoscaler.drivers.load import load_backends, load_drivers
 from autoscaler.fleet.load import Context, load_files
 from autoscaler.fleet.merge import Change, changes, merge
 from autoscaler.model.errors import FleetError
@@ -34,7 +34,9 @@ _despite_other_applies = tenacity.retry(
 def validate_files(settings: Settings | None, paths: Iterable[str | Path]) -> Row:
     """Needs no server. Without settings, any driver's name passes."""
     loaded = load_files(paths, context=_context(settings, Fleet()) if settings else Context())
-    counts = {name: len(entries) for name, entries in msgspec.structs.asdict(loaded.fleet).items()}
+    counts = {
+        name: len(getattr(loaded.fleet, name)) for name in ("hosts", "aggregates", "clusters")
+    }
     return {**counts, "warnings": list(loaded.warnings)}
 
 
@@ -77,8 +79,10 @@ def apply_files(
 
 def _context(settings: Settings, stored: Fleet) -> Context:
     # Building the drivers is what checks their options.
-    drivers = set(load_drivers(settings))
-    return Context(settings.max_nodes_per_cluster, settings.pools, drivers, stored)
+    drivers = load_drivers(settings)
+    checks = {name: driver.check_profile for name, driver in drivers.items()}
+    most, sections = settings.max_nodes_per_cluster, set(load_backends(settings))
+    return Context(most, settings.pools, set(drivers), stored, sections, checks)
 
 
 def _declare_queue(settings: Settings) -> None:

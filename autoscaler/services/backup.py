@@ -114,12 +114,17 @@ def _at_rest(cluster: SavedCluster, now: float, members: Set[str]) -> SavedClust
         node = decode_node(text)
         if node.untouched:
             continue
-        text = _with(text, action=None, call_deadline=None)
+        text = _with(text, action=None, call_deadline=None, step_deadline=None)
         # A removal stands, unless a newer record has taken that machine back into service.
         if node.status is not NodeStatus.DELETING or node.id in members:
             # The first listing that lacks it drops it, before it can count in a decision.
             text = _with(
-                text, status=NodeStatus.ACTIVE, missing_since=0, leftover=False, error=None
+                text,
+                status=NodeStatus.ACTIVE,
+                steps=[],
+                missing_since=0,
+                leftover=False,
+                error=None,
             )
         created[node.action] += node.status is NodeStatus.CREATING
         nodes.append(text)
@@ -139,7 +144,7 @@ def _at_rest(cluster: SavedCluster, now: float, members: Set[str]) -> SavedClust
     return replace(
         cluster,
         # With no ceiling, no maximum counts as lowered, so nothing shrinks to it.
-        state=_with(cluster.state, actions_seen=number, ceiling=0, **unlisted),
+        state=_with(cluster.state, actions_seen=number, ceiling=0, submitted={}, **unlisted),
         nodes=nodes,
         tombstones={id_: time for id_, time in cluster.tombstones.items() if id_ not in members},
         pending=[],

@@ -11,7 +11,8 @@ from autoscaler.alarms import native
 from autoscaler.alarms.fields import reason_of
 from autoscaler.alarms.read import read
 from autoscaler.config.settings import Settings
-from autoscaler.engine import deciding, nodes, orders
+from autoscaler.engine import nodes, orders
+from autoscaler.engine.judging import judge
 from autoscaler.engine.victims import victims as victims_of
 from autoscaler.model.actions import Action, Code, Status
 from autoscaler.model.alarms import Alarm, Message
@@ -120,7 +121,7 @@ def preview(store: Store, settings: Settings, alarm: Alarm) -> Row:
     """The action that the alarm would become now, if every driver call succeeded."""
     work = reports.work_on(store, settings, store.clusters.read(alarm.cluster))
     action = Action("", alarm, work.now, size_before=len(work.draft.members))
-    decision = deciding.judge(work, action)
+    decision = judge(work, action)
     action = replace(
         action,
         code=decision.code,
@@ -137,13 +138,13 @@ def preview(store: Store, settings: Settings, alarm: Alarm) -> Row:
                 "host": node.host and host_label(node.host),
                 "why": why,
             }
-            for node, why in victims_of(work, decision.count, decision.spread)
+            for node, why in victims_of(work, alarm, decision.count, decision.terms)
         ]
-    elif decision.change > 0:
+    elif decision.change > 0 and work.draft.cluster.profile.placement == "filters":
         # It brings NumPy, which nothing else here needs.
         from autoscaler.engine.placing import Placing
 
-        ask = nodes.ask_for(work, Request(Demand.of(work.draft.cluster, decision.spread)), ())
+        ask = nodes.ask_for(work, Request(Demand.of(work.draft.cluster, decision.terms.spread)), ())
         found = Placing(store, settings.pools).preview(ask, decision.count)
         hosts = [{"host": host_label(claim.key), "why": claim.why} for claim in found.claims]
         action = replace(action, change=len(hosts), placements=(found.stages,))

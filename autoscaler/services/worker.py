@@ -9,8 +9,7 @@ from autoscaler.bus.outcomes import Outcomes
 from autoscaler.bus.placement import PlacementClient
 from autoscaler.bus.queue import Consumer, Publisher
 from autoscaler.config.settings import Settings
-from autoscaler.drivers.base import Driver
-from autoscaler.drivers.load import load_drivers
+from autoscaler.drivers.load import Backend, load_backends
 from autoscaler.engine import intake
 from autoscaler.engine.engine import Engine
 from autoscaler.model.actions import Action, Status
@@ -26,11 +25,11 @@ WIND_DOWN_SECONDS = 20
 
 def serve(settings: Settings) -> int:
     life = Life()
-    start(life, settings, load_drivers(settings))
+    start(life, settings, load_backends(settings))
     return life.run(WIND_DOWN_SECONDS + 8)
 
 
-def start(life: Life, settings: Settings, drivers: Mapping[str, Driver]) -> None:
+def start(life: Life, settings: Settings, backends: Mapping[str, Backend]) -> None:
     store, outcomes, placement = Store(settings), Outcomes(settings), PlacementClient(settings)
 
     def on_finished(action: Action) -> None:
@@ -44,7 +43,7 @@ def start(life: Life, settings: Settings, drivers: Mapping[str, Driver]) -> None
         )
         outcomes.send(action.summary())
 
-    engine = Engine(store, settings, drivers, placement.place, on_finished)
+    engine = Engine(store, settings, backends, placement.place, on_finished)
 
     def work() -> None:
         placement.warm()
@@ -56,7 +55,7 @@ def start(life: Life, settings: Settings, drivers: Mapping[str, Driver]) -> None
     life.start("intake", _Intake(life, settings, store, engine).run)
     life.start("engine", work)
     life.announce(store, "worker")
-    log.info("worker started", namespace=settings.namespace, drivers=sorted(drivers))
+    log.info("worker started", namespace=settings.namespace, backends=sorted(backends))
 
 
 class _Intake:

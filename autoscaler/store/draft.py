@@ -9,7 +9,7 @@ import msgspec
 
 from autoscaler.model.actions import Action
 from autoscaler.model.fleet import Cluster, HostKey
-from autoscaler.model.nodes import Node, NodeStatus
+from autoscaler.model.nodes import PLACE, Node, NodeStatus
 from autoscaler.model.state import ClusterState
 from autoscaler.model.values import rfc3339
 from autoscaler.store.connection import milliseconds
@@ -78,6 +78,10 @@ class Draft:
         self._taken += len(taken)
         return taken
 
+    def discard(self, arrival: Action) -> None:
+        """Drops an arrival that is no action, and so has no place in the history."""
+        self._discarded.append(arrival.id)
+
     def finish(self, action: Action) -> None:
         self.actions.pop(action.id, None)
         self.finished.append(action)
@@ -105,7 +109,7 @@ class Draft:
             "claims": {
                 node.id: encode_claim(node.claim) if node.claim else ""
                 for node in nodes
-                if (node.claim or node.untouched)
+                if (node.claim or PLACE in node.steps)
                 and (node.id not in before or node.claim != before[node.id].claim)
             },
             "removed": list(before.keys() - self.nodes.keys()),
@@ -114,6 +118,7 @@ class Draft:
             },
             "shunned": self._shunned,
             "taken": self._taken,
+            "discarded": self._discarded,
             "open": {
                 action.id: encode(action)
                 for action in self.actions.values()
@@ -123,7 +128,7 @@ class Draft:
                 {
                     "id": action.id,
                     "json": encode(action),
-                    "history": "changed" if action.change else "unchanged",
+                    "history": "changed" if action.had_effect else "unchanged",
                 }
                 for action in self.finished
             ],
@@ -136,6 +141,7 @@ class Draft:
         self._stored_nodes = dict(self.nodes)
         self._stored_actions = dict(self.actions)
         self._taken = 0
+        self._discarded: list[str] = []
         self._shunned: dict[str, int] = {}
         self._cooldowns: dict[str, object] = {}
         self.buried: dict[str, float] = {}

@@ -8,12 +8,14 @@ import msgspec
 from autoscaler.model.errors import FleetError, Unavailable
 from autoscaler.model.fleet import Cluster, Fleet, Host, host_label
 from autoscaler.model.placement import NODES
+from autoscaler.model.state import ClusterState, Pause
 from autoscaler.model.values import new_id
 from autoscaler.store.connection import Connection, milliseconds
 from autoscaler.store.encoding import encode, usage_field
 
 _CHUNK = 1000
 _STAGING_SECONDS = 3600
+_FROM_THE_START = Pause("the fleet file says so, until `autoscaler resume`")
 
 
 class StoredFleet(NamedTuple):
@@ -80,6 +82,7 @@ class Fleets:
         return Fleet(
             tuple(host for part in parts for host in part.hosts),
             tuple(aggregate for part in parts for aggregate in part.aggregates),
+            drained=tuple(name for part in parts for name in part.drained),
         )
 
     def write(
@@ -134,10 +137,11 @@ class Fleets:
 
 
 def _chunks(fleet: Fleet) -> list[bytes]:
-    longest = max(len(fleet.hosts), len(fleet.aggregates), 1)
+    longest = max(len(fleet.hosts), len(fleet.aggregates), len(fleet.drained), 1)
+    spans = (slice(start, start + _CHUNK) for start in range(0, longest, _CHUNK))
     return [
-        msgspec.json.encode(Fleet(fleet.hosts[i : i + _CHUNK], fleet.aggregates[i : i + _CHUNK]))
-        for i in range(0, longest, _CHUNK)
+        msgspec.json.encode(Fleet(fleet.hosts[s], fleet.aggregates[s], drained=fleet.drained[s]))
+        for s in spans
     ]
 
 
@@ -146,6 +150,7 @@ def _cluster_input(old: Cluster | None, new: Cluster, retimed: Mapping[str, floa
     return {
         "name": new.name,
         "spec": encode(new),
+        "first_state": encode(ClusterState(pause=_FROM_THE_START if new.paused else None)),
         "policies": " ".join(names),
         "retimed": {policy: milliseconds(seconds) for policy, seconds in retimed.items()},
         "dropped": [each.name for each in (old.policies if old else ()) if each.name not in names],

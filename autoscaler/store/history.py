@@ -34,4 +34,5 @@ class History:
         key = redis.key("actions", cluster)
         pages = (redis.call("HMGET", key, *ids[i : i + _PAGE]) for i in range(0, len(ids), _PAGE))
         actions = [decode_action(each) for page in pages for each in page if each]
+        actions = [action for action in actions if action.number or action.alarm.metric is None]
         return sorted(actions, key=lambda action: (not action.number, action.number))[::-1]

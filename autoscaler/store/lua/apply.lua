@@ -1,6 +1,6 @@
 -- Switches to a new fleet, whose hosts are already staged under `inventory`.
 -- Given: version (the one read, or ''), next_version, inventory, chunks?, removed_hosts [field],
---   clusters [{name, spec, policies, retimed {policy: change}, dropped [policy]}],
+--   clusters [{name, spec, first_state, policies, retimed {policy: change}, dropped [policy]}],
 --   must_be_idle [name], removed_clusters [name].
 -- Returns: 'stale', 'busy_host' or 'busy_cluster' and which, or 'ok'.
 local fleet = redis.call('HMGET', key('fleet'), 'version', 'inventory')
@@ -27,9 +27,10 @@ end
 
 for _, cluster in ipairs(given.clusters) do
   local name = cluster.name
-  if redis.call('HSET', key('clusters'), name, cluster.spec) == 1 and not schema then
+  if redis.call('HSET', key('clusters'), name, cluster.spec) == 1 then
+    redis.call('HSET', key('cluster', name), 'state', cluster.first_state)
     -- Redis may have been emptied, so machines may stand on hosts that look free.
-    redis.call('ZADD', key('unlisted'), '+inf', name)
+    if not schema then redis.call('ZADD', key('unlisted'), '+inf', name) end
   end
   redis.call('HSET', key('cluster', name), 'policies', cluster.policies, 'revision', given.next_version)
   for policy, change in pairs(cluster.retimed) do

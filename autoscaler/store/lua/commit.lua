@@ -39,6 +39,7 @@ remember(key('tombstones', cluster), given.tombstones)
 remember(key('shunned'), given.shunned)
 
 if given.taken then redis.call('LTRIM', key('inbox', cluster), given.taken, -1) end
+for _, id in ipairs(given.discarded or {}) do redis.call('HDEL', key('actions', cluster), id) end
 for id, json in pairs(given.open or {}) do
   redis.call('HSET', key('actions', cluster), id, json)
   redis.call('SADD', key('open', cluster), id)

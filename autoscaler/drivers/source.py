@@ -1,0 +1,51 @@
+"""A `[source:NAME]` section: a Prometheus server, or anything with its query API."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+from urllib.parse import urlsplit
+
+import msgspec
+
+from autoscaler.config.options import Count, HttpUrl, Seconds, Text
+from autoscaler.drivers.base import DriverError
+from autoscaler.model.values import as_number, shorten
+
+
+@dataclass(frozen=True)
+class Source:
+    url: HttpUrl = field(repr=False)
+    ca_file: Text = ""
+    timeout: Seconds = 10
+    concurrency: Count = 16
+
+    def query(self, query: str, timeout: float) -> float:
+        """The one finite number that an instant query gives. Anything else raises DriverError."""
+        from autoscaler.drivers.http import post
+
+        base = urlsplit(self.url)
+        url = base._replace(path=f"{base.path.rstrip('/')}/api/v1/query").geturl()
+        try:
+            status, body = post(url, timeout, self.ca_file, data={"query": query})
+        except DriverError as error:
+            raise DriverError(f"the source failed: {error}") from None
+        reply = None
+        with suppress(ValueError, RecursionError):
+            reply = msgspec.json.decode(body)
+        return _value(reply, status)
+
+
+def _value(reply: object, status: int) -> float:
+    match reply:
+        case {"status": "error", "error": str(error)}:
+            raise DriverError(f"the source refused the query: {shorten(error, 300)}")
+        case {"data": {"resultType": "vector", "result": []}}:
+            raise DriverError("the query's result is empty")
+        case {"data": {"result": [{"value": [_, text]}]}} | {
+            "data": {"resultType": "scalar", "result": [_, text]}
+        }:
+            if (number := as_number(text)) is None:
+                raise DriverError(f"the query's result is {shorten(str(text), 40)}")
+            return number
+        case {"data": {"resultType": "vector", "result": [_, _, *more]}}:
+            raise DriverError(f"the query gives {2 + len(more)} series; sum or average them")
+    raise DriverError(f"the source answered {status}, and not with one instant value")

@@ -1,0 +1,129 @@
+"""The one place where effects meet: a rejection wins, and else the largest size that fits."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from autoscaler.model.actions import NO_TERMS, Code, Decision, Terms, Verdict
+from autoscaler.model.alarms import Alarm, Event
+from autoscaler.model.fleet import Bounds
+from autoscaler.model.nodes import DELETE, HookEvent, Step, Verb
+from autoscaler.model.placement import Spread
+from autoscaler.model.values import plural
+from autoscaler.policies.base import View, counted
+from autoscaler.policies.effects import (
+    CallHook,
+    Constrain,
+    Effect,
+    Linger,
+    MoveBounds,
+    RankVictims,
+    Reject,
+    Size,
+    Spare,
+)
+
+
+class Said(NamedTuple):
+    """An effect and the policy that it came from."""
+
+    policy: str
+    effect: Effect
+
+    def verdict(self, hook: str) -> Verdict:
+        return Verdict(hook, self.policy, str(self.effect), self.effect.reason)
+
+    @property
+    def reason(self) -> str:
+        return f"policy {self.policy}: {self.effect.reason}" if self.policy else self.effect.reason
+
+
+def bounds(usual: Bounds, heard: Iterable[Said]) -> Bounds:
+    """When in doubt, more nodes."""
+    moves = [effect for _, effect in heard if isinstance(effect, MoveBounds)]
+    low = max((move.low for move in moves if move.low is not None), default=usual.low)
+    high = max((move.high for move in moves if move.high is not None), default=usual.high)
+    return Bounds(low, max(low, high))
+
+
+def unaided(view: View, alarm: Alarm) -> Reject | Size:
+    """The size that an alarm asks for when no policy has proposed one."""
+    if alarm.action is Event.MEASURE:
+        return Size(view.size, "no policy tracks a metric")
+    if alarm.action is not Event.RESIZE:
+        return counted(view, alarm)
+    if not isinstance(alarm.size, int):
+        return Reject(Code.INVALID_COUNT, f"the size must be a whole number, not {alarm.size}")
+    return Size(alarm.size, alarm.reason if alarm.automatic else f"resize to {alarm.size}")
+
+
+def fitted(effect: Effect, view: View, action: Event) -> Effect:
+    """Holds a proposed size to the action's direction and the cluster's bounds."""
+    if not isinstance(effect, Size):
+        return effect
+    size, low, high, reason = view.size, view.bounds.low, view.bounds.high, effect.reason
+    if action.direction and (effect.target - size) * action.direction <= 0:
+        return replace(effect, target=size)
+    if effect.best_effort:
+        # A cluster that is already past a bound stays where it is, and is not pulled back.
+        if effect.target > max(high, size):
+            return Size(max(high, size), f"{reason}, but max_size is {high}")
+        if effect.target < min(low, size):
+            return Size(min(low, size), f"{reason}, but min_size is {low}")
+    elif effect.target < low:
+        return Reject(
+            Code.BELOW_MIN, f"{reason}, but a size of {effect.target} is below min_size {low}"
+        )
+    elif effect.target > high:
+        return Reject(
+            Code.ABOVE_MAX, f"{reason}, but a size of {effect.target} is above max_size {high}"
+        )
+    return effect
+
+
+def decision(heard: Sequence[Said], view: View, alarm: Alarm) -> Decision:
+    verdicts = tuple(said.verdict("before") for said in heard)
+    for said in heard:
+        if isinstance(said.effect, Reject):
+            return Decision(said.effect.code, said.reason, 0, verdicts, said.policy)
+    agreed = terms(effect for _, effect in heard)
+    if alarm.action is Event.REPLACE:
+        return Decision(Code.OK, alarm.reason, 0, verdicts, terms=agreed)
+    sizes = [(said, said.effect) for said in heard if isinstance(said.effect, Size)]
+    said, winner = max(sizes, key=lambda each: (each[1].target, each[1].code is Code.NO_CHANGE))
+    if winner.target == view.size:
+        reason = f"{said.reason}; staying at {plural(view.size, 'node')}"
+        return Decision(winner.code, reason, 0, verdicts, said.policy)
+    return Decision(Code.OK, said.reason, winner.target - view.size, verdicts, said.policy, agreed)
+
+
+def terms(effects: Iterable[Effect]) -> Terms:
+    """Merges all that bears on where nodes go, which leave, and their ways in and out."""
+    if not (effects := [each for each in effects if not isinstance(each, Size)]):
+        return NO_TERMS
+    ranking = next((each for each in effects if isinstance(each, RankVictims)), RankVictims((), ""))
+    grace = max((each.seconds for each in effects if isinstance(each, Linger)), default=0)
+    calls = [each for each in effects if isinstance(each, CallHook)]
+
+    def hooks(event: HookEvent) -> list[Step]:
+        return [Step(Verb.HOOK, c.timeout, c.hook, event) for c in calls if event in c.events]
+
+    wait = [Step(Verb.WAIT, grace)] if grace else []
+    return Terms(
+        _spread([each for each in effects if isinstance(each, Constrain)]),
+        ranking.nodes,
+        ranking.reason,
+        {id_: each.reason for each in effects if isinstance(each, Spare) for id_ in each.nodes},
+        tuple(hooks(HookEvent.AFTER_CREATE)),
+        (*hooks(HookEvent.BEFORE_DELETE), *wait, DELETE, *hooks(HookEvent.AFTER_DELETE)),
+    )
+
+
+def _spread(constraints: Sequence[Constrain]) -> Spread:
+    """A zone must be allowed by all, and has the first weight given. The first affinity holds."""
+    affinity = next((each.affinity for each in constraints if each.affinity), None)
+    if not (lists := [each.zones for each in constraints if each.zones is not None]):
+        return Spread(None, affinity)
+    allowed = {zone: n for zone, n in lists[0].items() if all(zone in each for each in lists)}
+    return Spread(allowed, affinity)
