@@ -1,6 +1,7 @@
 """A deployment with short timers, and what every test here ends with."""
 
 import secrets
+import time
 from collections import Counter, defaultdict
 from contextlib import contextmanager, suppress
 
@@ -11,7 +12,7 @@ from autoscaler.model.alarms import Event
 from tests.deployment import Deployment, has_started
 from tests.invariants import violations
 from tests.lab import Lab
-from tests.servers import LOOPBACK, wait_for
+from tests.servers import LOOPBACK
 
 LEASE_TTL = 1
 TIMERS = {
@@ -21,6 +22,14 @@ TIMERS = {
     "backoff_max": 0.5,
     "host_penalty": 1,
 }
+
+
+def _becomes(read, wanted, timeout):
+    """Unlike `wait_for`, it says what it found instead."""
+    deadline = time.monotonic() + timeout
+    while (found := read()) != wanted:
+        assert time.monotonic() < deadline, f"still {found} after {timeout} s, and not {wanted}"
+        time.sleep(0.05)
 
 
 class Site(Deployment):
@@ -92,8 +101,8 @@ class Site(Deployment):
 
     def await_services(self):
         """Every process is back at work, and none has ended by itself."""
-        for service, queue in ("worker", "alarms"), ("filter-worker", "placement"):
-            wait_for(lambda s=service, q=queue: self.queue(q) == (0, len(self.alive(s))), 60)
+        wanted = [(0, len(self.alive(service))) for service in ("worker", "filter-worker")]
+        _becomes(lambda: [self.queue("alarms"), self.queue("placement")], wanted, 60)
         assert {p for p in self.processes if p.poll() is not None} == self._killed
 
     def violations(self, **options):
@@ -102,9 +111,7 @@ class Site(Deployment):
     def settle(self, *, lost_writes=False, timeout=60):
         """Waits for the deployment to come to rest, and fails unless it has kept its promises."""
         self.await_services()
-        with suppress(AssertionError):
-            wait_for(lambda: not self.violations(lost_writes=lost_writes), timeout)
-        assert self.violations(lost_writes=lost_writes) == []
+        _becomes(lambda: self.violations(lost_writes=lost_writes), [], timeout)
         assert "Traceback" not in self.logs()
         if not lost_writes:
             # Reconciliation would square the record with a stray machine, and so hide it.

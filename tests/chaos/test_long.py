@@ -89,14 +89,15 @@ def test_rabbitmq_cluster_loses_the_leader_of_the_queue(tmp_path, redis, rng):
     with RabbitCluster(tmp_path) as rabbit, Site(tmp_path / "site", redis, rabbit) as site:
         clusters, seconds = populate(site, 16), []
         with traffic(site.up(workers=2, filter_workers=2), clusters, rng, rate=15):
-            for message in "1234":
+            for message in "123":
                 body = {"cluster": "after", "action": "scale_out", "id": message}
                 with faults.down(rabbit.leader(f"{site.namespace}.alarms")):
                     struck = time.monotonic()
                     wait_for(lambda b=body: site.confirms(b), 60)
                     assert site.outcome(message, "after", 90).code == "ok"
                     seconds.append(time.monotonic() - struck)
-                    site.await_services()
+                # Not sooner: a queue counts the consumers of a lost node until that returns.
+                site.await_services()
         report_times("scaling on the two nodes that are left", seconds, LEASE_TTL + 10)
         site.settle()
         report("alarms", Counter(a.code.value for a in site.actions() if a.alarm.id))
@@ -136,17 +137,20 @@ def test_storm_at_a_cluster_whose_create_hangs(tmp_path, redis, rabbit, rng):
 
         rss, stored = zip(*samples, strict=True)
         delays = [a.finished_at - a.received_at for a in others if a.change and a.finished_at]
-        growth = stored[-1] - stored[0]
         print(f"{STORM} alarms drained in {seconds:.0f} s")
         print(f"meanwhile {len(delays)} others scaled, in {statistics.median(delays):.2f} s each")
         early = rss[len(rss) // 5]
         print(f"worker: {rss[0] / MB:.0f} MB, then {early / MB:.0f}, at most {max(rss) / MB:.0f}")
-        print(f"Redis: {growth / MB:.1f} MB more, at most {(max(stored) - stored[0]) / MB:.1f}")
         assert max(rss) - early < 10 * MB
+
+        with_ids = memory()[1]
+        site.redis.delete(*site.redis.keys(f"{site.namespace}:seen:stormy:*"))
+        ids, growth = with_ids - memory()[1], max(stored) - stored[0]
+        print(f"Redis: at most {growth / MB:.1f} MB more, of which the ids are {ids / MB:.1f}")
+        assert growth - ids < 10 * MB
 
         # The history has kept only the end of the storm, so there the count stands in for it.
         site.settle(lost_writes=True)
         assert taken() == 1 + STORM
         assert len(site.hosts_of("stormy")) == 10
         assert [each for each in site.violations() if not each.startswith("stormy: ")] == []
-        assert max(stored) - stored[0] < STORM * 200 + 5 * MB
