@@ -10,6 +10,9 @@ import sys
 import time
 from contextlib import contextmanager, suppress
 
+_VERBS = "create", "delete", "list", "find", "mark", "unmark"
+_OPTIONAL = "protected", "created_at", "metadata"
+
 
 class Lab:
     """A rule matches calls by `verb` and any field of the request, at most `times` times.
@@ -17,6 +20,8 @@ class Lab:
     What it does: `fail`; `half` (act, then fail); `hold` (wait until the rule is lifted, then
     act); `slow` (wait `on` seconds, then act); `rubbish` (act, and print nonsense); `lack`
     (exit 64). For `list`, with `on=HOST`: `unreachable`, `omit` and `unhealthy`.
+
+    `find` reports the machines that were `put` without a `cluster`, and obeys the same rules.
     """
 
     def __init__(self, folder):
@@ -104,6 +109,15 @@ class Lab:
         with self._rules() as rules:
             return any(each["id"] == rule["id"] for each in rules)
 
+    def _mark(self, request, marked):
+        machine = next(iter(self.machines(id=request["id"])), None)
+        if machine is None and marked:
+            sys.exit(f"the lab has no machine {request['id']}")
+        if machine is not None:
+            mark = {key: request[key] for key in ("namespace", "cluster", "protected")}
+            bare = {key: value for key, value in machine.items() if key not in mark}
+            self.put(bare | mark if marked else bare)
+
     def _list(self, request, rules):
         def hosts(does):
             return {rule["on"] for rule in rules if rule["does"] == does}
@@ -113,7 +127,10 @@ class Lab:
             *(
                 {key: machine[key] for key in ("id", "name", "host")}
                 | {"healthy": machine["host"] not in hosts("unhealthy")}
-                for machine in self.machines(cluster=request["cluster"])
+                | {key: machine[key] for key in _OPTIONAL if key in machine}
+                for machine in self.machines()
+                if machine.get("cluster") == request["cluster"]
+                if machine.get("namespace") in (None, request["namespace"])
                 if machine["host"] not in hosts("unreachable") | hosts("omit")
             ),
         ]
@@ -127,7 +144,7 @@ class Lab:
             time.sleep(sum(rule["on"] for rule in rules if rule["does"] == "slow"))
             while any(rule["does"] == "hold" and self._in_force(rule) for rule in rules):
                 time.sleep(0.05)
-            if "lack" in does or verb not in ("create", "delete", "list"):
+            if "lack" in does or verb not in _VERBS:
                 sys.exit(64)
             if "fail" in does:
                 sys.exit(f"the lab refuses to {verb}")
@@ -138,6 +155,10 @@ class Lab:
                 print(json.dumps({"address": f"{request['name']}.lab"}))
             elif verb == "delete":
                 self.remove(request["id"])
+            elif verb in ("mark", "unmark"):
+                self._mark(request, verb == "mark")
+            elif verb == "find":
+                print(json.dumps(self._list(request | {"cluster": None}, rules)))
             else:
                 print(json.dumps(self._list(request, rules)))
             acted = True

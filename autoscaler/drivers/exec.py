@@ -1,15 +1,16 @@
-"""A driver that leaves the work to a command: `COMMAND create`, `delete` or `list`."""
+"""A driver that leaves the work to a command: `COMMAND create`, `COMMAND delete` and so on."""
 
 import re
 import shutil
 from contextlib import suppress
+from datetime import datetime
 from typing import Annotated
 
 import msgspec
 
 from autoscaler.config.options import Command
-from autoscaler.drivers.base import Driver, DriverError, Scope
-from autoscaler.drivers.command import Result, run
+from autoscaler.drivers.base import Driver, DriverError, Scope, Unsupported
+from autoscaler.drivers.command import run
 from autoscaler.model.fleet import Label
 from autoscaler.model.nodes import Listed, Listing, Machine
 from autoscaler.model.values import Value
@@ -34,6 +35,14 @@ class _Row(Value, frozen=True):
     healthy: bool | None = None
     address: object = None
     unreachable: bool = False
+    protected: bool | None = None
+    # Epoch seconds before the year 10000, or RFC 3339.
+    created_at: (
+        Annotated[float, msgspec.Meta(ge=0, lt=253402300800)]
+        | Annotated[datetime, msgspec.Meta(tz=True)]
+        | None
+    ) = None
+    metadata: dict[str, object] | None = None
 
 
 class ExecDriver(Driver):
@@ -45,7 +54,7 @@ class ExecDriver(Driver):
                 raise DriverError(f"{program} is not found or not executable")
 
     def create(self, machine: Machine, timeout: float) -> str | None:
-        output = _output("create", run([*self.command, "create"], request_for(machine), timeout)) or b""
+        output = self._call("create", request_for(machine), timeout) or b""
         # Scripts tend to report their progress first and their result last.
         for text in (output, output.rstrip().rpartition(b"\n")[2]):
             with suppress(*_UNREADABLE):
@@ -53,16 +62,37 @@ class ExecDriver(Driver):
         return None
 
     def delete(self, machine: Machine, timeout: float) -> None:
-        _output("delete", run([*self.command, "delete"], request_for(machine), timeout))
+        self._call("delete", request_for(machine), timeout)
 
     def list(self, scope: Scope, timeout: float) -> Listing | None:
+        with suppress(Unsupported):
+            return self._survey("list", scope, timeout)
+        return None
+
+    def find(self, scope: Scope, timeout: float) -> Listing:
+        return self._survey("find", scope, timeout)
+
+    def mark(self, machine: Machine, protected: bool, timeout: float) -> None:
+        self._call("mark", request_for(machine, protected=protected), timeout)
+
+    def unmark(self, machine: Machine, timeout: float) -> None:
+        self._call("unmark", request_for(machine, protected=False), timeout)
+
+    def _survey(self, verb: str, scope: Scope, timeout: float) -> Listing:
         request = {"namespace": scope.namespace, "cluster": scope.cluster}
-        result = run([*self.command, "list"], request, timeout, _MAX_LISTING_BYTES)
+        if (output := self._call(verb, request, timeout, _MAX_LISTING_BYTES)) is None:
+            raise DriverError(f"{verb} printed more than {_MAX_LISTING_BYTES >> 20} MiB")
+        return _listing(verb, output)
+
+    def _call(self, verb: str, request: object, timeout: float, limit: int = 2**20) -> bytes | None:
+        result = run([*self.command, verb], request, timeout, limit)
+        if result.status == _NO_SUCH_VERB and verb in ("create", "delete"):
+            raise DriverError(f"the command lacks the required verb {verb}: it {result.ending}")
         if result.status == _NO_SUCH_VERB:
-            return None
-        if (output := _output("list", result)) is None:
-            raise DriverError(f"list printed more than {_MAX_LISTING_BYTES >> 20} MiB")
-        return _listing(output)
+            raise Unsupported(f"the command lacks the verb {verb}: it {result.ending}")
+        if result.status != 0:
+            raise DriverError(f"{verb} {result.ending}")
+        return result.output
 
 
 def request_for(machine: Machine, **more: object) -> dict[str, object]:
@@ -72,38 +102,44 @@ def request_for(machine: Machine, **more: object) -> dict[str, object]:
     return fields | more
 
 
-def _output(verb: str, result: Result) -> bytes | None:
-    if result.status == _NO_SUCH_VERB:
-        raise DriverError(f"the command lacks the required verb {verb}: it {result.ending}")
-    if result.status != 0:
-        raise DriverError(f"{verb} {result.ending}")
-    return result.output
-
-
 def _address(value: object) -> str | None:
     return value if isinstance(value, str) and _ADDRESS.fullmatch(value) else None
 
 
-def _listing(output: bytes) -> Listing:
+def _listed(row: _Row, id_: str, name: str) -> Listed:
+    born = row.created_at
+    return Listed(
+        id_,
+        name,
+        row.host or None,
+        row.nodename or None,
+        healthy=row.healthy is not False,
+        address=_address(row.address),
+        protected=bool(row.protected),
+        created_at=born.timestamp() if isinstance(born, datetime) else born,
+        metadata={
+            key: value if isinstance(value, str) else msgspec.json.encode(value).decode()
+            for key, value in (row.metadata or {}).items()
+        },
+    )
+
+
+def _listing(verb: str, output: bytes) -> Listing:
     """All or nothing, because a machine that is left out would be taken for gone."""
     if not output.strip():
-        raise DriverError("list printed nothing; it must print [] when there are no machines")
+        raise DriverError(f"{verb} printed nothing; it must print [] when there are no machines")
     try:
         rows = msgspec.json.decode(output, type=list[_Row])
     except _UNREADABLE as error:
-        raise DriverError(f"list printed no JSON array of machines: {error}") from None
+        raise DriverError(f"{verb} printed no JSON array of machines: {error}") from None
     machines, unreachable = [], set()
     for number, row in enumerate(rows, 1):
         if row.unreachable and row.host:
             unreachable.add(row.host)
         elif row.id and row.name and not row.unreachable:
-            host, nodename = row.host or None, row.nodename or None
-            healthy = row.healthy is not False
-            machines.append(
-                Listed(row.id, row.name, host, nodename, healthy, _address(row.address))
-            )
+            machines.append(_listed(row, row.id, row.name))
         else:
             raise DriverError(
-                f"item {number} that list printed needs id and name, or host and unreachable"
+                f"item {number} that {verb} printed needs id and name, or host and unreachable"
             )
     return Listing(tuple(machines), frozenset(unreachable))
