@@ -13,6 +13,7 @@ class Document(dict[str, Any]):
     """A JSON object whose keys have lost their case and their stray spaces."""
 
     def __init__(self, pairs: list[tuple[str, Any]]) -> None:
+        self.pairs = pairs
         self._disputed: set[str] = set()
         for spelling, value in pairs:
             key = spelling.strip().lower()
@@ -37,6 +38,15 @@ def parse(text: bytes | str) -> Document:
         raise BadInput('the message must be one JSON object, like {"cluster": …, "action": …}')
     _check_depth(document)
     return document
+
+
+def dump(value: object) -> str:
+    """Compact JSON, with each key as its sender spelt it and as often."""
+    if isinstance(value, Document):
+        return "{" + ",".join(f"{dump(key)}:{dump(each)}" for key, each in value.pairs) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(map(dump, value)) + "]"
+    return json.dumps(value, ensure_ascii=False)
 
 
 def _check_depth(document: Document) -> None:

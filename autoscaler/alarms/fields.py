@@ -61,6 +61,14 @@ def action_of(value: object) -> Event:
     raise BadInput(f"'action' is {found}; it must be scale_out, scale_in or resize")
 
 
+def direction_of(word: str) -> Event | None:
+    """The scale-out or scale-in that a label or a rule names. Neither has a size to resize to."""
+    try:
+        return action if (action := Event(word)).direction else None
+    except ValueError:
+        return None
+
+
 def state_of(value: object) -> AlarmState:
     word = name_of(value, "state")
     if word is None:
@@ -69,6 +77,14 @@ def state_of(value: object) -> AlarmState:
         return AlarmState(word.lower().replace("-", "_").replace(" ", "_"))
     except ValueError:
         raise BadInput(f"'state' is '{spelling(word)}'; it must be firing, ok or no_data") from None
+
+
+def monitor_state_of(value: object) -> AlarmState:
+    """A word that is not known must never scale."""
+    word = spelling(value).lower()
+    if word in ("alarm", "firing"):
+        return AlarmState.FIRING
+    return AlarmState.OK if word in ("ok", "resolved") else AlarmState.NO_DATA
 
 
 def time_of(value: object, field: str, *, assume_utc: bool = False) -> float | None:

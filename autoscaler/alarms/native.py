@@ -3,19 +3,22 @@
 import json
 
 from autoscaler.alarms import fields
+from autoscaler.alarms.arrival import Address
 from autoscaler.alarms.document import Document
 from autoscaler.model.alarms import Alarm, Event
 from autoscaler.model.errors import BadInput
 from autoscaler.model.values import as_number
 
 
-def decode(document: Document, *, id: str | None, time: float | None, now: float) -> Alarm:
-    """`id` and `time` come from what carried the object, and yield to its own."""
+def decode(
+    document: Document, *, id: str | None, time: float | None, now: float, to: Address | None = None
+) -> Alarm:
+    """`id` and `time` come from what carried the object, and yield to its own. `to` does not."""
     field = document.field
-    cluster = fields.name_of(field("cluster"), "cluster")
+    cluster = to.cluster if to else fields.name_of(field("cluster"), "cluster")
     if cluster is None:
-        raise BadInput("'cluster' is missing")
-    action = fields.action_of(field("action"))
+        raise BadInput("'cluster' is missing, and there is no address or 'alarm' to go by")
+    action = to.action if to else fields.action_of(field("action"))
     size = fields.count_of(field("size"))
     if action is Event.RESIZE and size is None:
         raise BadInput("'size' is missing, and a resize needs it")

@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Collection, Iterable, Iterator
 
 from autoscaler import plugins
+from autoscaler.alarms.fields import direction_of
 from autoscaler.fleet.convert import unknown
 from autoscaler.model.errors import Invalid
 from autoscaler.model.fleet import Aggregate, Cluster, Host
@@ -44,7 +45,15 @@ def check_cluster(cluster: Cluster, max_nodes: int) -> None:
             raise Invalid(f"must be at most max_nodes_per_cluster, {max_nodes}, not {size}", key)
     if cluster.min_size > (high := cluster.bounds(max_nodes).high):
         raise Invalid(f"must be at most max_size, {high}, not {cluster.min_size}", "min_size")
-    _check_unique((policy.name for policy in cluster.policies), "policies")
+    policies = [policy.name for policy in cluster.policies]
+    _check_unique(policies, "policies")
+    for at, rule in enumerate(cluster.alarms):
+        if not direction_of(rule.action):
+            message = f"must be scale_out or scale_in, not {rule.action}"
+            raise Invalid(message, "alarms", at, "action")
+        if rule.policy and rule.policy not in policies:
+            message = unknown(f"policy {rule.policy}", rule.policy, policies)
+            raise Invalid(message, "alarms", at, "policy")
 
 
 def check_profile(cluster: Cluster, drivers: Collection[str] | None, pools: PoolNames) -> None:

@@ -94,6 +94,15 @@ class PolicySpec(Value, frozen=True):
     properties: dict[str, Any] = {}
 
 
+class AlarmRule(Value, frozen=True):
+    """Sends the alarms of this name, or with this Aodh id, to the cluster that has the rule."""
+
+    name: Label
+    # Spelt like a message's.
+    action: str
+    policy: Name | None = None
+
+
 class Bounds(Value, frozen=True):
     low: int
     high: int
@@ -106,6 +115,7 @@ class Cluster(Value, frozen=True):
     min_size: Annotated[int, Meta(ge=0)] = 0
     max_size: Annotated[int, Meta(ge=-1)] = -1
     policies: tuple[PolicySpec, ...] = ()
+    alarms: tuple[AlarmRule, ...] = ()
 
     def bounds(self, max_nodes: int) -> Bounds:
         return Bounds(self.min_size, max_nodes if self.max_size == -1 else self.max_size)

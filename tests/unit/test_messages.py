@@ -108,6 +108,7 @@ def test_the_body_goes_before_the_properties():
 )
 def test_notifications(enveloped, own, expected):
     sent = {"message_id": "m", "timestamp": "2026-03-09 14:02:11.000000", "payload": PLAIN | own}
+    sent["event_type"] = "cpu.high"
     if enveloped:
         sent = {"oslo.version": "2.0", "oslo.message": json.dumps(sent)}
     alarm = one(json.dumps(sent).encode(), id="amqp", time=1)
@@ -130,7 +131,7 @@ def test_the_limits_are_inclusive():
         (nested(100_000), "32 levels"),
         (json.dumps({"oslo.message": nested(33).decode()}).encode(), "32 levels"),
         (b'{"oslo.message": 1}', "'oslo.message'"),
-        (b'{"payload": "up"}', "'payload'"),
+        (b'{"event_type": "x", "payload": "up"}', "'payload'"),
         (body(cluster=None), "'cluster' is missing"),
         (body(cluster=["web"]), "'cluster' must be text"),
         (body(CLUSTER="db"), "'cluster' is given more than once"),

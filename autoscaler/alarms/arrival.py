@@ -1,0 +1,37 @@
+"""What every format is read into."""
+
+from autoscaler.alarms.document import Document
+from autoscaler.model.alarms import Alarm, Event
+from autoscaler.model.values import Value
+
+
+class Address(Value, frozen=True):
+    cluster: str
+    action: Event
+    count: int | str | None = None
+
+
+# Stands in an alarm until a rule of the fleet gives it a cluster and an action.
+NOWHERE = Address("", Event.SCALE_OUT)
+
+
+class Arrival(Value, frozen=True):
+    """One alarm of a message. It is unrouted for as long as its alarm has no cluster."""
+
+    sender: str
+    alarm: Alarm
+    # What a rule of the fleet may call it.
+    names: tuple[str | None, ...] = ()
+    # What its retries, twins and repeats have in common, if `repeat_window` holds for it.
+    series: str | None = None
+    # Why it is a dead letter, although the rest of its message can be read.
+    fault: str | None = None
+    # The alerts that it was made of, and whether their sender left out others.
+    alerts: tuple[object, ...] = ()
+    truncated: bool = False
+
+
+def part(document: Document, key: str) -> Document:
+    """An object that a sender may leave out."""
+    found = document.field(key)
+    return found if isinstance(found, Document) else Document([])

@@ -1,0 +1,32 @@
+"""Where the fleet sends an alarm that does not say so itself."""
+
+from collections.abc import Mapping, Sequence
+
+from msgspec.structs import replace
+
+from autoscaler.alarms.arrival import Arrival
+from autoscaler.model.alarms import Event
+from autoscaler.model.fleet import AlarmRule
+
+
+class Routes:
+    def __init__(self, rules: Mapping[str, Sequence[AlarmRule]]) -> None:
+        """`rules` has every cluster, even one that has none."""
+        self.clusters = frozenset(rules)
+        self._by_name: dict[str | None, list[tuple[str, int, AlarmRule]]] = {}
+        for cluster, own in rules.items():
+            for rank, rule in enumerate(own):
+                self._by_name.setdefault(rule.name.strip(), []).append((cluster, rank, rule))
+
+    def follow(self, arrival: Arrival) -> list[Arrival]:
+        """A copy for each cluster that has a rule for it. With none, it stays as it is."""
+        alarm = arrival.alarm
+        if alarm.cluster:
+            return [arrival]
+        found = [each for name in arrival.names for each in self._by_name.get(name, ())]
+        first: dict[str, Arrival] = {}
+        for cluster, _, rule in sorted(found, key=lambda each: each[:2]):
+            action, policy = Event(rule.action), rule.policy or alarm.policy
+            routed = replace(alarm, cluster=cluster, action=action, policy=policy)
+            first.setdefault(cluster, replace(arrival, alarm=routed))
+        return list(first.values()) or [arrival]
