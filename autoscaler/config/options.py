@@ -83,6 +83,14 @@ Seconds = Annotated[
 Count = Annotated[int, Syntax("a whole number from 0 to 1000000000", _within(0, 1e9, as_whole))]
 Positive = Annotated[int, Syntax("a whole number from 1 to 1000000000", _within(1, 1e9, as_whole))]
 Text = Annotated[str, Syntax("any text", str)]
+Texts = Annotated[
+    tuple[str, ...],
+    Syntax("words, separated by commas", lambda text: tuple(text.replace(",", " ").split())),
+]
+WebUrl = Annotated[
+    str,
+    Syntax("http://HOST:PORT/PATH or https://…", _matching(r"(https?://[^\s/?#@]+[^\s?#]*)?")),
+]
 Word = Annotated[
     str, Syntax("1 to 63 letters, digits, '.', '_' and '-'", _matching("[A-Za-z0-9._-]{1,63}"))
 ]

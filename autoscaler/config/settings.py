@@ -14,7 +14,9 @@ from autoscaler.config.options import (
     RedisUrl,
     Seconds,
     Text,
+    Texts,
     TransportUrl,
+    WebUrl,
     Word,
 )
 from autoscaler.config.section import Section
@@ -70,6 +72,14 @@ class ApiSettings:
 
     bind: Address = ("127.0.0.1", 8788)
     token: Text = field(default="", repr=False)
+    public_url: WebUrl = ""
+    webhook_keys: Texts = field(default=(), repr=False)
+    tls_certificate: Text = ""
+    tls_key: Text = ""
+
+    def __post_init__(self) -> None:
+        if self.tls_key and not self.tls_certificate:
+            raise Invalid("is required with tls_key", "tls_certificate")
 
 
 @dataclass(frozen=True)
