@@ -1,0 +1,201 @@
+"""Requests to a cloud: within a deadline, retried where that is safe, with no secret in errors.
+
+They go through openstacksdk's proxies, but not its resource methods, which take no timeout,
+choose their own microversion and send a create again when its connection breaks.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import parse_qs, urlsplit
+
+from autoscaler.drivers.base import DriverError, Uncertain
+from autoscaler.model.values import as_number, shorten
+
+T = TypeVar("T")
+Json = dict[str, Any]
+
+# The first that takes a `host`. From 2.88 on, hypervisors no longer show their resources.
+MICROVERSION = "2.74"
+_TRIES = 3
+_SECRET_WORDS = ("password", "secret", "token", "passcode")
+
+
+class NotFound(DriverError):
+    """The service itself answered 404."""
+
+
+class Cloud:
+    """One entry of a clouds.yaml, and the session that all threads share."""
+
+    def __init__(self, name: str, file: Path, region: str) -> None:
+        self.name, self._file, self._region = name, file, region
+        self._lock = threading.Lock()
+        self._connection: Any = None
+
+    def connection(self) -> Any:
+        with self._lock:
+            self._connection = self._connection or self._load()
+            return self._connection
+
+    def _load(self) -> Any:
+        if not find_spec("openstack"):
+            raise DriverError("openstacksdk is missing: install autoscaler's `openstack` extra")
+        from openstack.config import OpenStackConfig
+        from openstack.connection import Connection
+
+        # Its warning about a malformed file can quote a password, as can its exceptions.
+        logging.getLogger("openstack.config").disabled = True
+        try:
+            config = OpenStackConfig(
+                config_files=[str(self._file)],
+                secure_files=[str(self._file.with_name("secure.yaml"))],
+                vendor_files=[str(self._file.with_name("clouds-public.yaml"))],
+                override_defaults={"api_timeout": 60},
+                load_envvars=False,
+            )
+            if config.config_filename is None:
+                raise DriverError(f"{self._file} is missing, unreadable or not YAML")
+            if self.name not in config.get_cloud_names():
+                raise DriverError(f"{self._file} has no cloud named {self.name}")
+            return Connection(config=config.get_one(self.name, region_name=self._region))
+        except DriverError:
+            raise
+        except Exception as error:
+            problem = f"has a missing or wrong setting ({type(error).__name__})"
+            raise DriverError(f"the cloud {self.name} in {self._file} {problem}") from None
+
+    def log_in(self, service: str) -> tuple[Any, str]:
+        """The service's proxy, and a token that is still good."""
+        connection = self.connection()
+        try:
+            proxy = getattr(connection, service)
+            return proxy, proxy.get_token()
+        except Exception as error:
+            problem = f"cannot log in to {self.name} and find its {service} service"
+            raise DriverError(f"{problem} ({type(error).__name__})") from None
+
+    def secrets(self) -> list[str]:
+        auth = self.connection().config.get_auth_args()
+        return [str(auth[key]) for key in auth if any(word in key for word in _SECRET_WORDS)]
+
+
+class Api:
+    """The cloud, for the length of one call to the driver."""
+
+    def __init__(self, cloud: Cloud, timeout: float, interval: float) -> None:
+        self._cloud, self._interval = cloud, interval
+        self._deadline = time.monotonic() + timeout
+
+    def pause(self, problem: str, seconds: float | None = None) -> None:
+        """Waits before another try, or fails with `problem` if no time would be left for one."""
+        seconds = max(seconds or 0, self._interval)
+        if seconds >= self._left():
+            raise DriverError(f"out of time: {problem}")
+        time.sleep(seconds)
+
+    def pages(self, path: str, key: str, service: str = "compute", **query: str) -> list[Json]:
+        """A whole collection. If one page fails, all of it does."""
+        items: list[Json] = []
+        while True:
+            page = self.send("GET", path, service=service, query=query)
+            items += page[key]
+            links = [link["href"] for link in page.get(f"{key}_links", ()) if link["rel"] == "next"]
+            if not links:
+                return items
+            # Only the marker: behind a proxy, a link can name a host that is not the cloud's.
+            query["marker"] = parse_qs(urlsplit(links[0]).query)["marker"][0]
+
+    def send(
+        self,
+        method: str,
+        path: str,
+        body: Json | None = None,
+        *,
+        service: str = "compute",
+        query: dict[str, str] | None = None,
+        repeatable: bool = True,
+    ) -> Json:
+        """If not `repeatable`, a request that may have been acted on raises Uncertain."""
+        what, failures = f"{method} {path}", 0
+        while True:
+            proxy, token = self._in_time(self._cloud.log_in, service)
+            status, wait = None, None
+            try:
+                answer = self._in_time(self._request, proxy, method, path, body, query)
+                if answer.ok:
+                    return dict(answer.json()) if answer.content else {}
+            except Exception as error:
+                cause = error if isinstance(error, DriverError) else type(error).__name__
+                problem = f"{what} got no usable answer ({cause})"
+            else:
+                status, wait = answer.status_code, as_number(answer.headers.get("Retry-After"))
+                hidden = [token, (body or {}).get("server", {}).get("user_data")]
+                message = _message(answer, [*hidden, *self._cloud.secrets()])
+                problem = f"{what} got {status}: {message or answer.reason}"
+                # A proxy's 404 page says nothing about a server.
+                if status == 404 and message:
+                    raise NotFound(problem)
+            unknown = status is None or status >= 500
+            if unknown and not repeatable:
+                raise Uncertain(problem)
+            failures += status != 429
+            if failures == _TRIES or not (unknown or status in (401, 409, 429)):
+                raise DriverError(problem)
+            if status == 401:
+                self._in_time(proxy.invalidate)
+            else:
+                self.pause(problem, wait)
+
+    def _request(self, proxy: Any, method: str, path: str, body: object, query: object) -> Any:
+        return proxy.request(
+            path,
+            method,
+            json=body,
+            params=query,
+            microversion=MICROVERSION if proxy.service_type == "compute" else None,
+            timeout=min(self._left(), proxy.session.timeout),
+            connect_retries=0,
+            status_code_retries=0,
+            allow_reauth=False,
+            skip_cache=True,
+            # Bodies hold user data and generated passwords.
+            log=False,
+        )
+
+    def _left(self) -> float:
+        return self._deadline - time.monotonic()
+
+    def _in_time(self, function: Callable[..., T], *arguments: object) -> T:
+        """A socket's timeout bounds neither a trickling answer nor a wait for another's login."""
+        result: Future[T] = Future()
+
+        def run() -> None:
+            try:
+                result.set_result(function(*arguments))
+            except Exception as error:
+                result.set_exception(error)
+
+        if self._left() > 0:
+            threading.Thread(target=run, daemon=True).start()
+        try:
+            return result.result(self._left())
+        except TimeoutError:
+            raise DriverError(f"out of time: waiting for the cloud {self._cloud.name}") from None
+
+
+def _message(answer: Any, secrets: list[str | None]) -> str:
+    """The text of a fault, which comes as `{KIND: {"message": TEXT}}` and may quote the request."""
+    try:
+        (fault,) = answer.json().values()
+        text = str(fault["message"])
+    except (ValueError, LookupError, TypeError, AttributeError):
+        return ""
+    for secret in filter(None, secrets):
+        text = text.replace(secret, "…")
+    return shorten(text, 500)

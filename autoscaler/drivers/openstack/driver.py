@@ -1,0 +1,134 @@
+"""The `openstack` driver: one Nova server for each node."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from autoscaler.config.options import AbsolutePath, Seconds, Text
+from autoscaler.drivers.base import Driver, DriverError, Scope, Uncertain
+from autoscaler.drivers.openstack import servers
+from autoscaler.drivers.openstack.api import Api, Cloud, Json, NotFound
+from autoscaler.drivers.openstack.inventory import inventory
+from autoscaler.drivers.openstack.profile import checked, create_request
+from autoscaler.drivers.openstack.servers import MARK, PROTECTED
+from autoscaler.model.fleet import Fleet, Profile
+from autoscaler.model.nodes import Created, Listing, Machine
+
+
+class OpenStackDriver(Driver):
+    cloud: str
+    clouds_file: AbsolutePath = Path("/etc/openstack/clouds.yaml")
+    region: Text = ""
+    poll_interval: Seconds = 2
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._cloud = Cloud(self.cloud, self.clouds_file, self.region)
+
+    def check(self) -> None:
+        self._cloud.connection()
+
+    def check_profile(self, profile: Profile) -> None:
+        checked(profile.options)
+
+    def create(self, machine: Machine, timeout: float) -> Created:
+        api = self._api(timeout)
+        refs = [server["id"] for server in servers.marked(api, machine)]
+        if not refs:
+            body = create_request(api, machine)
+            try:
+                refs = [api.send("POST", "/servers", body, repeatable=False)["server"]["id"]]
+            except Uncertain:
+                # Nova has no idempotency key, so look for the server instead of asking again.
+                with suppress(DriverError):
+                    refs = [server["id"] for server in servers.marked(api, machine)]
+                if not refs:
+                    raise
+        try:
+            server = _built(api, machine, refs)
+        except DriverError as error:
+            raise Uncertain(str(error)) from None
+        if server is None:
+            raise DriverError("the server was deleted while it was being built")
+        chosen = [(machine.host, machine.nodename or machine.host)] if machine.host else []
+        found = servers.describe(server, machine.id, chosen)
+        if not found.healthy:
+            fault = server.get("fault", {}).get("message", "Nova gives no reason")
+            raise DriverError(f"the server {found.ref} is {server['status']}: {fault}")
+        return Created(found.address, found.ref, found.host, found.nodename)
+
+    def delete(self, machine: Machine, timeout: float) -> None:
+        api = self._api(timeout)
+        asked: set[str] = set()
+        while found := servers.marked(api, machine, *asked):
+            for server in found:
+                if server["id"] not in asked:
+                    servers.remove(api, server)
+                    asked.add(server["id"])
+                elif server["status"] == "ERROR" and not servers.leaving(server):
+                    fault = server.get("fault", {}).get("message", "it gives no reason")
+                    raise DriverError(f"Nova failed to delete the server {server['id']}: {fault}")
+            api.pause(f"the server {found[0]['id']} is still being deleted")
+
+    def list(self, scope: Scope, timeout: float) -> Listing:
+        api, owner = self._api(timeout), (scope.namespace, scope.cluster)
+        twins: dict[str, list[Json]] = {}
+        for server in servers.search(api, scope.refs.values(), tags=servers.tag(*owner)):
+            if id_ := servers.node_id(server, *owner):
+                twins.setdefault(id_, []).append(server)
+        kept = {id_: servers.keep_one(api, twins[id_], scope.refs.get(id_)) for id_ in twins}
+        return _listing(kept, scope)
+
+    def find(self, scope: Scope, timeout: float) -> Listing:
+        found = servers.search(self._api(timeout))
+        free = [s for s in found if MARK not in s["metadata"] and not servers.leaving(s)]
+        return _listing({server["id"]: server for server in free}, scope)
+
+    def mark(self, machine: Machine, protected: bool, timeout: float) -> None:
+        api = self._api(timeout)
+        mark, tags = servers.labels(machine)
+        found = [
+            server
+            for server in servers.candidates(api, machine)
+            if server["metadata"].get(MARK) == mark[MARK]
+            or (MARK not in server["metadata"] and server["id"] in (machine.id, machine.ref))
+        ]
+        if not found:
+            raise DriverError(f"{machine.name} is gone, or is marked as another node")
+        metadata = mark | {PROTECTED: "true" if protected else "false"}
+        for server in found:
+            # Tags first: a marked server without them would be in neither `list` nor `find`.
+            for tag in sorted(set(tags) - set(server["tags"])):
+                api.send("PUT", f"/servers/{server['id']}/tags/{tag}")
+            api.send("POST", f"/servers/{server['id']}/metadata", {"metadata": metadata})
+
+    def unmark(self, machine: Machine, timeout: float) -> None:
+        api = self._api(timeout)
+        tags = [f"tags/{tag}" for tag in servers.labels(machine)[1]]
+        for server in servers.marked(api, machine):
+            for part in (f"metadata/{MARK}", f"metadata/{PROTECTED}", *tags):
+                with suppress(NotFound):
+                    api.send("DELETE", f"/servers/{server['id']}/{part}")
+
+    def discover(self, timeout: float) -> Fleet:
+        return inventory(self._api(timeout))
+
+    def _api(self, timeout: float) -> Api:
+        return Api(self._cloud, timeout, self.poll_interval)
+
+
+def _built(api: Api, machine: Machine, refs: list[str]) -> Json | None:
+    """The machine's one server, once Nova has finished building it. None if it was deleted."""
+    while twins := servers.marked(api, machine, *refs):
+        server = servers.keep_one(api, twins, machine.ref)
+        if servers.leaving(server):
+            break
+        if server["status"] != "BUILD":
+            return server
+        api.pause(f"the server {server['id']} is still being built")
+    return None
+
+
+def _listing(found: dict[str, Json], scope: Scope) -> Listing:
+    hosts = {host.key for host in scope.hosts}
+    return Listing(tuple(servers.describe(server, id_, hosts) for id_, server in found.items()))
