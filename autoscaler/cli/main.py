@@ -14,12 +14,22 @@ from typing import Any, NoReturn
 
 import click
 
-from autoscaler.cli import explaining, fleet, listing, orders, scaling, serving, upkeep
+from autoscaler.cli import (
+    alarms,
+    discovery,
+    explaining,
+    fleet,
+    listing,
+    orders,
+    scaling,
+    serving,
+    upkeep,
+)
 from autoscaler.cli.base import INTERRUPTED, Deployment, examples
 from autoscaler.cli.output import note
 from autoscaler.model.errors import AutoscalerError, BadInput
 
-_PARTS = serving, fleet, scaling, listing, explaining, orders, upkeep
+_PARTS = serving, fleet, discovery, scaling, listing, alarms, explaining, orders, upkeep
 
 
 class _Root(click.Group):

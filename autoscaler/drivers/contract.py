@@ -39,20 +39,16 @@ class Bench:
         hosts = [Host(name, nodename or name, connection=machine.connection)] if name else []
         return Scope(machine.namespace, machine.cluster, hosts)
 
-    def listed(self, machine: Machine) -> tuple[Listed, ...]:
-        """The machine's whole cluster. The rest of the test is skipped if there is no list."""
+    def expect(self, machine: Machine, *present: Machine) -> tuple[Listed, ...]:
+        """Checks that a machine's cluster holds just these, if the driver can list."""
         listing = self.driver.list(self.scope(machine), self.timeout)
         if listing is None:
-            pytest.skip("the driver cannot list")
+            return ()
         assert not listing.unreachable, f"could not reach {set(listing.unreachable)}"
+        got = sorted((each.id, each.name) for each in listing.machines)
+        wanted = sorted((each.id, each.name) for each in present)
+        assert got == wanted, f"list gave {got}, and not {wanted}"
         return listing.machines
-
-    def expect(self, machine: Machine, *present: Machine) -> None:
-        """Checks that a machine's cluster holds just these, if the driver can list."""
-        if self.driver.list(self.scope(machine), self.timeout) is not None:
-            got = sorted((each.id, each.name) for each in self.listed(machine))
-            wanted = sorted((each.id, each.name) for each in present)
-            assert got == wanted, f"list gave {got}, and not {wanted}"
 
     def found(self, machine: Machine) -> list[Listed]:
         listing = self.driver.find(self.scope(machine), self.timeout)
@@ -114,7 +110,9 @@ class DriverContract:
 
     def test_a_list_holds_one_cluster_of_one_namespace(self, bench: Bench) -> None:
         ours = bench.create(bench.new())
-        (listed,) = bench.listed(ours)
+        if not (machines := bench.expect(ours, ours)):
+            pytest.skip("the driver cannot list")
+        listed = machines[0]
         assert listed.healthy, "a new machine is listed as unhealthy"
         assert not listed.protected, "a new machine is listed as protected"
         assert ours.host is None or listed.host in (None, ours.host), f"it is on {listed.host}"
@@ -131,8 +129,8 @@ class DriverContract:
                 bench.driver.mark(machine, protected, bench.timeout)
             except Unsupported:
                 pytest.skip("the driver cannot mark")
-            got = [(each.id, each.protected) for each in bench.listed(machine)]
-            assert got == [(machine.id, protected)], f"list gave {got}"
+            got = [each.protected for each in bench.expect(machine, machine)]
+            assert got == [protected], f"list gave protected as {got}, and not {protected}"
 
     def test_a_machine_is_let_go_found_and_adopted(self, bench: Bench) -> None:
         machine = bench.create(bench.new())

@@ -1,0 +1,1 @@
+"""Virtual machines through libvirt. Only `child` and `host` import the extra's libraries."""

@@ -1,0 +1,103 @@
+"""The child process: a `Job` on standard input, and a `Reply` for each URI on standard output."""
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import Any
+
+import libvirt
+import msgspec
+import psutil
+
+from autoscaler.drivers.libvirt import host
+from autoscaler.drivers.libvirt.protocol import Job, Reply
+from autoscaler.model.errors import AutoscalerError
+from autoscaler.model.nodes import Machine
+
+# An overlapping call can make any step fail for a moment. These are the waits between tries.
+_PAUSES = 0.1, 0.3, 0.9, 2.7
+
+
+def _ask_each(uris: Iterable[str], ask: Callable[[str], Reply], wait: float) -> dict[str, Reply]:
+    """Asks all hosts at once, so that one which hangs holds up no other."""
+    replies = dict.fromkeys(uris, Reply(error=f"no answer within {wait:.4g} s"))
+
+    def answer(uri: str) -> None:
+        try:
+            replies[uri] = ask(uri)
+        except Exception as error:
+            replies[uri] = Reply(error=str(error))
+
+    deadline = time.monotonic() + wait
+    threads = [threading.Thread(target=answer, args=[uri], daemon=True) for uri in replies]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join(deadline - time.monotonic())
+    return replies.copy()
+
+
+def _read(job: Job, uri: str) -> Reply:
+    link = libvirt.open(uri)
+    if job.verb == "discover":
+        return Reply(host=host.describe(link, uri))
+    return Reply(tuple(host.survey(link, job.owner if job.verb == "list" else None)))
+
+
+def _act(job: Job, link: Any, machine: Machine) -> None:
+    if job.verb == "create":
+        host.create(link, machine)
+    elif job.verb == "delete":
+        host.delete(link, machine, job.stop_timeout)
+    elif job.verb == "unmark":
+        host.unmark(link, machine)
+    else:
+        host.mark(link, machine, protected=job.verb == "protect")
+
+
+def _change(job: Job, machine: Machine) -> Reply:
+    links = []
+
+    def connect(uri: str) -> Reply:
+        links.append(libvirt.open(uri))
+        return Reply()
+
+    (reply,) = _ask_each(job.uris, connect, job.host_timeout).values()
+    if reply.error is not None:
+        return reply
+    pauses = iter(_PAUSES)
+    while True:
+        try:
+            _act(job, links[0], machine)
+            return Reply()
+        except AutoscalerError as error:
+            return Reply(error=str(error))
+        except libvirt.libvirtError as error:
+            lost = not links[0].isAlive()
+            if lost or (pause := next(pauses, None)) is None:
+                return Reply(error=str(error), uncertain=lost)
+            time.sleep(pause)
+
+
+def main() -> None:
+    # Else libvirt prints every error, the expected ones too.
+    libvirt.registerErrorHandler(lambda *_: None, None)
+    job = msgspec.json.decode(sys.stdin.buffer.read(), type=Job)
+    if job.machine:
+        replies = {job.uris[0]: _change(job, job.machine)}
+    else:
+        replies = _ask_each(job.uris, lambda uri: _read(job, uri), job.host_timeout)
+    sys.stdout.buffer.write(msgspec.json.encode(replies))
+    sys.stdout.flush()
+    # An ssh to a host that hangs would stay for ever, and closing its connection would hang too.
+    for tunnel in psutil.Process().children():
+        with suppress(psutil.Error):
+            tunnel.kill()
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,150 @@
+"""A profile's options, the mark, and the XML that they become."""
+
+import re
+import uuid
+from collections.abc import Mapping
+from typing import Annotated, Literal
+from xml.etree import ElementTree
+
+import msgspec
+
+from autoscaler.model.errors import Invalid
+from autoscaler.model.fleet import Label
+from autoscaler.model.nodes import Machine
+from autoscaler.model.values import Value
+
+# Running domains are known by this name, and their UUIDs come from it. It can never change.
+MARK_URI = "urn:autoscaler:node:1"
+DEFAULT_POOL = "default"
+
+
+class Options(Value, frozen=True):
+    # A volume's name in `pool`, or the path of a volume in any pool.
+    image: Label
+    pool: Label = DEFAULT_POOL
+    disk_gb: Annotated[int, msgspec.Meta(ge=0, le=10**6)] = 0
+    network: Label | None = "default"
+    bridge: Label | None = None
+    user_data: str = ""
+    domain_type: Literal["kvm", "qemu"] = "kvm"
+
+
+class Mark(Value, frozen=True, omit_defaults=False):
+    namespace: str
+    cluster: str
+    id: str
+    created_at: float
+    protected: bool = False
+
+    def is_of(self, machine: Machine) -> bool:
+        ours = self.namespace, self.cluster, self.id
+        return ours == (machine.namespace, machine.cluster, machine.id)
+
+    def xml(self) -> str:
+        return _text(_tag("node", msgspec.json.encode(self).decode()))
+
+
+def options_of(options: Mapping[str, object], resources: Mapping[str, int]) -> Options:
+    """Raises `Invalid`, with a path inside the profile."""
+    for name in ("vcpus", "memory_mb"):
+        if not resources.get(name):
+            raise Invalid(f"libvirt needs {name} to be at least 1", "resources", name)
+    for name in options:
+        if name not in Options.__struct_fields__:
+            allowed = ", ".join(Options.__struct_fields__)
+            raise Invalid(f"unknown option; allowed: {allowed}", "options", name)
+    if "image" not in options:
+        raise Invalid("libvirt needs image, the volume that disks are based on", "options", "image")
+    try:
+        return msgspec.convert(options, Options)
+    except msgspec.ValidationError as error:
+        message, _, where = str(error).partition(" - at `$.")
+        if where == "domain_type`":
+            message = "must be kvm or qemu"
+        raise Invalid(message, "options", where.rstrip("`")) from None
+
+
+def uuid_of(machine: Machine) -> str:
+    """An adopted domain's node id is its UUID. Any other's UUID follows from its node id."""
+    if re.fullmatch(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", machine.id):
+        return machine.id
+    return str(uuid.uuid5(uuid.NAMESPACE_URL, f"{MARK_URI}/{machine.namespace}/{machine.id}"))
+
+
+def volume_names(machine: Machine) -> tuple[str, str]:
+    """The disk and the cloud-init seed. Only create makes volumes with such names."""
+    return f"autoscaler-{uuid_of(machine)}.qcow2", f"autoscaler-{uuid_of(machine)}-seed.iso"
+
+
+def mark_in(domain: ElementTree.Element) -> Mark | None:
+    text = domain.findtext(f"metadata/{{{MARK_URI}}}node")
+    if text is None:
+        return None
+    try:
+        return msgspec.json.decode(text, type=Mark)
+    except msgspec.DecodeError:
+        # Nobody's, and so neither listed, found nor touched.
+        return Mark("", "", "", 0)
+
+
+def volume_xml(name: str, size: int, base: tuple[str, str] | None = None) -> str:
+    """`base` is the path and the format of the image that the volume overlays."""
+    volume = _tag("volume", _tag("name", name), _tag("capacity", str(size)))
+    volume.append(_tag("target", _tag("format", type="qcow2" if base else "raw")))
+    if base:
+        volume.append(_tag("backingStore", _tag("path", base[0]), _tag("format", type=base[1])))
+    return _text(volume)
+
+
+def domain_xml(machine: Machine, options: Options, mark: Mark, folder: str) -> str:
+    disk, seed = (f"{folder}/{name}" for name in volume_names(machine))
+    devices = _tag(
+        "devices",
+        _disk(disk, "qcow2", "vda"),
+        _disk(seed, "raw", "vdb", _tag("readonly")),
+        # Some cloud images do not boot without a serial port, and others without a screen.
+        _tag("serial", type="pty"),
+        _tag("video", _tag("model", type="vga")),
+    )
+    kind, source = ("bridge", options.bridge) if options.bridge else ("network", options.network)
+    if source:
+        parts = _tag("source", **{kind: source}), _tag("model", type="virtio")
+        devices.append(_tag("interface", *parts, type=kind))
+    marked = ElementTree.fromstring(mark.xml())
+    marked.tag = f"{{{MARK_URI}}}node"
+    domain = _tag(
+        "domain",
+        _tag("name", machine.name),
+        _tag("uuid", uuid_of(machine)),
+        _tag("metadata", marked),
+        _tag("memory", str(machine.resources["memory_mb"]), unit="MiB"),
+        _tag("vcpu", str(machine.resources["vcpus"])),
+        _tag("os", _tag("type", "hvm")),
+        # Without ACPI, a guest does not hear the request to shut down.
+        _tag("features", _tag("acpi")),
+        devices,
+        type=options.domain_type,
+    )
+    if options.domain_type == "kvm":
+        domain.append(_tag("cpu", mode="host-model"))
+    return _text(domain)
+
+
+def _disk(path: str, kind: str, target: str, *more: ElementTree.Element) -> ElementTree.Element:
+    # By path and not by volume, which libvirt's AppArmor helper cannot follow.
+    parts = _tag("driver", name="qemu", type=kind), _tag("source", file=path)
+    return _tag("disk", *parts, _tag("target", dev=target, bus="virtio"), *more, type="file")
+
+
+def _tag(tag: str, *content: ElementTree.Element | str, **attributes: str) -> ElementTree.Element:
+    element = ElementTree.Element(tag, attributes)
+    for each in content:
+        if isinstance(each, str):
+            element.text = each
+        else:
+            element.append(each)
+    return element
+
+
+def _text(element: ElementTree.Element) -> str:
+    return ElementTree.tostring(element, encoding="unicode")

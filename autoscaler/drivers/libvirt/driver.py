@@ -1,0 +1,126 @@
+"""The driver as a worker sees it.
+
+libvirt's calls cannot be interrupted, so each of ours runs in a child process, which is killed
+at its deadline even if the worker has died.
+"""
+
+import re
+import sys
+from collections.abc import Mapping
+from importlib.util import find_spec
+
+import msgspec
+import structlog
+
+from autoscaler.config.options import Seconds, Text
+from autoscaler.drivers.base import Driver, DriverError, Scope, Uncertain
+from autoscaler.drivers.command import run
+from autoscaler.drivers.libvirt.domain import options_of
+from autoscaler.drivers.libvirt.protocol import Job, Reply, Verb, hide_secrets
+from autoscaler.model.errors import Invalid
+from autoscaler.model.fleet import Fleet, Host, Profile
+from autoscaler.model.nodes import Listing, Machine
+
+log = structlog.get_logger()
+
+# -P keeps the working directory out of the module path.
+_CHILD = sys.executable, "-P", "-m", "autoscaler.drivers.libvirt.child"
+_MAX_REPLY_BYTES = 256 * 2**20
+
+
+class LibvirtDriver(Driver):
+    # The URIs that `discover` asks, separated by spaces.
+    connections: Text = ""
+    # A host that takes longer to connect or to list is unreachable.
+    host_timeout: Seconds = 20
+    # Between asking a guest to shut down and cutting its power.
+    stop_timeout: Seconds = 60
+
+    def check(self) -> None:
+        if not (find_spec("libvirt") and find_spec("pycdlib")):
+            raise DriverError(
+                "the libvirt driver needs its extra: in the source folder, pip install '.[libvirt]'"
+            )
+
+    def check_profile(self, profile: Profile) -> None:
+        if profile.placement != "filters":
+            raise Invalid("must be filters, since libvirt cannot choose a host", "placement")
+        options_of(profile.options, profile.resources)
+
+    def create(self, machine: Machine, timeout: float) -> None:
+        options_of(machine.options, machine.resources)
+        self._change("create", machine, timeout)
+
+    def delete(self, machine: Machine, timeout: float) -> None:
+        self._change("delete", machine, timeout)
+
+    def mark(self, machine: Machine, protected: bool, timeout: float) -> None:
+        self._change("protect" if protected else "mark", machine, timeout)
+
+    def unmark(self, machine: Machine, timeout: float) -> None:
+        self._change("unmark", machine, timeout)
+
+    def list(self, scope: Scope, timeout: float) -> Listing:
+        return self._survey("list", scope, timeout)
+
+    def find(self, scope: Scope, timeout: float) -> Listing:
+        return self._survey("find", scope, timeout)
+
+    def discover(self, timeout: float) -> Fleet:
+        uris = dict.fromkeys(self.connections.split())
+        if not uris:
+            raise DriverError("the driver's section needs connections: libvirt URIs to ask")
+        hosts: dict[str, Host] = {}
+        # All or nothing, because `apply --prune` would remove a host that is left out.
+        for uri, reply in self._ask("discover", uris, timeout).items():
+            if reply.host is None:
+                raise DriverError(hide_secrets(f"{uri}: {reply.error}"))
+            if hosts.setdefault(reply.host.name, reply.host) is not reply.host:
+                raise DriverError(f"two connections lead to a host named {reply.host.name}")
+        return Fleet(tuple(hosts.values()))
+
+    def _change(self, verb: Verb, machine: Machine, timeout: float) -> None:
+        if not machine.connection:
+            raise DriverError(f"host {machine.host} has no connection in the fleet")
+        (reply,) = self._ask(verb, {machine.connection: None}, timeout, machine).values()
+        if reply.error is not None:
+            failure = Uncertain if verb == "create" and reply.uncertain else DriverError
+            raise failure(hide_secrets(f"libvirt on {machine.host}: {reply.error}"))
+
+    def _survey(self, verb: Verb, scope: Scope, timeout: float) -> Listing:
+        uris = {host.connection: None for host in scope.hosts if host.connection}
+        replies = self._ask(verb, uris, timeout, owner=(scope.namespace, scope.cluster))
+        for uri, reply in replies.items():
+            if reply.error is not None:
+                log.warning("libvirt did not answer", error=hide_secrets(f"{uri}: {reply.error}"))
+        machines, unreachable = [], set()
+        for host in scope.hosts:
+            reply = replies.get(host.connection or "", Reply(error="it has no connection"))
+            if reply.error is not None:
+                unreachable.add(host.name)
+            for each in reply.machines:
+                placed = msgspec.structs.replace(each, host=host.name, nodename=host.nodename)
+                machines.append(placed)
+        return Listing(tuple(machines), frozenset(unreachable))
+
+    def _ask(
+        self,
+        verb: Verb,
+        uris: Mapping[str, None],
+        timeout: float,
+        machine: Machine | None = None,
+        owner: tuple[str, str] | None = None,
+    ) -> dict[str, Reply]:
+        self.check()
+        # Anything less than a URI makes libvirt pick a connection by itself.
+        valid = tuple(uri for uri in uris if re.match(r"[a-z][a-z0-9+]*://", uri))
+        replies = dict.fromkeys(uris, Reply(error="its connection is no URI, as qemu:///system is"))
+        if not valid:
+            return replies
+        patience, grace = min(self.host_timeout, timeout / 2), min(self.stop_timeout, timeout / 2)
+        job = Job(verb, valid, patience, grace, machine, owner)
+        result = run(_CHILD, job, timeout, _MAX_REPLY_BYTES)
+        if result.status == 0 and result.output:
+            return replies | msgspec.json.decode(result.output, type=dict[str, Reply])
+        lost = Reply(error=f"{verb} {result.ending}", uncertain=True)
+        return replies | dict.fromkeys(valid, lost)

@@ -1,0 +1,198 @@
+"""Each verb, on one open connection. All of them may repeat and overlap."""
+
+import io
+import json
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+from urllib.parse import urlsplit
+from xml.etree.ElementTree import fromstring
+
+import libvirt
+import pycdlib
+
+from autoscaler.drivers.base import DriverError
+from autoscaler.drivers.libvirt import domain as spec
+from autoscaler.drivers.libvirt.protocol import hide_secrets
+from autoscaler.model.fleet import Host
+from autoscaler.model.nodes import Listed, Machine
+
+_ABSENT = libvirt.VIR_ERR_NO_DOMAIN, libvirt.VIR_ERR_NO_STORAGE_VOL, libvirt.VIR_ERR_NO_STORAGE_POOL
+# Without these, libvirt refuses to undefine a domain that was saved, snapshotted or boots by UEFI.
+_UNDEFINE = (
+    libvirt.VIR_DOMAIN_UNDEFINE_MANAGED_SAVE
+    | libvirt.VIR_DOMAIN_UNDEFINE_SNAPSHOTS_METADATA
+    | libvirt.VIR_DOMAIN_UNDEFINE_CHECKPOINTS_METADATA
+    | libvirt.VIR_DOMAIN_UNDEFINE_KEEP_NVRAM
+)
+
+
+def create(link: Any, machine: Machine) -> None:
+    domain, mark = _look_up(link, machine)
+    if domain and not (mark and mark.is_of(machine)):
+        raise DriverError(f"the domain {domain.name()} exists without this node's mark")
+    if domain and domain.isActive():
+        return
+    options = spec.options_of(machine.options, machine.resources)
+    pool = _if_present(link.storagePoolLookupByName, options.pool)
+    if not (pool and pool.isActive()):
+        raise DriverError(f"there is no active storage pool named {options.pool}")
+    image = _image(link, pool, options.image)
+    # The domain comes first, so that whatever a half-finished create leaves is listed.
+    if not domain:
+        mark = spec.Mark(machine.namespace, machine.cluster, machine.id, time.time())
+        folder = fromstring(pool.XMLDesc()).findtext("target/path", "")
+        domain = link.defineXML(spec.domain_xml(machine, options, mark, folder))
+
+    def volume(name: str, size: int, base: tuple[str, str] | None = None) -> Any:
+        made = _if_present(pool.storageVolLookupByName, name)
+        return made or pool.createXML(spec.volume_xml(name, size, base))
+
+    disk_name, seed_name = spec.volume_names(machine)
+    kind = fromstring(image.XMLDesc()).find("target/format")
+    base = image.path(), "raw" if kind is None else kind.attrib["type"]
+    volume(disk_name, max(options.disk_gb * 2**30, image.info()[1]), base)
+    seed, stream = _seed(machine, options.user_data), link.newStream()
+    volume(seed_name, len(seed)).upload(stream, 0, len(seed))
+    stream.sendAll(lambda _stream, size, source: source.read(size), io.BytesIO(seed))
+    stream.finish()
+    domain.setAutostart(1)
+    domain.create()
+
+
+def delete(link: Any, machine: Machine, stop_timeout: float) -> None:
+    domain, mark = _look_up(link, machine)
+    if domain and not (mark and mark.is_of(machine)):
+        return
+    if domain:
+        _stop(domain, stop_timeout)
+        name = str(machine.options.get("pool", spec.DEFAULT_POOL))
+        if (pool := _if_present(link.storagePoolLookupByName, name)) and not pool.isActive():
+            raise DriverError(f"the pool {name} is not active, so its disks cannot be removed")
+    # Every pool, since the profile may name another than it did at the create.
+    for pool in link.listAllStoragePools(libvirt.VIR_CONNECT_LIST_STORAGE_POOLS_ACTIVE):
+        for name in spec.volume_names(machine):
+            if volume := _if_present(pool.storageVolLookupByName, name):
+                _if_present(volume.delete)
+    # The mark goes last, so that whatever a half-finished delete leaves is listed.
+    if domain:
+        _if_present(domain.undefineFlags, _UNDEFINE)
+        # An overlapping create may have started it again.
+        _stop(domain, 0)
+
+
+def mark(link: Any, machine: Machine, protected: bool) -> None:
+    domain, old = _look_up(link, machine)
+    if not domain:
+        raise DriverError(f"there is no domain for {machine.name}")
+    if old and not old.is_of(machine):
+        raise DriverError(f"the domain {domain.name()} has another node's mark")
+    born = old.created_at if old else time.time()
+    new = spec.Mark(machine.namespace, machine.cluster, machine.id, born, protected)
+    _set_mark(domain, new.xml())
+
+
+def unmark(link: Any, machine: Machine) -> None:
+    domain, old = _look_up(link, machine)
+    if old and old.is_of(machine):
+        _set_mark(domain, None)
+
+
+def survey(link: Any, owner: tuple[str, str] | None) -> Iterator[Listed]:
+    """The domains of one namespace and cluster, or those with no mark."""
+    for domain in link.listAllDomains():
+        if listed := _if_present(_listed, domain, owner):
+            yield listed
+
+
+def describe(link: Any, uri: str) -> Host:
+    name = urlsplit(uri).hostname or link.getHostname()
+    arch, memory_mb, vcpus, *_ = link.getInfo()
+    model = fromstring(link.getCapabilities()).findtext("host/cpu/model")
+    return Host(
+        name,
+        name,
+        "kvm" if link.getType() == "QEMU" else link.getType().lower(),
+        capabilities={"arch": arch} | ({"cpu_model": model} if model else {}),
+        resources={"vcpus": vcpus, "memory_mb": memory_mb},
+        connection=hide_secrets(uri),
+    )
+
+
+def _if_present(call: Callable[..., Any], *arguments: object) -> Any:
+    try:
+        return call(*arguments)
+    except libvirt.libvirtError as error:
+        if error.get_error_code() in _ABSENT:
+            return None
+        raise
+
+
+def _look_up(link: Any, machine: Machine) -> tuple[Any, spec.Mark | None]:
+    domain = _if_present(link.lookupByUUIDString, spec.uuid_of(machine))
+    return domain, spec.mark_in(fromstring(domain.XMLDesc())) if domain else None
+
+
+def _image(link: Any, pool: Any, name: str) -> Any:
+    look_up = link.storageVolLookupByPath if name.startswith("/") else pool.storageVolLookupByName
+    if not _if_present(look_up, name):
+        # libvirt does not notice a file that was copied into a pool's folder.
+        pool.refresh()
+    if image := _if_present(look_up, name):
+        return image
+    raise DriverError(f"the image {name} is no volume of a storage pool here")
+
+
+def _seed(machine: Machine, user_data: str) -> bytes:
+    """A disk as cloud-init's NoCloud source looks for it."""
+    meta_data = json.dumps({"instance-id": machine.id, "local-hostname": machine.name})
+    image, output = pycdlib.PyCdlib(), io.BytesIO()
+    image.new(vol_ident="cidata", joliet=3, rock_ridge="1.09")
+    for name, text in (("user-data", user_data), ("meta-data", meta_data)):
+        data, short = text.encode(), f"/{name.replace('-', '').upper()}.;1"
+        image.add_fp(io.BytesIO(data), len(data), short, rr_name=name, joliet_path=f"/{name}")
+    image.write_fp(output)
+    return output.getvalue()
+
+
+def _stop(domain: Any, grace: float) -> None:
+    deadline = time.monotonic() + grace
+    while time.monotonic() < deadline and _if_present(domain.isActive):
+        # Again and again, because a guest that is still booting does not hear it.
+        with suppress(libvirt.libvirtError):
+            domain.shutdown()
+        time.sleep(max(min(1, deadline - time.monotonic()), 0))
+    if _if_present(domain.isActive):
+        domain.destroy()
+
+
+def _set_mark(domain: Any, xml: str | None) -> None:
+    flags = libvirt.VIR_DOMAIN_AFFECT_LIVE if domain.isActive() else 0
+    flags |= libvirt.VIR_DOMAIN_AFFECT_CONFIG if domain.isPersistent() else 0
+    domain.setMetadata(libvirt.VIR_DOMAIN_METADATA_ELEMENT, xml, "autoscaler", spec.MARK_URI, flags)
+
+
+def _listed(domain: Any, owner: tuple[str, str] | None) -> Listed | None:
+    xml = fromstring(domain.XMLDesc())
+    mark = spec.mark_in(xml)
+    if owner != (mark and (mark.namespace, mark.cluster)):
+        return None
+    state, reason = domain.state()
+    migrating = (state, reason) == (libvirt.VIR_DOMAIN_PAUSED, libvirt.VIR_DOMAIN_PAUSED_MIGRATION)
+    return Listed(
+        mark.id if mark else domain.UUIDString(),
+        domain.name(),
+        healthy=state == libvirt.VIR_DOMAIN_RUNNING or migrating,
+        address=_address(domain),
+        protected=bool(mark and mark.protected),
+        created_at=mark.created_at if mark else None,
+        metadata={key: text for key in ("title", "description") if (text := xml.findtext(key))},
+    )
+
+
+def _address(domain: Any) -> str | None:
+    with suppress(libvirt.libvirtError):
+        cards = domain.interfaceAddresses(libvirt.VIR_DOMAIN_INTERFACE_ADDRESSES_SRC_LEASE)
+        return next((each["addr"] for card in cards.values() for each in card["addrs"] or ()), None)
+    return None

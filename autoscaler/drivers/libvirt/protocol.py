@@ -1,0 +1,39 @@
+"""What the driver and its child process say to each other."""
+
+import re
+from typing import Literal
+
+from autoscaler.model.fleet import Host
+from autoscaler.model.nodes import Listed, Machine
+from autoscaler.model.values import Value
+
+Verb = Literal["create", "delete", "mark", "protect", "unmark", "list", "find", "discover"]
+
+_PASSWORD = re.compile(r"(://[^\s:/@\[]*):\S*@")
+_SECRET_PARAMETER = re.compile(r"([?&;]\w*(?:pass|secret|token)\w*=)[^&;\s]*", re.IGNORECASE)
+
+
+class Job(Value, frozen=True):
+    verb: Verb
+    uris: tuple[str, ...]
+    host_timeout: float
+    stop_timeout: float
+    # For a verb that changes one machine, on one host.
+    machine: Machine | None = None
+    # The namespace and the cluster, for `list`.
+    owner: tuple[str, str] | None = None
+
+
+class Reply(Value, frozen=True):
+    """From one host."""
+
+    machines: tuple[Listed, ...] = ()
+    host: Host | None = None
+    error: str | None = None
+    # The host may still be at work on it.
+    uncertain: bool = False
+
+
+def hide_secrets(text: str) -> str:
+    """libvirt's errors quote the URI. It logs in by key or by auth.conf, so a URI needs none."""
+    return _SECRET_PARAMETER.sub(r"\1", _PASSWORD.sub(r"\1@", text))

@@ -1,0 +1,77 @@
+"""A `Fleet` out, as text that `load` reads back to an equal one."""
+
+import functools
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+import yaml
+
+from autoscaler.fleet.scalars import MAX_DEPTH
+from autoscaler.model.fleet import Fleet
+
+# Text that no version of YAML takes for anything else.
+_BARE = re.compile(r"(?!(?i:null|true|false|yes|no|on|off|y|n)\Z)[A-Za-z][A-Za-z0-9_./+:-]*")
+_LINES = re.compile(r"[!-~][ -~]*\n[ -~\n]*")
+
+
+class _NeedsJson(Exception):
+    """A value that only a JSON file can have brought in."""
+
+
+def dump(fleet: Fleet) -> str:
+    sections = "hosts", "aggregates", "clusters"
+    data = {key: msgspec.to_builtins(items) for key in sections if (items := getattr(fleet, key))}
+    for host in data.get("hosts", ()):
+        if host["nodename"] == host["name"]:
+            del host["nodename"]
+    try:
+        # Events, because PyYAML's own dumper is several times slower and quotes by other rules.
+        events = _document(data)
+        text: str = yaml.emit(events, Dumper=yaml.CDumper, width=10**9, allow_unicode=True)
+    except _NeedsJson:
+        # Which is YAML too.
+        return json.dumps(data, indent=2) + "\n"
+    return text
+
+
+def _document(data: object) -> Iterator[yaml.Event]:
+    yield from (yaml.StreamStartEvent(), yaml.DocumentStartEvent())
+    yield from _events(data, 0)
+    yield from (yaml.DocumentEndEvent(), yaml.StreamEndEvent())
+
+
+def _events(value: Any, depth: int) -> Iterator[yaml.Event]:
+    if isinstance(value, str):
+        yield _text(value)
+    elif isinstance(value, int) and abs(value) > 2**53:
+        raise _NeedsJson
+    elif not isinstance(value, dict | list | tuple):
+        yield _plain(repr(value))
+    elif depth >= MAX_DEPTH:
+        raise _NeedsJson
+    elif isinstance(value, dict):
+        yield yaml.MappingStartEvent(None, None, True, flow_style=False)
+        for key, item in value.items():
+            yield _text(key)
+            yield from _events(item, depth + 1)
+        yield yaml.MappingEndEvent()
+    else:
+        flat = not any(isinstance(item, dict | list | tuple) for item in value)
+        yield yaml.SequenceStartEvent(None, None, True, flow_style=flat)
+        for item in value:
+            yield from _events(item, depth + 1)
+        yield yaml.SequenceEndEvent()
+
+
+@functools.lru_cache(maxsize=4096)
+def _text(value: str) -> yaml.Event:
+    style = "" if _BARE.fullmatch(value) else "|" if _LINES.fullmatch(value) else '"'
+    return yaml.ScalarEvent(None, None, (True, True), value, style=style)
+
+
+@functools.lru_cache(maxsize=4096)
+def _plain(python: str) -> yaml.Event:
+    return yaml.ScalarEvent(None, None, (True, False), python.lower().replace("none", "null"))
