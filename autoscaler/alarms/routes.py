@@ -12,11 +12,18 @@ from autoscaler.model.fleet import AlarmRule
 class Routes:
     def __init__(self, rules: Mapping[str, Sequence[AlarmRule]]) -> None:
         """`rules` has every cluster, even one that has none."""
-        self.clusters = frozenset(rules)
+        self._clusters = frozenset(rules)
         self._by_name: dict[str | None, list[tuple[str, int, AlarmRule]]] = {}
         for cluster, own in rules.items():
             for rank, rule in enumerate(own):
                 self._by_name.setdefault(rule.name.strip(), []).append((cluster, rank, rule))
+
+    def fault(self, arrival: Arrival) -> str | None:
+        """Why it must become a dead letter."""
+        cluster = arrival.alarm.cluster
+        if cluster and cluster not in self._clusters:
+            return f"there is no cluster {cluster!r}"
+        return arrival.fault
 
     def follow(self, arrival: Arrival) -> list[Arrival]:
         """A copy for each cluster that has a rule for it. With none, it stays as it is."""

@@ -3,6 +3,8 @@
 Being in the body, it passes through any broker, a dead letter and a replay.
 """
 
+from typing import Annotated
+
 import msgspec
 
 from autoscaler.alarms.arrival import Address
@@ -15,7 +17,7 @@ _LONGEST = 8192
 
 
 class Stamp(Value, frozen=True):
-    time: float | None = None
+    time: Annotated[float, msgspec.Meta(ge=0)] | None = None
     address: Address | None = None
     request_id: str | None = None
 

@@ -1,26 +1,33 @@
 """One connection to the alarm queue, on which no wait is endless."""
 
 import contextlib
+import threading
 import time
 from collections.abc import Iterator
 from typing import Any
 from urllib.parse import urlsplit
 
+import structlog
+from amqp.exceptions import ChannelError
 from kombu.connection import Connection
 from kombu.messaging import Producer
 
 from autoscaler.bus.brokers import broker_urls, is_standalone, unavailable
 from autoscaler.config.settings import Settings
+from autoscaler.model.errors import Unavailable
+
+log = structlog.get_logger()
 
 # Seconds for one operation, connecting included.
 PATIENCE = 3.5
+REBIND_SECONDS = 5.0
 # The broker refuses a declaration with other arguments, so these can never change. Without
 # a limit RabbitMQ 4 drops a message after 21 deliveries, and 3.10 takes -1 for "at once".
 _QUEUE_ARGUMENTS = {"x-queue-type": "quorum", "x-delivery-limit": 1_000_000}
 
 
 class Link:
-    """Not thread-safe."""
+    """Not thread-safe. Only a consumer asks for a heartbeat."""
 
     def __init__(self, settings: Settings, *, heartbeat: int = 0) -> None:
         self._settings = settings
@@ -30,6 +37,8 @@ class Link:
         self.queue = f"{settings.namespace}.alarms"
         self.connection: Any = None
         self.channel: Any = None
+        self._follows_aodh = bool(heartbeat and self.amqp and settings.worker.aodh_key)
+        self._dropped = threading.Event()
 
     def open(self, deadline: float) -> None:
         """Connects to the first host that answers, and declares the queue."""
@@ -47,6 +56,10 @@ class Link:
                 if untried == 1:
                     raise
         self.declare()
+        if self._follows_aodh:
+            self._dropped = threading.Event()
+            arguments = self._settings, self._dropped
+            threading.Thread(target=_follow_aodh, args=arguments, name="aodh", daemon=True).start()
 
     def declare(self) -> tuple[int, int]:
         """Returns how many messages are ready, and how many consumers there are."""
@@ -89,11 +102,43 @@ class Link:
         self.drop()
 
     def drop(self) -> None:
+        self._dropped.set()
         if self.connection:
             with contextlib.suppress(Exception):
                 self.limit(0)
                 self.connection.collect()
         self.connection = self.channel = None
+
+
+def _follow_aodh(settings: Settings, stop: threading.Event) -> None:
+    """Keeps the queue bound to Aodh's exchange, on a connection that a refusal cannot hurt.
+
+    The exchange is never declared here: settings unlike Aodh's would lock Aodh out. It may come
+    late, and unless it is durable it goes with each restart of the broker, as does the binding.
+    """
+    exchange, key = settings.worker.aodh_exchange, settings.worker.aodh_key
+    link, reported = Link(settings), None
+    while not stop.is_set():
+        problem = ""
+        try:
+            with link.guarded():
+                if not link.channel:
+                    link.open(time.monotonic() + PATIENCE)
+                link.limit(time.monotonic() + PATIENCE)
+                try:
+                    link.channel.queue_bind(link.queue, exchange, key)
+                except ChannelError as error:
+                    # py-amqp has opened the channel again.
+                    problem = str(error)
+        except Unavailable as error:
+            problem = str(error)
+        if problem != reported and problem:
+            log.warning("not bound to Aodh's exchange", exchange=exchange, reason=problem)
+        elif problem != reported:
+            log.info("bound to Aodh's exchange", exchange=exchange, key=key)
+        reported = problem
+        stop.wait(REBIND_SECONDS)
+    link.close()
 
 
 def _left(deadline: float) -> float:

@@ -94,6 +94,9 @@ WebUrl = Annotated[
 Word = Annotated[
     str, Syntax("1 to 63 letters, digits, '.', '_' and '-'", _matching("[A-Za-z0-9._-]{1,63}"))
 ]
+RoutingKey = Annotated[
+    str, Syntax("one routing key, such as alarming.sample", _matching("[A-Za-z0-9._*#-]{0,255}"))
+]
 AbsolutePath = Annotated[Path, Syntax("an absolute path", _absolute_path)]
 Command = Annotated[
     tuple[str, ...], Syntax("a program and its arguments, with every quote closed", _command)

@@ -12,6 +12,7 @@ from autoscaler.config.options import (
     Count,
     Positive,
     RedisUrl,
+    RoutingKey,
     Seconds,
     Text,
     Texts,
@@ -64,6 +65,9 @@ class WorkerSettings:
     # How long a host on which a create failed ranks last.
     host_penalty: Seconds = 600
     repeat_window: Seconds = 45
+    # With a key, workers bind the alarm queue to this exchange of Aodh's.
+    aodh_exchange: Word = "aodh"
+    aodh_key: RoutingKey = ""
 
 
 @dataclass(frozen=True)

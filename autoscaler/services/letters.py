@@ -1,9 +1,12 @@
-"""Dead letters: listing, replaying and purging. No ids means all of them."""
+"""What senders sent: the last alarms, and dead letters. No ids means all of the letters."""
 
 from collections.abc import Collection, Iterator
 
+from msgspec.structs import asdict
+
+from autoscaler.alarms import stamp
 from autoscaler.alarms.document import parse
-from autoscaler.alarms.read import read
+from autoscaler.alarms.read import arrivals
 from autoscaler.config.settings import Settings
 from autoscaler.engine.intake import KEPT_OF_OVERSIZED
 from autoscaler.model.alarms import DeadLetter, Message
@@ -13,12 +16,21 @@ from autoscaler.services.reports import Row
 from autoscaler.store.store import Store
 
 
+def received(store: Store, cluster: str | None = None) -> list[Row]:
+    """`cluster` need not exist: alarms for a misspelt one are listed too."""
+    return [
+        asdict(entry) | {"time": rfc3339(entry.time), "fate": fate}
+        for entry, fate in store.inbox.received()
+        if cluster in (None, entry.cluster)
+    ]
+
+
 def listed(store: Store, ids: Collection[str] = ()) -> list[Row]:
     return [
         {
             "id": id_,
             "reason": letter.reason,
-            "body": letter.message.body.decode(errors="backslashreplace"),
+            "body": stamp.split(letter.message.body)[1].decode(errors="backslashreplace"),
             "message_id": letter.message.id,
             "received_at": rfc3339(letter.received_at),
         }
@@ -76,14 +88,16 @@ def _is_whole(message: Message) -> bool:
 
 def _outlook(store: Store, settings: Settings, message: Message) -> str:
     """Why a replay will not scale, where that is plain already."""
-    now, clusters = store.now(), store.clusters.names()
+    now, (_, routes) = store.now(), store.inbox.routes()
     try:
-        alarms = read(message, now)
+        found = arrivals(message, now, routes)
     except BadInput as error:
         return f"it will come back: {error}"
-    for alarm in alarms:
-        if alarm.cluster not in clusters:
-            return f"it will come back: there is no cluster {alarm.cluster!r}"
-        if now - alarm.time > settings.worker.alarm_max_age:
+    for arrival in found:
+        if fault := routes.fault(arrival):
+            return f"it will come back: {fault}"
+        if not arrival.alarm.cluster:
+            return "it will be unrouted: no cluster has a rule for it"
+        if now - arrival.alarm.time > settings.worker.alarm_max_age:
             return "it will end as expired: it is older than alarm_max_age"
     return ""

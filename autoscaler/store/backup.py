@@ -45,9 +45,11 @@ class Saved(Value, frozen=True):
     inventory: Annotated[list[str], msgspec.Meta(min_length=1)]
     clusters: dict[str, SavedCluster]
     dead_letters: dict[str, str]
-    # The remembered ids, by the end of their keys.
+    # The remembered ids and accepted times, by the end of their keys.
     seen: dict[str, Expiring]
     counts: dict[str, int]
+    # The last alarms, oldest first: each one's id in the stream, entry and fate.
+    received: tuple[tuple[str, str, str], ...] = ()
 
 
 @tenacity.retry(
@@ -78,10 +80,14 @@ def dump(redis: Connection) -> Saved:
             if left > 0:
                 seen[key.removeprefix(prefix)] = value.decode(), left
     counts = {k.decode(): int(n) for k, n in redis.call("HGETALL", redis.key("counts")).items()}
+    received = tuple(
+        (id_.decode(), fields[b"entry"].decode(), fields[b"fate"].decode())
+        for id_, fields in redis.call("XRANGE", redis.key("received"), "-", "+")
+    )
     if redis.call("HGETALL", redis.key("fleet")) != fleet:
         raise FleetChanged("the fleet kept changing while it was being read; try again")
     namespace = redis.key().removesuffix(":")
-    return Saved(namespace, taken_at, _texts(chunks), clusters, letters, seen, counts)
+    return Saved(namespace, taken_at, _texts(chunks), clusters, letters, seen, counts, received)
 
 
 def _dump_cluster(redis: Connection, name: str, spec: str) -> SavedCluster:
@@ -153,6 +159,8 @@ def _commands(redis: Connection, saved: Saved) -> Iterator[Command]:
     yield "XADD", key("usage-log"), "*", "used", "[]"
     for id_, letter in saved.dead_letters.items():
         yield "XADD", key("dead-letters"), id_, "letter", letter
+    for id_, entry, fate in saved.received:
+        yield "XADD", key("received"), id_, "entry", entry, "fate", fate
     yield from (_set(key("seen", name), *each) for name, each in saved.seen.items())
     yield from (("HSET", key("counts"), *each) for each in saved.counts.items())
 

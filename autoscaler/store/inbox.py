@@ -1,55 +1,144 @@
 """Recording alarms, and keeping the messages that could not become one."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from enum import StrEnum
+from typing import NamedTuple
 
 import msgspec
 
+from autoscaler.alarms.arrival import Arrival
+from autoscaler.alarms.routes import Routes
+from autoscaler.config.settings import WorkerSettings
 from autoscaler.model.actions import Action
-from autoscaler.model.alarms import DeadLetter
-from autoscaler.store.connection import Connection, milliseconds
+from autoscaler.model.alarms import AlarmState, DeadLetter, Event, Message
+from autoscaler.model.fleet import AlarmRule
+from autoscaler.model.values import Value, new_id
+from autoscaler.store.connection import Connection, Reply, milliseconds
 from autoscaler.store.encoding import encode
+from autoscaler.store.fleets import FleetChanged
 
-DEAD_LETTER_CAP = 1000
+# How many dead letters are kept, and how many alarms are listed as received.
+CAP = 1000
+_ATTEMPTS = 10
 
 
 class Fate(StrEnum):
-    RECORDED = "recorded"
+    """What became of an alarm that has no action."""
+
     DUPLICATE = "duplicate"
-    UNKNOWN_CLUSTER = "unknown_cluster"
+    UNROUTED = "unrouted"
+    DEAD_LETTER = "dead_letter"
 
 
-def _digest(message_id: str) -> str:
+class Item(NamedTuple):
+    """One thing to record. A message that cannot be read has a letter and no arrival."""
+
+    message: Message
+    arrival: Arrival | None
+    letter: DeadLetter | None = None
+
+
+class Received(Value, frozen=True):
+    time: float
+    sender: str | None = None
+    alarm: str | None = None
+    state: AlarmState | None = None
+    cluster: str | None = None
+    action: Event | None = None
+
+
+class _Rules(Value, frozen=True):
+    """The part of a stored cluster that routes."""
+
+    alarms: tuple[AlarmRule, ...] = ()
+
+
+def _digest(text: str) -> str:
     """Keeps a sender's text, of any length, out of key names."""
-    return hashlib.blake2b(message_id.encode(), digest_size=16).hexdigest()
+    return hashlib.blake2b(text.encode(), digest_size=16).hexdigest()
+
+
+def _input(item: Item, now: float) -> dict[str, object]:
+    message, arrival, letter = item
+    if arrival is None:
+        return {"entry": encode(Received(now)), "fate": Fate.DEAD_LETTER}
+    alarm = arrival.alarm
+    where = (alarm.cluster, alarm.action) if alarm.cluster else (None, None)
+    entry = encode(Received(alarm.time, arrival.sender, alarm.name, alarm.state, *where))
+    if letter or not alarm.cluster:
+        return {"entry": entry, "fate": Fate.DEAD_LETTER if letter else Fate.UNROUTED}
+    id_ = new_id()
+    given: dict[str, object] = {
+        "entry": entry,
+        "cluster": alarm.cluster,
+        "id": id_,
+        "action": encode(Action(id_, alarm, now)),
+    }
+    if alarm.id is not None:
+        given["seen"] = _digest(alarm.id)
+    if arrival.series is not None:
+        series = f"{alarm.action} {alarm.state} {arrival.series}"
+        given |= {"series": _digest(series), "time": round(alarm.time * 1000)}
+        if alarm.id is None and message.id:
+            # Alerts have no ids, and several of one message may go to one cluster.
+            given["seen"] = _digest(f"{message.id} {series}")
+    return given
 
 
 class Inbox:
-    def __init__(self, redis: Connection, duplicate_window: float) -> None:
+    def __init__(self, redis: Connection, settings: WorkerSettings) -> None:
         self._redis = redis
-        self._window = milliseconds(duplicate_window)
-
-    def record(self, actions: Sequence[Action], letters: Sequence[DeadLetter] = ()) -> list[Fate]:
-        """One atomic step. The messages may be acknowledged once it has returned."""
-        alarms = []
-        for action in actions:
-            alarm = {"cluster": action.alarm.cluster, "id": action.id, "action": encode(action)}
-            if action.alarm.id is not None:
-                alarm["seen"] = _digest(action.alarm.id)
-            alarms.append(alarm)
-        given = {
-            "alarms": alarms,
-            "window": self._window,
-            "dead_letters": [encode(letter) for letter in letters],
-            "dead_letter_cap": DEAD_LETTER_CAP,
+        self._limits = {
+            "window": milliseconds(settings.duplicate_window),
+            "repeat_window": milliseconds(settings.repeat_window),
+            "cap": CAP,
         }
-        (reply,) = self._redis.run("record", [given], durable=True)
-        return [Fate(fate.decode()) for fate in reply.value]
+        self._routed: tuple[str, Routes] | None = None
+
+    def record(self, read: Callable[[Routes], list[Item]], now: float) -> list[tuple[Item, str]]:
+        """One atomic step, which gives each item's action id or `Fate`.
+
+        `read` runs again if the fleet has changed since the routes that it was given.
+        """
+        for _ in range(_ATTEMPTS):
+            version, routes = self._routed = self._routed or self.routes()
+            items = read(routes)
+            if (reply := self._run(items, now, fleet=version)).status == "ok":
+                return [
+                    (item, fate.decode()) for item, fate in zip(items, reply.value, strict=True)
+                ]
+            self._routed = None
+        raise FleetChanged("the fleet keeps changing, so alarms cannot be routed")
 
     def check_writable(self) -> None:
         """Raises `Unavailable` unless `record` could succeed now."""
-        self.record([])
+        self._run([], 0)
+
+    def _run(self, items: Sequence[Item], now: float, **given: object) -> Reply:
+        given["arrivals"] = [_input(item, now) for item in items]
+        given["dead_letters"] = [encode(item.letter) for item in items if item.letter]
+        return self._redis.run("record", [given | self._limits], durable=True)[0]
+
+    def routes(self) -> tuple[str, Routes]:
+        """The fleet's version, and its routes. If those are newer, the version is refused."""
+        redis, rules = self._redis, {}
+        version, specs = redis.calls(
+            [("HGET", redis.key("fleet"), "version"), ("HGETALL", redis.key("clusters"))]
+        )
+        for name, spec in specs.items():
+            try:
+                rules[name.decode()] = msgspec.json.decode(spec, type=_Rules).alarms
+            except msgspec.DecodeError:
+                # The engine reports a damaged cluster. It must not stop the others' alarms.
+                rules[name.decode()] = ()
+        return (version or b"").decode(), Routes(rules)
+
+    def received(self) -> list[tuple[Received, str]]:
+        """The last alarms with their fates, newest first."""
+        found = self._redis.call("XREVRANGE", self._redis.key("received"), "+", "-")
+        decode = msgspec.json.Decoder(Received).decode
+        return [(decode(each[b"entry"]), each[b"fate"].decode()) for _, each in found]
 
     def action_id(self, cluster: str, message_id: str) -> str | None:
         """The action that a message became, for as long as its id is remembered."""
@@ -57,7 +146,7 @@ class Inbox:
         return None if found is None else str(found.decode())
 
     def counts(self) -> dict[str, int]:
-        """How many messages have ended as a `duplicate` or a `dead_letter`, ever."""
+        """How many alarms have met each `Fate`, ever."""
         counts = self._redis.call("HGETALL", self._redis.key("counts"))
         return {name.decode(): int(count) for name, count in counts.items()}
 

@@ -19,7 +19,7 @@ class Store:
         self.clusters = Clusters(redis, settings.worker)
         self.fleets = Fleets(redis)
         self.history = History(redis)
-        self.inbox = Inbox(redis, settings.worker.duplicate_window)
+        self.inbox = Inbox(redis, settings.worker)
 
     def cooldown_key(self, cluster: str, policy: str) -> str:
         return self.redis.key("cooldown", cluster, policy)
