@@ -12,9 +12,12 @@ from autoscaler.config.options import (
     Count,
     Positive,
     RedisUrl,
+    RoutingKey,
     Seconds,
     Text,
+    Texts,
     TransportUrl,
+    WebUrl,
     Word,
 )
 from autoscaler.config.section import Section
@@ -62,6 +65,9 @@ class WorkerSettings:
     # How long a host on which a create failed ranks last.
     host_penalty: Seconds = 600
     repeat_window: Seconds = 45
+    # With a key, workers bind the alarm queue to this exchange of Aodh's.
+    aodh_exchange: Word = "aodh"
+    aodh_key: RoutingKey = ""
 
 
 @dataclass(frozen=True)
@@ -70,6 +76,14 @@ class ApiSettings:
 
     bind: Address = ("127.0.0.1", 8788)
     token: Text = field(default="", repr=False)
+    public_url: WebUrl = ""
+    webhook_keys: Texts = field(default=(), repr=False)
+    tls_certificate: Text = ""
+    tls_key: Text = ""
+
+    def __post_init__(self) -> None:
+        if self.tls_key and not self.tls_certificate:
+            raise Invalid("is required with tls_key", "tls_certificate")
 
 
 @dataclass(frozen=True)

@@ -102,6 +102,15 @@ class PolicySpec(Value, frozen=True):
     properties: dict[str, Any] = {}
 
 
+class AlarmRule(Value, frozen=True):
+    """Sends the alarms of this name, or with this Aodh id, to the cluster that has the rule."""
+
+    name: Label
+    # Spelt like a message's.
+    action: str
+    policy: Name | None = None
+
+
 class Bounds(Value, frozen=True):
     low: int
     high: int
@@ -118,6 +127,7 @@ class Cluster(Value, frozen=True):
     paused: bool = False
     # A named alarm for these actions that meets a cooldown is kept until the cooldown ends.
     hold: tuple[Event, ...] = ()
+    alarms: tuple[AlarmRule, ...] = ()
 
     def bounds(self, max_nodes: int) -> Bounds:
         return Bounds(self.min_size, max_nodes if self.max_size == -1 else self.max_size)
