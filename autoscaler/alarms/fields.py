@@ -11,9 +11,10 @@ from autoscaler.model.values import as_number, as_whole, shorten
 # Far above any bound, and still a 64-bit integer.
 MAX_COUNT = 10**18
 MAX_NAME = 255
+MAX_NAMES = 1000
 MAX_REASON = 1000
 
-_ACTIONS = Event.SCALE_OUT, Event.SCALE_IN, Event.RESIZE
+_ACTIONS = Event.SCALE_OUT, Event.SCALE_IN, Event.RESIZE, Event.REPLACE, Event.MEASURE
 _UTC_BY_NAME = re.compile(r"(?: ?\+00:?00)? ?(?:UTC|GMT)$")
 _LEAP_SECOND = re.compile(r"(?<=:59:)60")
 
@@ -47,6 +48,16 @@ def name_of(value: object, field: str) -> str | None:
     return name or None
 
 
+def names_of(value: object, field: str) -> tuple[str, ...]:
+    """One name or a list. An empty one is refused: it must not be taken for "any"."""
+    if value is None:
+        return ()
+    names = [name_of(each, field) for each in (value if isinstance(value, list) else [value])]
+    if not names or None in names or len(names) > MAX_NAMES:
+        raise BadInput(f"'{field}' must hold 1 to {MAX_NAMES} names, none of them blank")
+    return tuple(dict.fromkeys(filter(None, names)))
+
+
 def reason_of(value: object) -> str:
     return "" if value is None else spelling(value, MAX_REASON)
 
@@ -58,7 +69,9 @@ def action_of(value: object) -> Event:
     except ValueError:
         pass
     found = "missing" if value is None else f"'{spelling(value)}'"
-    raise BadInput(f"'action' is {found}; it must be scale_out, scale_in or resize")
+    raise BadInput(
+        f"'action' is {found}; it must be scale_out, scale_in, resize, replace or measure"
+    )
 
 
 def direction_of(word: str) -> Event | None:

@@ -1,6 +1,7 @@
 """The autoscaler's own message: one JSON object for one alarm."""
 
 import json
+from typing import Any
 
 from autoscaler.alarms import fields
 from autoscaler.alarms.arrival import Address
@@ -40,7 +41,32 @@ def decode(
         value=as_number(field("value")),
         reason=fields.reason_of(field("reason")),
         force=field("force") is True,
+        **_particulars(document, action),
     )
+
+
+def _particulars(document: Document, action: Event) -> dict[str, Any]:
+    """Fields that only some actions have. To the others, a sender's `host` means nothing."""
+    field = document.field
+    if action is Event.SCALE_IN:
+        return {"nodes": fields.names_of(field("nodes"), "nodes")}
+    if action is Event.MEASURE:
+        if (metric := fields.name_of(field("metric"), "metric")) is None:
+            raise BadInput("'metric' is missing, and a measurement needs it")
+        return {"metric": metric}
+    if action is not Event.REPLACE:
+        return {}
+    which = {
+        "nodes": fields.names_of(field("nodes"), "nodes"),
+        "host": fields.name_of(field("host"), "host"),
+        "outdated": field("outdated") is True,
+    }
+    if sum(map(bool, which.values())) != 1:
+        raise BadInput("a replace needs exactly one of 'nodes', 'host' and 'outdated'")
+    batch = 1 if field("batch") is None else fields.count_of(field("batch"))
+    if not isinstance(batch, int) or batch < 1:
+        raise BadInput(f"'batch' must be a positive whole number, not {batch}")
+    return {**which, "batch": batch}
 
 
 def encode(alarm: Alarm) -> bytes:
@@ -58,5 +84,10 @@ def encode(alarm: Alarm) -> bytes:
         "value": alarm.value,
         "reason": alarm.reason or None,
         "force": alarm.force or None,
+        "nodes": alarm.nodes or None,
+        "host": alarm.host,
+        "outdated": alarm.outdated or None,
+        "batch": alarm.batch if alarm.action is Event.REPLACE else None,
+        "metric": alarm.metric,
     }
     return json.dumps({key: value for key, value in document.items() if value is not None}).encode()

@@ -1,7 +1,9 @@
 """How actions are decided and how they end."""
 
 import pytest
+from msgspec.structs import replace
 
+from autoscaler.drivers import Created, Uncertain
 from autoscaler.engine import orders
 from autoscaler.model.errors import FleetError, Unavailable
 from tests.fleets import cluster, host, scaling
@@ -235,3 +237,33 @@ def test_maximum_that_was_raised_and_lowered_during_a_pause_is_acted_on(rig):
 def test_apply_restores_a_deleted_schema_key(rig):
     rig.apply(cluster()).redis.delete(rig.store.redis.key("schema"))
     assert rig.apply(cluster()).scale().code == "ok"
+
+
+def test_back_end_may_pick_the_host_and_then_the_fleet_needs_none(rig):
+    create, deleted = rig.cloud.create, []
+
+    def choose(machine, timeout):
+        assert machine.host is None
+        create(replace(machine, host="far-away"), timeout)
+        return Created("10.0.0.9", "server-7", "far-away")
+
+    rig.cloud.create, rig.worker.placing.answer = choose, None
+    rig.apply(cluster(profile={"placement": "driver"}), hosts=[])
+    assert rig.scale().code == "ok"
+    rig.wait(120, step=60)
+    assert [(node.host[0], node.address) for node in rig.nodes()] == [("far-away", "10.0.0.9")]
+    assert rig.violations() == []
+    rig.cloud.delete = lambda machine, timeout: deleted.append(machine.ref)
+    rig.scale("scale_in")
+    assert deleted == ["server-7"]
+
+
+def test_uncertain_create_keeps_its_claim_until_a_delete_after_its_deadline(rig):
+    def unanswered(machine, timeout):
+        raise Uncertain("no answer")
+
+    rig.apply(cluster(), hosts=[host("h1")]).cloud.create = unanswered
+    rig.scale()
+    assert [node.status for node in rig.nodes()] == ["deleting"]
+    rig.wait(100)
+    assert (rig.cloud.count("delete"), rig.violations()) == (2, [])
