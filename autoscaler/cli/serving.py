@@ -5,6 +5,8 @@ from pathlib import Path
 import click
 
 from autoscaler.cli.base import PATH, Deployment, command
+from autoscaler.cli.output import note, say
+from autoscaler.model.errors import BadInput, Unavailable
 
 _log_level = click.option(
     "--log-level",
@@ -55,3 +57,37 @@ def filter_worker(deployment: Deployment, log_level: str) -> int:
 
     setup_logging(log_level)
     return serve(deployment.settings)
+
+
+@command("--config-file autoscaler.conf api")
+@_log_level
+def api(deployment: Deployment, log_level: str) -> int:
+    """Run the HTTP API, which queues the alarms that monitors post."""
+    from autoscaler.services.api.server import serve
+    from autoscaler.services.logs import setup_logging
+
+    setup_logging(log_level)
+    return serve(deployment.settings)
+
+
+@command("webhook-url web scale-out")
+@click.argument("cluster")
+@click.argument("action")
+def webhook_url(deployment: Deployment, cluster: str, action: str) -> None:
+    """Print a signed address, for a sender that can set no header.
+
+    ACTION is scale-out or scale-in. Whoever has the address can ask for that, for this cluster.
+    """
+    from autoscaler.model.alarms import Event
+    from autoscaler.services import reports
+    from autoscaler.services.api import access
+
+    event = Event._missing_(action)
+    if not (event and event.direction):
+        raise BadInput(f"the action must be scale-out or scale-in, not {action!r}")
+    url = access.webhook_url(deployment.settings, cluster, event.replace("_", "-"))
+    try:
+        reports.cluster_names(deployment.store, cluster)
+    except Unavailable as error:
+        note(f"warning: could not check that the cluster exists: {error}")
+    say(url)

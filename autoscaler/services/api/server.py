@@ -1,0 +1,147 @@
+"""The HTTP server: its socket, its limits, its gate, and what it logs."""
+
+import asyncio
+import logging
+import socket
+import ssl
+import time
+from contextlib import closing
+
+import structlog
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+from aiohttp.typedefs import Handler
+
+from autoscaler.bus.queue import Publisher
+from autoscaler.config.settings import Settings
+from autoscaler.model.alarms import MAX_MESSAGE_BYTES
+from autoscaler.model.errors import AutoscalerError, BadInput, Unavailable
+from autoscaler.services.api import access, routes
+from autoscaler.services.api.backends import Backends
+from autoscaler.services.lifecycle import Life
+
+log = structlog.get_logger()
+
+_BACKLOG = 1024
+_WIND_DOWN_SECONDS = 5
+_REMIND_EVERY = 10
+_LOGGED_AT = web.AppKey("logged_at", dict[object, float])
+
+
+def serve(settings: Settings) -> int:
+    if not settings.api.token:
+        raise access.missing(settings, "token")
+    life = Life()
+    start(life, settings, listen(*settings.api.bind))
+    return life.run(2 * _WIND_DOWN_SECONDS + 2)
+
+
+def listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
+    except OSError as error:
+        raise AutoscalerError(f"cannot listen on {host}:{port}: {error.strerror}") from None
+    # aiohttp would wait for ever on a client that does not read its answers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 30_000)
+    return listener
+
+
+def start(life: Life, settings: Settings, listener: socket.socket) -> None:
+    tls, backends = _tls(settings), Backends(settings)
+    app = web.Application(middlewares=[_gate], client_max_size=MAX_MESSAGE_BYTES)
+    app[routes.SETTINGS], app[routes.BACKENDS], app[_LOGGED_AT] = settings, backends, {}
+    app.add_routes(routes.routes)
+    logging.getLogger("aiohttp.server").addFilter(_quotes_no_request)
+
+    async def open_site() -> web.AppRunner:
+        runner = web.AppRunner(
+            app,
+            # Its lines would hold the signature.
+            access_log=None,
+            auto_decompress=False,
+            # This also ends a connection whose headers never finish.
+            keepalive_timeout=routes.CLIENT_SECONDS,
+            shutdown_timeout=_WIND_DOWN_SECONDS,
+        )
+        await runner.setup()
+        await web.SockSite(runner, listener, ssl_context=tls, backlog=_BACKLOG).start()
+        return runner
+
+    def run() -> None:
+        with closing(backends), asyncio.Runner() as loop:
+            runner = loop.run(open_site())
+            # In slices, so that the watchdog starves if the event loop stalls.
+            life.repeat("api", lambda: loop.run(asyncio.sleep(0.25)))
+            loop.run(runner.cleanup())
+
+    life.start("api", run)
+    life.start("api declaration", lambda: _declare(life, settings))
+    log.info("api started", namespace=settings.namespace, address=access.own_url(settings.api))
+
+
+def _declare(life: Life, settings: Settings) -> None:
+    """Makes the queue for those who publish to it, and logs at once if the broker refuses."""
+    backlog: list[object] = []
+    with Publisher(settings) as publisher:
+        life.repeat("broker", lambda: backlog.append(publisher.backlog()), lambda: bool(backlog))
+
+
+def _tls(settings: Settings) -> ssl.SSLContext | None:
+    if not settings.api.tls_certificate:
+        return None
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        # With no password given, OpenSSL would ask the terminal for an encrypted key's.
+        context.load_cert_chain(settings.api.tls_certificate, settings.api.tls_key or None, "")
+    except OSError as error:
+        problem = f"and tls_key must be a PEM certificate and its unencrypted key: {error.strerror}"
+        raise settings.sections["api"].error("tls_certificate", problem) from None
+    return context
+
+
+def _quotes_no_request(record: logging.LogRecord) -> bool:
+    """A parser's error holds the offending line, which may be the one with the credential."""
+    error = record.exc_info[1] if record.exc_info else None
+    return not isinstance(error, HttpProcessingError | web.RequestPayloadError)
+
+
+@web.middleware
+async def _gate(request: web.Request, handler: Handler) -> web.StreamResponse:
+    if not _admitted(request):
+        challenge = {"WWW-Authenticate": 'Basic realm="autoscaler"'}
+        return _refusal(request, 401, "needs the token or a signed address", challenge)
+    try:
+        return await handler(request)
+    except BadInput as error:
+        return _refusal(request, 400, str(error), {})
+    except Unavailable as error:
+        return _refusal(request, 503, str(error), {"Retry-After": "1"})
+    except web.HTTPClientError as error:
+        allow = {"Allow": error.headers["Allow"]} if "Allow" in error.headers else {}
+        return _refusal(request, error.status, error.text or error.reason, allow)
+
+
+def _admitted(request: web.Request) -> bool:
+    settings, path = request.app[routes.SETTINGS], request.match_info
+    if path.route.name in routes.OPEN:
+        return True
+    if access.has_token(settings.api, request.headers.get("Authorization", "")):
+        return True
+    return path.route.name == routes.SIGNED and access.is_signed(
+        settings, path["cluster"], path["action"], request.query.get("signature", "")
+    )
+
+
+def _refusal(request: web.Request, status: int, why: str, headers: dict[str, str]) -> web.Response:
+    # The log gets the route's pattern and no text of the client's, and no client can flood it.
+    resource, logged_at = request.match_info.route.resource, request.app[_LOGGED_AT]
+    route = resource and resource.canonical
+    if time.monotonic() >= logged_at.get((status, route), -_REMIND_EVERY) + _REMIND_EVERY:
+        logged_at[status, route] = time.monotonic()
+        cause = {"reason": why} if status == 503 else {}
+        log.warning("request refused", status=status, route=route, client=request.remote, **cause)
+    response = web.json_response({"error": why}, status=status, headers=headers)
+    if not request.content.is_eof():
+        response.force_close()
+    return response
