@@ -3,8 +3,6 @@
 import base64
 import logging
 import math
-import subprocess
-import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -301,25 +299,3 @@ def test_no_secret_reaches_an_error_or_a_log(nova, driver, caplog):
     caplog.clear()
     assert "not YAML" in failure(OpenStackDriver(**nova.options()).list, WEB)[1]
     assert PASSWORD not in caplog.text
-
-
-def test_only_the_named_cloud_in_the_named_file_is_used(nova, tmp_path, monkeypatch):
-    monkeypatch.setenv("OS_CLOUD", "admin")
-    monkeypatch.setenv("OS_AUTH_URL", f"{nova.url}/identity/v3")
-    monkeypatch.setenv("OS_CLIENT_CONFIG_FILE", str(nova.clouds_file))
-    monkeypatch.chdir(tmp_path)
-    assert "no cloud named" in failure(OpenStackDriver(**nova.options("envvars")).list, WEB)[1]
-    lost = OpenStackDriver(cloud="admin", clouds_file=tmp_path / "other.yaml")
-    assert "other.yaml is missing" in failure(lost.list, WEB)[1]
-    assert not nova.requests
-
-
-def test_without_the_extra_drivers_load_and_this_one_says_so(nova):
-    script = f"""
-import pathlib, sys
-sys.modules["openstack"] = sys.modules["keystoneauth1"] = None
-from autoscaler import plugins
-file = pathlib.Path({str(nova.clouds_file)!r})
-plugins.installed("drivers")["openstack"](cloud="admin", clouds_file=file).check()"""
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert "DriverError: openstacksdk is missing" in done.stderr

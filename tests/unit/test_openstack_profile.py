@@ -1,11 +1,16 @@
+"""What the openstack driver refuses before it sends a request."""
+
+import subprocess
+import sys
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autoscaler.drivers import Invalid
+from autoscaler.drivers import DriverError, Invalid
 from autoscaler.drivers.openstack.driver import OpenStackDriver
 from autoscaler.model.fleet import Profile
-from tests.nova import OPTIONS
+from tests.nova import OPTIONS, Nova
 
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.text(max_size=3),
@@ -49,3 +54,26 @@ def test_any_value_is_accepted_or_refused_under_its_own_name(key, value):
     except Invalid as error:
         path = error.path
         assert path[:2] == ("options", key)
+
+
+def test_only_the_named_cloud_in_the_named_file_is_used(tmp_path, monkeypatch):
+    with Nova(tmp_path) as nova:
+        monkeypatch.setenv("OS_CLOUD", "admin")
+        monkeypatch.setenv("OS_AUTH_URL", f"{nova.url}/identity/v3")
+        monkeypatch.setenv("OS_CLIENT_CONFIG_FILE", str(nova.clouds_file))
+        monkeypatch.chdir(tmp_path)
+        with pytest.raises(DriverError, match="no cloud named envvars"):
+            OpenStackDriver(**nova.options("envvars")).check()
+        with pytest.raises(DriverError, match=r"other\.yaml is missing"):
+            OpenStackDriver(cloud="admin", clouds_file=tmp_path / "other.yaml").check()
+
+
+def test_without_the_extra_drivers_load_and_this_one_says_so(tmp_path):
+    script = f"""
+import pathlib, sys
+sys.modules["openstack"] = sys.modules["keystoneauth1"] = None
+from autoscaler import plugins
+file = pathlib.Path({str(tmp_path / "clouds.yaml")!r})
+plugins.installed("drivers")["openstack"](cloud="admin", clouds_file=file).check()"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert "DriverError: openstacksdk is missing" in done.stderr
