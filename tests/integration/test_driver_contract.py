@@ -1,16 +1,24 @@
 """The shipped contract on the simple drivers, and proof that it catches broken ones."""
 
+import re
 import shlex
+import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
-from autoscaler.drivers import Driver, Listed, Listing, Machine
+from autoscaler.drivers import Driver, Listed, Listing, Machine, Scope, Unsupported
 from autoscaler.drivers.contract import Bench, DriverContract
 from autoscaler.drivers.exec import ExecDriver
 from autoscaler.drivers.noop import NoopDriver
 from autoscaler.drivers.process import ProcessDriver
 from tests.lab import Lab
+
+ROOT = Path(__file__).parents[2]
+GUIDE = dict(
+    re.findall(r"(?s)```(\w+)\n(.*?)```", (ROOT / "docs/guides/exec-script.md").read_text())
+)
 
 
 @pytest.fixture
@@ -36,6 +44,28 @@ class TestProcess(DriverContract):
         server = "import socket, time; s = socket.create_server(('127.0.0.1', {port})); "
         command = sys.executable, "-IS", "-c", server + "time.sleep(60)"
         return ProcessDriver(command=command, state_dir=tmp_path / "state")
+
+
+def test_the_exec_guide_runs_as_written(tmp_path):
+    def run(*words):
+        return subprocess.check_output(words, cwd=tmp_path, text=True)
+
+    (tmp_path / "etc").symlink_to(ROOT / "etc")
+    assert '[{"id": "a1", "name": "web-a1", "host": "h1"}]' in run("sh", "-ec", GUIDE["sh"])
+    (tmp_path / "test_nodes.py").write_text(GUIDE["python"])
+    assert "8 passed, 2 skipped" in run(sys.executable, "-m", "pytest", "test_nodes.py")
+
+
+@pytest.mark.parametrize("born", [86400, "1970-01-02T01:00:00+01:00"])
+def test_exec_finds_machines_with_their_age_and_metadata(tmp_path, template, born):
+    lab, scope = Lab(tmp_path), Scope("ns", "web")
+    driver = ExecDriver(command=shlex.split(lab.command))
+    lab.put({"id": "7", "name": "old", "host": "h1", "created_at": born, "metadata": {"n": 1}})
+    (found,) = driver.find(scope, 30).machines
+    assert found == Listed("7", "old", "h1", created_at=86400, metadata={"n": "1"})
+    lab.rule("mark", "lack")
+    with pytest.raises(Unsupported, match="lacks the verb mark"):
+        driver.mark(template, True, 30)
 
 
 class Careless(Driver):

@@ -25,6 +25,9 @@ log = structlog.get_logger()
 
 # -P keeps the working directory out of the module path.
 _CHILD = sys.executable, "-P", "-m", "autoscaler.drivers.libvirt.child"
+# Given anything less, even a mistyped scheme, libvirt falls back on this computer's own daemon.
+_URI = re.compile(r"(qemu(\+unix)?://[^/]*|qemu\+\w+://[^/]+)/(system|session)(\?.*)?|test:///.+")
+_NO_URI = Reply(error="its connection is no URI like qemu:///system or qemu+ssh://HOST/system")
 _MAX_REPLY_BYTES = 256 * 2**20
 
 
@@ -112,9 +115,8 @@ class LibvirtDriver(Driver):
         owner: tuple[str, str] | None = None,
     ) -> dict[str, Reply]:
         self.check()
-        # Anything less than a URI makes libvirt pick a connection by itself.
-        valid = tuple(uri for uri in uris if re.match(r"[a-z][a-z0-9+]*://", uri))
-        replies = dict.fromkeys(uris, Reply(error="its connection is no URI, as qemu:///system is"))
+        valid = tuple(uri for uri in uris if _URI.fullmatch(uri))
+        replies = dict.fromkeys(uris, _NO_URI)
         if not valid:
             return replies
         patience, grace = min(self.host_timeout, timeout / 2), min(self.stop_timeout, timeout / 2)

@@ -10,7 +10,6 @@ from urllib.parse import urlsplit
 from xml.etree.ElementTree import fromstring
 
 import libvirt
-import pycdlib
 
 from autoscaler.drivers.base import DriverError
 from autoscaler.drivers.libvirt import domain as spec
@@ -113,7 +112,6 @@ def describe(link: Any, uri: str) -> Host:
     return Host(
         name,
         name,
-        "kvm" if link.getType() == "QEMU" else link.getType().lower(),
         capabilities={"arch": arch} | ({"cpu_model": model} if model else {}),
         resources={"vcpus": vcpus, "memory_mb": memory_mb},
         connection=hide_secrets(uri),
@@ -146,6 +144,9 @@ def _image(link: Any, pool: Any, name: str) -> Any:
 
 def _seed(machine: Machine, user_data: str) -> bytes:
     """A disk as cloud-init's NoCloud source looks for it."""
+    # Here, since each call pays for this module's imports.
+    import pycdlib
+
     meta_data = json.dumps({"instance-id": machine.id, "local-hostname": machine.name})
     image, output = pycdlib.PyCdlib(), io.BytesIO()
     image.new(vol_ident="cidata", joliet=3, rock_ridge="1.09")
