@@ -40,8 +40,9 @@ def decode(
         state=fields.state_of(field("state")),
         value=as_number(field("value")),
         reason=fields.reason_of(field("reason")),
-        force=field("force") is True,
-        **_particulars(document, action),
+        # A signed address is for alarms, and gives no right to pass a cooldown.
+        force=field("force") is True and to is None,
+        **({} if to else _particulars(document, action)),
     )
 
 

@@ -12,7 +12,7 @@ import structlog
 from autoscaler.config.ini import read_sections
 from autoscaler.config.load import default_state_dir, load_settings
 from autoscaler.drivers import hello
-from autoscaler.drivers.load import load_backends
+from autoscaler.drivers.load import load_drivers
 from autoscaler.drivers.process import ProcessDriver
 from autoscaler.model.errors import AutoscalerError, BadInput
 from autoscaler.services import filter_worker, worker
@@ -40,7 +40,7 @@ def serve(fleets: Sequence[Path], state_dir: Path | None, config_file: Path | No
         redis = stack.enter_context(private_redis(folder))
         _write_config(written, redis.url, config_file)
         settings = load_settings(written)
-        drivers = load_backends(settings)
+        drivers = load_drivers(settings)
         if fleets:
             for warning in apply_files(Store(settings), settings, fleets)["warnings"]:
                 structlog.get_logger().warning(warning)
