@@ -1,6 +1,8 @@
 """Answers "what would happen" from a fleet alone, with the rules that the services run."""
 
+import time
 from collections.abc import Iterable, Mapping
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ from autoscaler.model.alarms import Alarm, Event
 from autoscaler.model.errors import BadInput
 from autoscaler.model.fleet import Cluster, HostKey
 from autoscaler.model.placement import Demand, Placement, PoolNames, Request
+from autoscaler.model.state import Measurement
 from autoscaler.model.values import as_number, as_whole, shorten
 from autoscaler.placement.index import HostIndex
 from autoscaler.placement.placer import Placer
@@ -66,8 +69,14 @@ class Planner:
         *,
         target: object = None,
         policy: str | None = None,
+        metrics: Mapping[str, float | None] | None = None,
+        now: datetime | None = None,
     ) -> Decision:
-        """What an alarm would do to a cluster that has `size` nodes. A resize needs `target`."""
+        """What an alarm would do to a cluster that has `size` nodes.
+
+        A resize needs `target`. For the action `measure`, each tracked metric has long had its
+        value in `metrics`, or else `value`. Schedules go by `now`, which defaults to the present.
+        """
         found, event = self._cluster(cluster), _event(action)
         if (event is Event.RESIZE) != (target is not None):
             raise BadInput("target is the new size: a resize needs it, and nothing else takes it")
@@ -82,8 +91,20 @@ class Planner:
             policy=policy,
             value=value,
         )
-        view = View(0, found, _whole("size", size), found.bounds(self._max_nodes))
-        hooks = self._hooks[cluster]
+        hooks, moment = self._hooks[cluster], now.timestamp() if now else time.time()
+        if event is Event.MEASURE and metrics is None:
+            named = (spec.properties.get("metric") for spec in found.policies)
+            metrics = dict.fromkeys(filter(None, named), value)
+        view = View(
+            moment,
+            found,
+            _whole("size", size),
+            hooks.bounds(found.bounds(self._max_nodes), moment),
+            measurements={
+                name: Measurement("what if", moment, as_number(each))
+                for name, each in (metrics or {}).items()
+            },
+        )
         cooldowns: dict[str, float] = {}
         if seconds_since_last_op is not None:
             if (since := _number("seconds_since_last_op", seconds_since_last_op)) < 0:
@@ -110,11 +131,11 @@ class Planner:
 
 def _event(action: str) -> Event:
     try:
-        if (event := Event(action)).direction or event is Event.RESIZE:
+        if (event := Event(action)).direction or event in (Event.RESIZE, Event.MEASURE):
             return event
     except ValueError:
         pass
-    raise BadInput(f"the action must be scale_out, scale_in or resize, not {action!r}")
+    raise BadInput(f"the action must be scale_out, scale_in, resize or measure, not {action!r}")
 
 
 def _whole(name: str, value: object) -> int:

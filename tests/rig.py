@@ -11,8 +11,11 @@ import secrets
 import redis
 from oslo_config.cfg import ConfigOpts
 
+from autoscaler.config.section import Entry, Section
 from autoscaler.config.settings import RedisSettings, Settings, WorkerSettings
 from autoscaler.drivers import Driver, DriverError, Listed, Listing
+from autoscaler.drivers.hook import Hook
+from autoscaler.drivers.source import Source
 from autoscaler.engine import engine, intake, orders
 from autoscaler.engine.placing import Placing
 from autoscaler.model.alarms import Message
@@ -68,6 +71,33 @@ class Cloud(Driver):
         return sorted(machine["host"] for machine in self.machines.values())
 
 
+class Balancer(Hook):
+    """`told` holds (event, node id) for each call that succeeded."""
+
+    def __init__(self):
+        super().__init__(url="http://unused.invalid")
+        vars(self).update(told=[], broken=set())
+
+    def call(self, machine, address, event, timeout):
+        if event in self.broken:
+            raise DriverError("it is not ready")
+        self.told.append((event, machine.id))
+
+
+class Meter(Source):
+    """Every query gives the last of `values`, or raises it."""
+
+    def __init__(self):
+        super().__init__("http://unused.invalid")
+        vars(self).update(values=[], queries=[])
+
+    def query(self, query, timeout):
+        self.queries.append(query)
+        if isinstance(self.values[-1], Exception):
+            raise self.values[-1]
+        return self.values[-1]
+
+
 class Worker:
     """`jobs` are the calls that it has started and that have not yet run."""
 
@@ -77,7 +107,7 @@ class Worker:
         self.engine = engine.Engine(
             self.store,
             rig.settings,
-            {"lab": rig.cloud},
+            {"lab": rig.cloud, "hook:lb": rig.balancer, "source:prom": rig.source},
             lambda asks: self.placing.answer(asks),
             rig.finished.append,
             self.jobs.append,
@@ -115,6 +145,10 @@ class Rig:
             namespace,
             worker=WorkerSettings(**worker),
             drivers={"lab": "noop", "other": "noop"},
+            sections={
+                title: Section("rig", title, [Entry("url", "http://unused.invalid", 1)])
+                for title in ("hook:lb", "source:prom")
+            },
         )
         self._folder, self._monkeypatch, self._edits = folder, monkeypatch, []
         self.redis = redis.Redis.from_url(server.url, decode_responses=True)
@@ -123,6 +157,7 @@ class Rig:
         self.edit_scripts("clock[1] * 1000", skewed)
         monkeypatch.setattr(engine, "POLL_SECONDS", 0)
         self.store, self.cloud = Store(self.settings), Cloud()
+        self.balancer, self.source = Balancer(), Meter()
         self.published, self.finished = [], []
         self.worker = Worker(self)
 
@@ -154,6 +189,13 @@ class Rig:
         self.published.append((cluster, body["id"]))
         self.deliver(body)
         return body["id"]
+
+    def measure(self, value, metric="cpu", **fields):
+        self.deliver(
+            {"cluster": "web", "action": "measure", "metric": metric, "value": value, **fields}
+        )
+        self.settle()
+        return self.size()
 
     def deliver(self, *bodies, worker=None):
         worker = worker or self.worker

@@ -84,7 +84,9 @@ def wanted(work: Work, running: Collection[str]) -> Iterator[Call]:
             continue
         creating |= node.status is NodeStatus.CREATING
         if step.verb is Verb.HOOK:
-            call = Call(step.verb, cluster, f"hook:{step.hook}", node, limit=_time_left(work, node))
+            # The try at the very deadline gets a moment too.
+            limit = max(_hook_deadline(work, node) - work.now, 1)
+            call = Call(step.verb, cluster, f"hook:{step.hook}", node, limit=limit)
         else:
             call = Call(step.verb, cluster, node.driver, node)
         if call.ticket not in running and node.not_before <= work.now and not held(work, node):
@@ -124,16 +126,16 @@ def begin(work: Work, call: Call) -> None:
         work.change_node(
             node,
             call_deadline=call.deadline,
-            step_deadline=call.started + _time_left(work, node) if call.limit else None,
+            step_deadline=_hook_deadline(work, node) if call.verb is Verb.HOOK else None,
             unsettled_until=_unsettled(node) if call.verb is Verb.CREATE else node.unsettled_until,
         )
 
 
-def _time_left(work: Work, node: Node) -> float:
-    """For a hook. One whose worker died starts afresh, since it may never have been called."""
+def _hook_deadline(work: Work, node: Node) -> float:
+    """A hook whose worker died starts afresh, since it may never have been called."""
     if node.step_deadline is None or node.call_deadline is not None:
-        return node.steps[0].seconds
-    return max(node.step_deadline - work.now, min(node.steps[0].seconds, 1))
+        return work.now + node.steps[0].seconds
+    return node.step_deadline
 
 
 def _unsettled(node: Node) -> float:

@@ -14,10 +14,8 @@ from autoscaler.model.values import Value
 
 # Senlin's types, for when no policy of that name is installed.
 _INSTEAD = {
-    "batch": "limit the calls in the driver's command",
-    "deletion": "leave it out: a scale-in removes the newest nodes",
-    "health": "leave it out: a cluster that loses nodes grows back to its min_size",
-    "loadbalance": "join and leave the load balancer in the driver's create and delete",
+    "batch": "set the driver's concurrency, and give `replace` a --batch",
+    "loadbalance": "use a policy of the type hook",
     "region_placement": "declare one cluster for each region",
 }
 

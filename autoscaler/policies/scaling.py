@@ -48,38 +48,53 @@ class Adjustment(Value, frozen=True):
         return Size(size + direction * count, reason, self.best_effort)
 
 
-class Scaling(Policy, frozen=True):
+class Cooling(Policy, frozen=True):
+    """A policy that sizes one direction, and then cools down."""
+
     event: Event
-    adjustment: Adjustment = Adjustment()
     cooldown_after: Literal["any", "own"] = "any"
 
     def __post_init__(self) -> None:
         if not self.event.direction:
             raise Invalid(f"must be scale_out or scale_in, not {self.event}", "event")
-        empties = self.event is Event.SCALE_IN and self.adjustment.type is Kind.EXACT_CAPACITY
-        if self.adjustment.number == 0 and not empties:
-            raise Invalid("must be above 0", "adjustment", "number")
+
+    def propose(self, view: View, alarm: Alarm) -> Iterator[Effect]:
+        raise NotImplementedError
 
     def sizes(self, action: Event) -> bool:
         return action is self.event
-
-    def cooldown_length(self) -> float:
-        return self.adjustment.cooldown
 
     def before(self, view: View, alarm: Alarm) -> Iterator[Effect]:
         if alarm.action is not self.event:
             return
         if view.cooldown_left:
             yield cooling(view.cooldown_left)
-        elif alarm.count is not None:
-            yield counted(view, alarm, best_effort=self.adjustment.best_effort)
         else:
-            yield self.adjustment.step(view.size, self.event.direction)
+            yield from self.propose(view, alarm)
 
     def after(self, view: View, outcome: Outcome) -> Iterator[Effect]:
-        seconds = self.adjustment.cooldown
+        seconds = self.cooldown_length()
         if not seconds or not outcome.action.direction:
             return
         if self.cooldown_after == "any" or outcome.action is self.event:
             reason = f"cools down for {duration(seconds)} at size {outcome.size_after}"
             yield StartCooldown(seconds, reason)
+
+
+class Scaling(Cooling, frozen=True):
+    adjustment: Adjustment = Adjustment()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        empties = self.event is Event.SCALE_IN and self.adjustment.type is Kind.EXACT_CAPACITY
+        if self.adjustment.number == 0 and not empties:
+            raise Invalid("must be above 0", "adjustment", "number")
+
+    def cooldown_length(self) -> float:
+        return self.adjustment.cooldown
+
+    def propose(self, view: View, alarm: Alarm) -> Iterator[Effect]:
+        if alarm.count is not None:
+            yield counted(view, alarm, best_effort=self.adjustment.best_effort)
+        else:
+            yield self.adjustment.step(view.size, self.event.direction)

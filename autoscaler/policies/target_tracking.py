@@ -1,0 +1,163 @@
+"""Holds a metric at a target, as the Kubernetes HPA and AWS Auto Scaling do."""
+
+import math
+from collections.abc import Iterator
+from fractions import Fraction
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta
+from msgspec.structs import replace
+
+from autoscaler.model.actions import Code
+from autoscaler.model.alarms import Alarm, Event
+from autoscaler.model.errors import Invalid
+from autoscaler.model.fleet import MAX_AMOUNT, Label, Name
+from autoscaler.model.nodes import NodeStatus
+from autoscaler.model.values import Value, duration, plural
+from autoscaler.policies.base import Outcome, Policy, PositiveSeconds, Seconds, Setting, View
+from autoscaler.policies.effects import Effect, Query, Remember, Size, Submit, WakeAt
+
+
+class _Memory(Value, frozen=True):
+    # The last measurement that was taken in. The size that it asks for is worked out once, on
+    # the nodes that bore that load, and is None if the measurement was of no use.
+    seen: str = ""
+    wanted: int | None = None
+    why: str = ""
+    # Earlier wishes that still hold a scale-in back, as (until, size), the largest first.
+    peaks: tuple[tuple[float, int], ...] = ()
+    # Until then, only the `warm` nodes that were there before a scale-out count as serving.
+    warm_until: float = 0
+    warm: int = 0
+    changed_at: float = -1
+    # What it last submitted for.
+    submitted: str = ""
+
+
+class TargetTracking(Policy, frozen=True):
+    metric: Label
+    target: Annotated[float, Meta(gt=0)]
+    kind: Literal["average", "total"] = "average"
+    tolerance: Annotated[float, Meta(ge=0, lt=1)] = 0.1
+    warmup: Seconds = 0
+    stabilization: Seconds = 0
+    max_age: PositiveSeconds = 120
+    source: Name | None = None
+    query: str | None = None
+    interval: Annotated[float, Meta(ge=0.1, le=10**9)] = 15
+
+    def __post_init__(self) -> None:
+        if bool(self.source) != bool(self.query):
+            raise Invalid("and query go together: give both or neither", "source")
+        if self.source and self.interval >= self.max_age:
+            raise Invalid(f"must be below max_age, {self.max_age:g}", "interval")
+
+    def review(self, setting: Setting) -> tuple[()]:
+        if self.source:
+            setting.require("source", self.source)
+        for other in setting.cluster.policies:
+            same_metric = other.enabled and other.properties.get("metric") == self.metric
+            if (
+                same_metric
+                and self.query
+                and other.properties.get("query", self.query) != self.query
+            ):
+                raise Invalid(f"is also the name of another query, in {other.name}", "metric")
+        return ()
+
+    def sizes(self, action: Event) -> bool:
+        return action is Event.MEASURE
+
+    def tick(self, view: View) -> Iterator[Effect]:
+        if self.source and self.query:
+            yield Query(self.source, self.query, self.metric, self.interval)
+        if (reading := view.measurements.get(self.metric)) is None:
+            return
+        known = msgspec.convert(view.memory, _Memory)
+        memory = self._taken_in(view, known, live=True)
+        size = self._proposal(view, memory)
+        # Once for each measurement, and again when time alone changes what it comes to.
+        gist = f"{reading.id} {size.code} {size.target if size.target != view.size else ''}"
+        if gist != memory.submitted:
+            memory = replace(memory, submitted=gist)
+            if memory.wanted != view.size or size.code is Code.NO_VALUE:
+                yield Submit(Event.MEASURE, size.reason)
+        if memory != known:
+            yield Remember(msgspec.to_builtins(memory))
+        for time in (reading.time + self.max_age, *dict(memory.peaks)):
+            yield WakeAt(time)
+
+    def before(self, view: View, alarm: Alarm) -> Iterator[Effect]:
+        if alarm.action is Event.MEASURE:
+            # Only a what-if has a measurement that no tick has seen. It is taken to have lasted.
+            memory = self._taken_in(view, msgspec.convert(view.memory, _Memory), live=False)
+            yield self._proposal(view, memory)
+
+    def after(self, view: View, outcome: Outcome) -> Iterator[Effect]:
+        memory = replace(msgspec.convert(view.memory, _Memory), changed_at=view.now)
+        reason = ""
+        if outcome.action is Event.SCALE_OUT and self.warmup:
+            warm = memory.warm if memory.warm_until > view.now else outcome.size_before
+            memory = replace(memory, warm=warm, warm_until=view.now + self.warmup)
+            reason = f"new nodes warm up for {duration(self.warmup)}"
+        yield Remember(msgspec.to_builtins(memory), reason)
+
+    def _taken_in(self, view: View, memory: _Memory, *, live: bool) -> _Memory:
+        reading = view.measurements.get(self.metric)
+        if reading is None or reading.id == memory.seen:
+            return memory
+        peaks = tuple(peak for peak in memory.peaks if peak[0] > view.now)
+        if reading.value is None or self._unusable(view):
+            return replace(memory, seen=reading.id, wanted=None, peaks=peaks)
+        # The last wish stood until now. Where there was none, the present size stands in for it.
+        last = view.size if memory.wanted is None else memory.wanted
+        if self.stabilization and live:
+            kept = (peak for peak in peaks if peak[1] > last)
+            peaks = (*kept, (view.now + self.stabilization, last))
+        wanted, why = self._wanted(view, memory, reading.value)
+        return replace(memory, seen=reading.id, wanted=wanted, why=why, peaks=peaks)
+
+    def _wanted(self, view: View, memory: _Memory, value: float) -> tuple[int, str]:
+        serving = view.size - sum(node.status is NodeStatus.CREATING for node in view.nodes)
+        if memory.warm_until > view.now:
+            serving = min(serving, memory.warm) or serving
+        # In floating point, 66 / 60 is just over a tolerance of 0.1.
+        exact, target = Fraction(repr(value)), Fraction(repr(self.target))
+        if self.kind == "total":
+            need, basis = exact / target, view.size
+            sum_ = f"{value:g} / {self.target:g}"
+        else:
+            need, basis = serving * exact / target, serving
+            sum_ = f"{plural(serving, 'node')} x {value:g} / {self.target:g}"
+        if basis and abs(need / basis - 1) <= Fraction(repr(self.tolerance)):
+            return view.size, f"{self.metric}: {sum_} is within {self.tolerance:.0%} of the size"
+        wanted = min(max(math.ceil(need), int(self.kind == "average")), MAX_AMOUNT)
+        return wanted, f"{self.metric}: {sum_} asks for {plural(wanted, 'node')}"
+
+    def _unusable(self, view: View) -> str | None:
+        reading = view.measurements.get(self.metric)
+        if reading is None:
+            return "has never been measured"
+        if reading.value is None or not 0 <= reading.value < math.inf:
+            return f"has no usable value: {reading.problem or f'it is {reading.value}'}"
+        if view.now - reading.time >= self.max_age:
+            return f"was last measured more than {duration(self.max_age)} ago"
+        return None
+
+    def _proposal(self, view: View, memory: _Memory) -> Size:
+        if (problem := self._unusable(view)) or memory.wanted is None:
+            return Size(view.size, f"{self.metric} {problem}", True, Code.NO_VALUE)
+        wanted, why = memory.wanted, memory.why
+        if wanted >= view.size:
+            return Size(wanted, why, True)
+        measured_at = view.measurements[self.metric].time
+        if measured_at < memory.warm_until:
+            return Size(view.size, f"{why}, but new nodes were still warming up", True)
+        if measured_at <= memory.changed_at:
+            return Size(view.size, f"{why}, but the size has changed since it was measured", True)
+        peak = max((size for until, size in memory.peaks if until > view.now), default=0)
+        if peak > wanted:
+            window = duration(self.stabilization)
+            return Size(min(peak, view.size), f"{why}, but {peak} within the last {window}", True)
+        return Size(wanted, why, True)
