@@ -1,9 +1,11 @@
 """Every service in one process, on a private Redis that also carries the alarms."""
 
 import fcntl
+import secrets
 import shlex
+import socket
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -11,11 +13,14 @@ import structlog
 
 from autoscaler.config.ini import read_sections
 from autoscaler.config.load import default_state_dir, load_settings
+from autoscaler.config.section import Section
+from autoscaler.config.settings import ApiSettings
 from autoscaler.drivers import hello
-from autoscaler.drivers.load import load_drivers
+from autoscaler.drivers.load import load_backends
 from autoscaler.drivers.process import ProcessDriver
 from autoscaler.model.errors import AutoscalerError, BadInput
 from autoscaler.services import filter_worker, worker
+from autoscaler.services.api import access, server
 from autoscaler.services.applying import apply_files
 from autoscaler.services.lifecycle import Life
 from autoscaler.services.logs import setup_logging
@@ -38,20 +43,24 @@ def serve(fleets: Sequence[Path], state_dir: Path | None, config_file: Path | No
         stack.enter_context(life.signals())
         stack.enter_context(_exclusive(folder, written))
         redis = stack.enter_context(private_redis(folder))
-        _write_config(written, redis.url, config_file)
+        base = read_sections(config_file) if config_file and config_file != written else {}
+        listener = stack.enter_context(_listen(base))
+        _write_config(written, redis.url, listener, base)
         settings = load_settings(written)
-        drivers = load_drivers(settings)
+        drivers = load_backends(settings)
         if fleets:
             for warning in apply_files(Store(settings), settings, fleets)["warnings"]:
                 structlog.get_logger().warning(warning)
         for driver in drivers.values():
             if isinstance(driver, ProcessDriver):
                 stack.callback(driver.stop_all, settings.namespace)
+        server.start(life, settings, listener)
         filter_worker.start(life, settings)
         worker.start(life, settings, drivers)
 
         option = f" --config-file {shlex.quote(str(written))}" if state_dir else ""
         print(f"Standalone is running. Its state is in {redis.description}.")
+        print(f"Its API is at {access.own_url(settings.api)}, and the token is in {written}.")
         print(f"In another terminal: autoscaler{option} status", flush=True)
         return life.run(worker.WIND_DOWN_SECONDS + 8)
 
@@ -76,13 +85,24 @@ def _exclusive(folder: Path, config: Path) -> Iterator[None]:
             config.unlink(missing_ok=True)
 
 
-def _write_config(path: Path, url: str, base: Path | None) -> None:
+def _listen(base: Mapping[str, Section]) -> socket.socket:
+    """On loopback, at the configured port or, if another program has that, at any."""
+    _, port = (base["api"].read(ApiSettings) if "api" in base else ApiSettings()).bind
+    try:
+        return server.listen("127.0.0.1", port)
+    except AutoscalerError:
+        return server.listen("127.0.0.1", 0)
+
+
+def _write_config(
+    path: Path, url: str, listener: socket.socket, base: Mapping[str, Section]
+) -> None:
     sections = {
         # Process nodes end with standalone, and the next start should soon notice that.
         "worker": {"reconcile_interval": "5"},
         "driver:local": {"type": "process", "command": HELLO_COMMAND},
     }
-    for name, section in (read_sections(base) if base and base != path else {}).items():
+    for name, section in base.items():
         given = {entry.option: entry.text for entry in section.entries}
         sections[name] = sections["worker"] | given if name == "worker" else given
     for options in sections.values():
@@ -90,6 +110,9 @@ def _write_config(path: Path, url: str, base: Path | None) -> None:
             options.setdefault("state_dir", str(path.parent / "processes"))
     sections.setdefault("DEFAULT", {})["transport_url"] = url
     sections["redis"] = {"url": url}
+    api = sections.setdefault("api", {})
+    api |= {"bind": "{}:{}".format(*listener.getsockname()), "public_url": ""}
+    api |= {name: api.get(name) or secrets.token_hex(32) for name in ("token", "webhook_keys")}
     lines = [
         line
         for name, options in sorted(sections.items())
