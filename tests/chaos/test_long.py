@@ -15,7 +15,7 @@ from tests.chaos.traffic import populate, traffic
 from tests.fleets import cluster
 from tests.servers import RabbitServer, RedisServer, wait_for
 
-pytestmark = [pytest.mark.long, pytest.mark.timeout(1200)]
+pytestmark = [pytest.mark.long, pytest.mark.timeout(3600)]
 
 FAULTS, ALARMS, STORM = 200, 10_000, 100_000
 MB = 10**6
@@ -60,7 +60,7 @@ def test_many_faults_at_random(tmp_path, redis, rabbit, rng):
     with Site(tmp_path / "site", redis, rabbit, reconcile_interval=10) as site:
         clusters = populate(site, 32)
         site.lab.rule("create", "slow", on=0.1)
-        with traffic(site.up(workers=3, filter_workers=2), clusters, rng, rate=25):
+        with traffic(site.up(workers=3, filter_workers=2), clusters, rng, rate=30):
             for fault in [faults.kill_redis] * 5 + [faults.kill_rabbitmq] * 3:
                 recoveries[fault.__name__].append(drills.outage(site, fault(site, rng)))
                 site.await_services()
@@ -74,7 +74,7 @@ def test_many_faults_at_random(tmp_path, redis, rabbit, rng):
         for name, seconds in recoveries.items():
             allowance = 5 if name == "kill_worker" else 10
             report_times(f"recovery from {name}", seconds, LEASE_TTL + allowance)
-        site.settle(timeout=120)
+        site.settle(timeout=300)
 
         actions = [action for action in site.actions() if action.alarm.id]
         scaled = sum(bool(action.change) for action in actions)

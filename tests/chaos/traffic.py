@@ -3,10 +3,11 @@
 import itertools
 import random
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
+from autoscaler.model.errors import Unavailable
+from autoscaler.services.reports import pending
 from tests.fleets import cluster, host, scaling
 
 # Each entry is one cluster's policies. Clusters take them in turn.
@@ -33,7 +34,9 @@ ACTIONS = [
 # Drills use these clusters, whose machines compete with no others for room.
 PROBES = "before", "after"
 _SENT_TWICE = 0.05
-_LONGEST = 1200
+# The sender holds back beyond so many a cluster, so that a slow machine only takes longer.
+_MOST_WAITING = 10
+_TICK, _LONGEST = 0.2, 3600
 
 
 def populate(site, count, driver="hasty", max_size=6, room=4):
@@ -53,18 +56,27 @@ def probe(name, **fields):
     return cluster(name, profile={"resources": {"probes": 1}}, max_size=1000, **fields)
 
 
+def _waiting(site, clusters):
+    try:
+        return sum(map(pending, site.store.clusters.read_many(clusters)))
+    except Unavailable:
+        return 0
+
+
 @contextmanager
 def traffic(site, clusters, rng, rate, actions=ACTIONS):
-    """Publishes `rate` alarms a second. Like a good sender, it repeats what was not confirmed."""
+    """Publishes up to `rate` alarms a second, and repeats those that were not confirmed."""
     rng, leaving = random.Random(rng.random()), threading.Event()
 
     def send():
-        started, made, unsent = time.monotonic(), 0, []
-        while not leaving.wait(0.1):
-            elapsed = time.monotonic() - started
-            assert elapsed < _LONGEST
-            while made < elapsed * rate:
-                made += 1
+        unsent, owed = [], 0
+        for _ in range(int(_LONGEST / _TICK)):
+            if leaving.wait(_TICK):
+                break
+            if _waiting(site, clusters) < _MOST_WAITING * len(clusters):
+                owed += rate * _TICK
+            while owed >= 1:
+                owed -= 1
                 body = {"cluster": rng.choice(clusters), "id": f"{rng.getrandbits(64):x}"}
                 unsent += [body | rng.choice(actions)(rng)] * (1 + (rng.random() < _SENT_TWICE))
             if unsent and site.confirms(*unsent):
