@@ -15,6 +15,9 @@ from autoscaler.model.fleet import Fleet
 # Text that no version of YAML takes for anything else.
 _BARE = re.compile(r"(?!(?i:null|true|false|yes|no|on|off|y|n)\Z)[A-Za-z][A-Za-z0-9_./+:-]*")
 _LINES = re.compile(r"[!-~][ -~]*\n[ -~\n]*")
+_NESTED = dict, list, tuple
+_MAP_START = yaml.MappingStartEvent(None, None, True, flow_style=False)
+_MAP_END = yaml.MappingEndEvent()
 
 
 class _NeedsJson(Exception):
@@ -48,18 +51,18 @@ def _events(value: Any, depth: int) -> Iterator[yaml.Event]:
         yield _text(value)
     elif isinstance(value, int) and abs(value) > 2**53:
         raise _NeedsJson
-    elif not isinstance(value, dict | list | tuple):
+    elif not isinstance(value, _NESTED):
         yield _plain(repr(value))
     elif depth >= MAX_DEPTH:
         raise _NeedsJson
     elif isinstance(value, dict):
-        yield yaml.MappingStartEvent(None, None, True, flow_style=False)
+        yield _MAP_START
         for key, item in value.items():
             yield _text(key)
             yield from _events(item, depth + 1)
-        yield yaml.MappingEndEvent()
+        yield _MAP_END
     else:
-        flat = not any(isinstance(item, dict | list | tuple) for item in value)
+        flat = not any(isinstance(item, _NESTED) for item in value)
         yield yaml.SequenceStartEvent(None, None, True, flow_style=flat)
         for item in value:
             yield from _events(item, depth + 1)

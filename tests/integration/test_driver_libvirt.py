@@ -232,7 +232,8 @@ def test_alarms_start_and_remove_domains_and_a_killed_worker_leaves_one(virt, de
     fleet = yaml.safe_load(blocks["yaml"])
     fleet["clusters"][0]["profile"]["options"] |= OPTIONS
     (site.folder / "web.yaml").write_text(json.dumps(fleet))
-    site.up()
+    site.start("worker")
+    site.start("filter-worker")
     script = f'autoscaler() {{ {shlex.join(site.command)} "$@"; }}\n{blocks["sh"]}'
     printed = subprocess.check_output(["sh", "-ec", script], cwd=site.folder, text=True)
     ((name, domain),) = virt.domains().items()
