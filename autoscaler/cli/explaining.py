@@ -37,6 +37,7 @@ def print_explanation(action: Row) -> None:
     }
     _heading("Raised by the autoscaler itself" if facts.pop("automatic") else "The alarm")
     for name, value in facts.items():
+        value = ", ".join(value) if isinstance(value, list) else value
         if value is not None and value is not False and value != "":
             say(f"  {name.replace('_', ' '):12}{'yes' if value is True else value}")
     _print_decision(action)
@@ -53,7 +54,7 @@ def print_explanation(action: Row) -> None:
         say(f"  {action['blocked']}")
 
 
-def print_preview(action: Row) -> None:
+def print_preview(action: Row, closing: str = "Nothing was changed.") -> None:
     say(f"Dry run: {headline(action, 'would end as ')}")
     _print_decision(action)
     _section("New nodes would go to", action["hosts"], {"host": "host", "why": "why"})
@@ -63,7 +64,8 @@ def print_preview(action: Row) -> None:
         say(f"But this id would be dropped as a duplicate of the action {action['duplicate_of']}.")
     if action["pending"]:
         say(f"Unfinished actions come first ({action['pending']}), and may change the answer.")
-    say("Nothing was changed.")
+    if closing:
+        say(closing)
 
 
 def _print_decision(action: Row) -> None:

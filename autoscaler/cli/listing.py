@@ -12,6 +12,31 @@ _STATUSES = "pending", "succeeded", "partial", "failed", "rejected", "skipped"
 _HISTORY_LINES = 20
 
 
+def _host(row: Row) -> str | None:
+    from autoscaler.model.fleet import host_label
+
+    return host_label((row["host"], row["nodename"])) if row["host"] else None
+
+
+def _state(row: Row) -> str:
+    flags = {
+        "unhealthy": not row["healthy"],
+        **{key: row[key] for key in ("protected", "outdated")},
+    }
+    return ", ".join([row["status"], *(flag for flag, holds in flags.items() if holds)])
+
+
+NODE_COLUMNS: Columns = {
+    "name": "name",
+    "id": "id",
+    "cluster": "cluster",
+    "host": _host,
+    "status": _state,
+    "address": "address",
+    "created": lambda row: moment(row["created_at"]),
+}
+
+
 @command("status", "status web --json")
 @click.argument("cluster", required=False)
 @json_option
@@ -37,19 +62,10 @@ def status(deployment: Deployment, cluster: str | None, as_json: bool) -> None:
 @json_option
 def nodes(deployment: Deployment, cluster: str | None, host: str | None, as_json: bool) -> None:
     """List nodes, oldest first in each cluster."""
-    from autoscaler.model.fleet import host_label
     from autoscaler.services import reports
 
     rows = reports.nodes(deployment.store, cluster, host)
-    columns: Columns = {
-        "name": "name",
-        "id": "id",
-        "cluster": "cluster",
-        "host": lambda row: row["host"] and host_label((row["host"], row["nodename"])),
-        "status": "status",
-        "address": "address",
-        "created": lambda row: moment(row["created_at"]),
-    }
+    columns = NODE_COLUMNS
     if any(row["error"] for row in rows):
         columns = {**columns, "error": "error"}
     print_rows(rows, columns, as_json=as_json, empty="No nodes.")
@@ -66,7 +82,7 @@ def hosts(deployment: Deployment, as_json: bool) -> None:
         "host": lambda row: host_label((row["name"], row["nodename"])),
         "hypervisor": "hypervisor",
         "zone": "zone",
-        "enabled": lambda row: "yes" if row["enabled"] else "no",
+        "enabled": lambda row: "yes" if row["enabled"] else "drained" if row["drained"] else "no",
         "nodes": "nodes",
         "used": lambda row: ", ".join(
             f"{name} {row['used'][name]}/{total}" for name, total in row["capacity"].items()
@@ -117,7 +133,8 @@ def history(
 
 def _folded(rows: Iterable[Row]) -> Iterator[Row]:
     def likeness(row: Row) -> object:
-        return row["id"] if row["count"] else (row["action"], row["status"], row["code"])
+        changed = row["count"] or row["replaced"]
+        return row["id"] if changed else (row["action"], row["status"], row["code"])
 
     for _, (newest, *others) in itertools.groupby(rows, likeness):
         yield {**newest, "times": 1 + len(others)}

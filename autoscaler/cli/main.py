@@ -20,7 +20,9 @@ from autoscaler.cli import (
     explaining,
     fleet,
     listing,
+    machines,
     orders,
+    replacing,
     scaling,
     serving,
     upkeep,
@@ -29,7 +31,19 @@ from autoscaler.cli.base import INTERRUPTED, Deployment, examples
 from autoscaler.cli.output import note
 from autoscaler.model.errors import AutoscalerError, BadInput
 
-_PARTS = serving, fleet, discovery, scaling, listing, alarms, explaining, orders, upkeep
+_PARTS = (
+    serving,
+    fleet,
+    discovery,
+    scaling,
+    replacing,
+    machines,
+    listing,
+    alarms,
+    explaining,
+    orders,
+    upkeep,
+)
 
 
 class _Root(click.Group):

@@ -3,6 +3,7 @@
 import click
 
 from autoscaler.cli.base import Deployment, command, json_option
+from autoscaler.cli.explaining import headline
 from autoscaler.cli.output import Columns, moment, print_json, print_rows, say
 
 _BODY_SHOWN = 50
@@ -33,15 +34,23 @@ def cooldowns(deployment: Deployment, clear: str | None, as_json: bool) -> None:
     print_rows(reports.cooldowns(deployment.store), columns, as_json=as_json, empty="No cooldowns.")
 
 
-@command('pause web --reason "storage upgrade"')
+@command('pause web --reason "storage upgrade"', "pause web --only scale-in --for 3600")
 @click.argument("cluster")
 @click.option("--reason", metavar="TEXT", default="", help="Shown wherever the pause is.")
-def pause(deployment: Deployment, cluster: str, reason: str) -> None:
+@click.option("--only", type=click.Choice(["scale-out", "scale-in"]), help="Pause one direction.")
+@click.option(
+    "--for", "seconds", type=click.IntRange(1, 10**9), metavar="SECONDS", help="Then resume."
+)
+def pause(
+    deployment: Deployment, cluster: str, reason: str, only: str | None, seconds: int | None
+) -> None:
     """Start no create or delete in a cluster, but for a resize."""
     from autoscaler.services import control
 
-    control.pause(deployment.store, deployment.settings, cluster, reason)
-    say(f"Paused {cluster}. Its alarms are rejected until `autoscaler resume {cluster}`.")
+    control.pause(deployment.store, deployment.settings, cluster, reason, only, seconds)
+    alarms = f"{only} alarms" if only else "alarms"
+    until = f"for {seconds} s, or until" if seconds else "until"
+    say(f"Paused {cluster}. Its {alarms} are rejected {until} `autoscaler resume {cluster}`.")
 
 
 @command("resume web")
@@ -52,6 +61,18 @@ def resume(deployment: Deployment, cluster: str) -> None:
 
     was_paused = control.resume(deployment.store, deployment.settings, cluster)
     say(f"Resumed {cluster}." if was_paused else f"{cluster} was not paused.")
+
+
+@command("cancel 9f2c4e1ab07d3356")
+@click.argument("action_id")
+def cancel(deployment: Deployment, action_id: str) -> None:
+    """End an unfinished action, and delete the nodes that it was still creating.
+
+    ACTION_ID is from `history`. The id of a recent message works too.
+    """
+    from autoscaler.services import control
+
+    say(headline(control.cancel(deployment.store, deployment.settings, action_id)))
 
 
 @command("dead-letters", "dead-letters 1773064931000-0 --replay")

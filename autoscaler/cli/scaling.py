@@ -1,6 +1,8 @@
 """Commands that send an alarm."""
 
+import math
 from collections.abc import Callable
+from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -13,15 +15,44 @@ from autoscaler.model.errors import AutoscalerError
 if TYPE_CHECKING:
     from autoscaler.services.control import Sent
 
-_count = click.option(
-    "--count", type=click.IntRange(min=1), metavar="N", help="Override the policy's step."
+_Command = Callable[..., int]
+
+
+def _finite(_context: click.Context, _parameter: click.Parameter, value: float | None) -> object:
+    if value is not None and not math.isfinite(value):
+        raise click.BadParameter("must be a finite number")
+    return value
+
+
+def _together(*options: Callable[[_Command], _Command]) -> Callable[[_Command], _Command]:
+    return lambda function: reduce(lambda inner, option: option(inner), options[::-1], function)
+
+
+node_option = click.option(
+    "--node",
+    "nodes",
+    metavar="NODE",
+    multiple=True,
+    callback=lambda _context, _parameter, names: names or None,
+    help="This node, by id or name. May be repeated.",
 )
-_policy = click.option("--policy", metavar="NAME", help="Ask only this policy for the step.")
-_SHARED = (
+_force = click.option("--force", is_flag=True, help="Skip cooldowns, and nothing else.")
+_dry_run = click.option(
+    "--dry-run", is_flag=True, help="Say what would happen, and change nothing."
+)
+_stepping = _together(
+    click.option(
+        "--count", type=click.IntRange(min=1), metavar="N", help="Override the policy's step."
+    ),
+    click.option("--policy", metavar="NAME", help="Ask only this policy for the step."),
+    click.option("--value", type=float, callback=_finite, metavar="X", help="What was measured."),
+    click.option("--alarm", metavar="NAME", help="Send it as the alarm of this name."),
+    _force,
+)
+sending = _together(
     click.option("--id", metavar="ID", help="The message's id. One id scales once."),
     click.option("--reason", metavar="TEXT", help="Why, for `explain`."),
-    click.option("--force", is_flag=True, help="Skip cooldowns, and nothing else."),
-    click.option("--dry-run", is_flag=True, help="Say what would happen, and change nothing."),
+    _dry_run,
     click.option("--wait", is_flag=True, help="Follow the action to its end."),
     click.option(
         "--timeout",
@@ -33,42 +64,49 @@ _SHARED = (
 )
 
 
-def _shared(function: Callable[..., int]) -> Callable[..., int]:
-    for option in reversed(_SHARED):
-        function = option(function)
-    return function
-
-
 @command("scale-out web --count 2 --wait")
 @click.argument("cluster")
-@_count
-@_policy
-@_shared
+@_stepping
+@sending
 def scale_out(deployment: Deployment, **options: Any) -> int:
     """Add nodes to a cluster."""
-    return _scale(deployment, action="scale_out", **options)
+    return scale(deployment, action="scale_out", **options)
 
 
 @command("scale-in web --dry-run")
 @click.argument("cluster")
-@_count
-@_policy
-@_shared
+@node_option
+@_stepping
+@sending
 def scale_in(deployment: Deployment, **options: Any) -> int:
     """Remove nodes from a cluster."""
-    return _scale(deployment, action="scale_in", **options)
+    if options["nodes"] and options["count"]:
+        raise click.UsageError("give --node or --count, not both")
+    return scale(deployment, action="scale_in", **options)
 
 
 @command("resize web 5 --wait")
 @click.argument("cluster")
 @click.argument("size", type=click.IntRange(min=0))
-@_shared
+@_force
+@sending
 def resize(deployment: Deployment, **options: Any) -> int:
     """Bring a cluster to a size, despite cooldowns or a pause."""
-    return _scale(deployment, action="resize", **options)
+    return scale(deployment, action="resize", **options)
 
 
-def _scale(
+@command("measure web cpu 87 --dry-run")
+@click.argument("cluster")
+@click.argument("metric")
+@click.argument("value", type=float, callback=_finite)
+@_dry_run
+@json_option
+def measure(deployment: Deployment, **options: Any) -> int:
+    """Give a cluster's policies a measurement."""
+    return scale(deployment, action="measure", wait=False, timeout=None, **options)
+
+
+def scale(
     deployment: Deployment,
     dry_run: bool,
     wait: bool,
@@ -83,12 +121,11 @@ def _scale(
     if dry_run:
         preview = control.preview(store, settings, alarm)
         (print_json if as_json else print_preview)(preview)
-        return _exit_status(preview)
+        return exit_status(preview)
 
     sent = control.send(store, settings, alarm)
     if wait or timeout:
-        longest = settings.worker.alarm_max_age + settings.worker.action_timeout
-        return _wait(deployment, sent, timeout or longest, as_json)
+        return _report(wait_for(deployment, sent, timeout), as_json)
     if sent.no_worker:
         note(f"warning: {reports.NO_WORKER}")
     if as_json:
@@ -102,27 +139,36 @@ def _scale(
     return 0
 
 
-def _wait(deployment: Deployment, sent: "Sent", timeout: float, as_json: bool) -> int:
-    from autoscaler.services.control import follow
+def wait_for(deployment: Deployment, sent: "Sent", timeout: float | None) -> Row | None:
+    """The finished action, or None after Ctrl-C."""
+    from autoscaler.services.control import follow, patience
 
+    store = deployment.store
     goes_on = f"the action goes on: see `autoscaler history {sent.alarm.cluster}`"
     try:
+        timeout = timeout or patience(store, deployment.settings, sent.alarm)
         with progress() as show:
-            action = follow(deployment.store, sent, timeout, show)
+            action = follow(store, sent, timeout, show)
     except KeyboardInterrupt:
         note(f"Stopped waiting, but {goes_on}")
-        return INTERRUPTED
+        return None
     except AutoscalerError as error:
         raise AutoscalerError(f"{error}; the message was sent, and {goes_on}") from error
     if action["duplicate"]:
         note(f"The id {sent.alarm.id} is a duplicate, so this is the earlier action.")
+    return action
+
+
+def _report(action: Row | None, as_json: bool) -> int:
+    if action is None:
+        return INTERRUPTED
     if as_json:
         print_json(action)
     else:
         say(headline(action))
         say(f"More: autoscaler explain {action['id']}")
-    return _exit_status(action)
+    return exit_status(action)
 
 
-def _exit_status(action: Row) -> int:
+def exit_status(action: Row) -> int:
     return 0 if action["status"] in ("succeeded", "skipped") else 1

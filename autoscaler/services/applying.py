@@ -23,7 +23,7 @@ from autoscaler.services.reports import Row, pending, usage_by_host
 from autoscaler.store.fleets import FleetChanged, StoredFleet
 from autoscaler.store.store import Store
 
-_despite_other_applies = tenacity.retry(
+despite_other_applies = tenacity.retry(
     retry=tenacity.retry_if_exception_type(FleetChanged),
     wait=tenacity.wait_random(0, 0.1),
     stop=tenacity.stop_after_attempt(20),
@@ -49,12 +49,12 @@ def apply_files(
     dry_run: bool = False,
 ) -> Row:
     """All or nothing. Returns `changes`, `warnings`, `misplaced`, and whether it has `written`."""
-    first = _despite_other_applies(store.fleets.read)()
+    first = despite_other_applies(store.fleets.read)()
     # Read once, however often the write is tried: a path may be a pipe.
     loaded = load_files(paths, context=_context(settings, Fleet() if prune else first.fleet))
     unused = [first]
 
-    @_despite_other_applies
+    @despite_other_applies
     def attempt() -> tuple[StoredFleet, Fleet, list[Change], bool]:
         old = unused.pop() if unused else store.fleets.read()
         new = merge(old.fleet, loaded.fleet, prune=prune)

@@ -3,7 +3,8 @@
 import json
 import time
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
@@ -11,22 +12,27 @@ from autoscaler.alarms import native
 from autoscaler.alarms.fields import reason_of
 from autoscaler.alarms.read import read
 from autoscaler.config.settings import Settings
-from autoscaler.engine import nodes, orders
+from autoscaler.engine import nodes, orders, replacing, ticking
 from autoscaler.engine.judging import judge
-from autoscaler.engine.victims import victims as victims_of
+from autoscaler.engine.victims import named, victims
 from autoscaler.model.actions import Action, Code, Status
-from autoscaler.model.alarms import Alarm, Message
+from autoscaler.model.alarms import Alarm, Event, Message
 from autoscaler.model.errors import AutoscalerError, Unavailable
 from autoscaler.model.fleet import host_label
 from autoscaler.model.placement import Demand, Request
+from autoscaler.model.state import Measurement
 from autoscaler.model.values import duration, new_id, plural
 from autoscaler.services import reports
 from autoscaler.services.reports import NO_FILTER_WORKER, NO_WORKER, Row, cluster_names
 from autoscaler.store.store import Store
 
+if TYPE_CHECKING:
+    from autoscaler.services.rehearsal import Rehearsal
+
 # Long enough for Redis to restart or fail over.
 _LONGEST_OUTAGE = 30
 _SLOWEST_POLL = 0.2
+_BAR = 20
 
 
 class Sent(NamedTuple):
@@ -60,6 +66,15 @@ def send(store: Store, settings: Settings, alarm: Alarm) -> Sent:
     with Publisher(settings) as publisher:
         publisher.publish(Message(native.encode(alarm), time=alarm.time))
     return sent
+
+
+def patience(store: Store, settings: Settings, alarm: Alarm) -> float:
+    """How long an action may take. Each batch of a roll-out has a deadline of its own."""
+    batches = 1
+    if alarm.action is Event.REPLACE:
+        work = reports.work_on(store, settings, store.clusters.read(alarm.cluster))
+        batches += len(named(work, alarm)) // alarm.batch
+    return settings.worker.alarm_max_age + batches * settings.worker.action_timeout
 
 
 def follow(store: Store, sent: Sent, timeout: float, show: Callable[[str], None]) -> Row:
@@ -107,6 +122,10 @@ def _state(store: Store, action: Action | None) -> str:
         return "sent; waiting for a worker to take it"
     if action.plan and action.plan.change > 0 and not alive["filter-worker"]:
         return NO_FILTER_WORKER
+    if action.to_replace:
+        bar = ("#" * (_BAR * action.replaced // action.to_replace)).ljust(_BAR, "-")
+        count = f"{action.replaced}/{action.to_replace}"
+        return f"{action.alarm.cluster} [{bar}] {count} {action.code}: {action.reason}"
     done = f" ({action.change} of {action.plan.change} done)" if action.plan else ""
     return f"{action.code}: {action.reason}{done if action.change > 0 else ''}"
 
@@ -117,9 +136,13 @@ def _is_earlier(action: Action, sent: Sent) -> bool:
     return sent.duplicate_of is not None or action.alarm != ours
 
 
-def preview(store: Store, settings: Settings, alarm: Alarm) -> Row:
+def preview(
+    store: Store, settings: Settings, alarm: Alarm, rehearsal: "Rehearsal | None" = None
+) -> Row:
     """The action that the alarm would become now, if every driver call succeeded."""
     work = reports.work_on(store, settings, store.clusters.read(alarm.cluster))
+    if alarm.metric:
+        ticking.measure(work, alarm.metric, Measurement(new_id(), alarm.time, alarm.value))
     action = Action("", alarm, work.now, size_before=len(work.draft.members))
     decision = judge(work, action)
     action = replace(
@@ -129,41 +152,73 @@ def preview(store: Store, settings: Settings, alarm: Alarm) -> Row:
         change=decision.change,
         verdicts=decision.verdicts,
     )
-    hosts, victims = [], []
-    if decision.change < 0:
-        victims = [
+    spread, placed = decision.terms.spread, work.draft.cluster.profile.placement == "filters"
+    leaving, found, wanted = [], None, decision.count
+    # The two imports bring NumPy, which nothing else here needs.
+    if alarm.action is Event.REPLACE and decision.code is Code.OK:
+        from autoscaler.services.rehearsal import Rehearsal
+
+        old = [node for node in named(work, alarm) if not node.protected]
+        wanted = len(old)
+        if placed:
+            rehearsal = rehearsal or Rehearsal(store, settings.pools, store.fleets.read().fleet)
+            found = rehearsal.replace(work, old, alarm.batch, spread)
+            old = old[: len(found.claims)]
+        leaving = [(node, "once its successor is ready") for node in old]
+        action = replace(action, replaced=len(old), to_replace=wanted)
+        action = replace(action, reason=replacing.summary(work, action))
+    elif decision.change < 0:
+        leaving = victims(work, alarm, wanted, decision.terms)
+    elif decision.change > 0 and placed:
+        from autoscaler.engine.placing import Placing
+
+        ask = nodes.ask_for(work, Request(Demand.of(work.draft.cluster, spread)), ())
+        found = Placing(store, settings.pools).preview(ask, wanted)
+        action = replace(action, change=len(found.claims))
+    claims = found.claims if found else ()
+    if found:
+        action = replace(action, placements=(found.stages,))
+        if len(claims) < wanted:
+            reason = f"there are hosts for {len(claims)} of {plural(wanted, 'node')}"
+            action = replace(action, code=Code.NO_VALID_HOST, reason=reason)
+    return reports.details(store, action) | {
+        "id": None,
+        "dry_run": True,
+        "hosts": [{"host": host_label(claim.key), "why": claim.why} for claim in claims],
+        "victims": [
             {
                 "id": node.id,
                 "name": node.name,
                 "host": node.host and host_label(node.host),
                 "why": why,
             }
-            for node, why in victims_of(work, alarm, decision.count, decision.terms)
-        ]
-    elif decision.change > 0 and work.draft.cluster.profile.placement == "filters":
-        # It brings NumPy, which nothing else here needs.
-        from autoscaler.engine.placing import Placing
-
-        ask = nodes.ask_for(work, Request(Demand.of(work.draft.cluster, decision.terms.spread)), ())
-        found = Placing(store, settings.pools).preview(ask, decision.count)
-        hosts = [{"host": host_label(claim.key), "why": claim.why} for claim in found.claims]
-        action = replace(action, change=len(hosts), placements=(found.stages,))
-        if len(hosts) < decision.count:
-            reason = f"there are hosts for {len(hosts)} of {plural(decision.count, 'node')}"
-            action = replace(action, code=Code.NO_VALID_HOST, reason=reason)
-    return reports.details(store, action) | {
-        "id": None,
-        "dry_run": True,
-        "hosts": hosts,
-        "victims": victims,
+            for node, why in leaving
+        ],
         "pending": reports.pending(work.draft),
         "duplicate_of": _action_id(store, alarm),
     }
 
 
-def pause(store: Store, settings: Settings, cluster: str, reason: str = "") -> None:
+def cancel(store: Store, settings: Settings, wanted: str) -> Row:
+    """Returns the action as it has then ended."""
+    action = reports.explain(store, settings, wanted)
+    cancelling = partial(orders.cancel, action_id=action["id"])
+    orders.carry_out(store, settings, action["cluster"], cancelling)
+    return reports.explain(store, settings, action["id"])
+
+
+def pause(
+    store: Store,
+    settings: Settings,
+    cluster: str,
+    reason: str = "",
+    only: str | None = None,
+    seconds: float | None = None,
+) -> None:
     cluster_names(store, cluster)
-    orders.carry_out(store, settings, cluster, lambda work: orders.pause(work, reason_of(reason)))
+    event = Event(only) if only else None
+    pausing = partial(orders.pause, reason=reason_of(reason), only=event, seconds=seconds)
+    orders.carry_out(store, settings, cluster, pausing)
 
 
 def resume(store: Store, settings: Settings, cluster: str) -> bool:

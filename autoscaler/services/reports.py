@@ -45,17 +45,18 @@ def pending(draft: Draft) -> int:
 
 def status(store: Store, settings: Settings, cluster: str | None = None) -> list[Row]:
     names, alive = cluster_names(store, cluster), store.services()
+    works = (work_on(store, settings, draft) for draft in store.clusters.read_many(names))
     return [
         {
-            "name": draft.cluster.name,
-            "size": len(draft.members),
-            "min_size": draft.cluster.min_size,
-            "max_size": draft.cluster.max_size,
-            "pending": pending(draft),
-            "paused": draft.state.pause is not None,
-            "blocked": blocked(work_on(store, settings, draft), alive),
+            "name": work.draft.cluster.name,
+            "size": len(work.draft.members),
+            "min_size": work.draft.cluster.min_size,
+            "max_size": work.draft.cluster.max_size,
+            "pending": pending(work.draft),
+            "paused": brakes.paused(work) is not None,
+            "blocked": blocked(work, alive),
         }
-        for draft in store.clusters.read_many(names)
+        for work in works
     ]
 
 
@@ -81,14 +82,15 @@ def blocked(work: Work, alive: Mapping[str, int]) -> str | None:
 def nodes(store: Store, cluster: str | None = None, host: str | None = None) -> list[Row]:
     """`host` is a host's name, or `name/nodename`."""
     return [
-        _node(draft.cluster.name, node)
+        node_row(draft.cluster.name, node, digest)
         for draft in store.clusters.read_many(cluster_names(store, cluster))
+        for digest in [draft.cluster.profile.digest]
         for node in sorted(draft.nodes.values(), key=lambda node: (node.created_at, node.name))
-        if host is None or (node.host and host in (node.host[0], host_label(node.host)))
+        if host is None or node.is_on(host)
     ]
 
 
-def _node(cluster: str, node: Node) -> Row:
+def node_row(cluster: str, node: Node, digest: str) -> Row:
     # Field by field, since a node's options and connection may hold secrets.
     host, nodename = node.host or (None, None)
     return {
@@ -101,6 +103,8 @@ def _node(cluster: str, node: Node) -> Row:
         "address": node.address,
         "created_at": rfc3339(node.created_at),
         "healthy": node.healthy,
+        "protected": node.protected,
+        "outdated": node.profile != digest,
         "error": node.error,
     }
 
@@ -116,8 +120,9 @@ def hosts(store: Store) -> list[Row]:
     # An emptied Redis is an error, and not a fleet without hosts.
     cluster_names(store)
     usage = usage_by_host(store)
-    rows = []
-    for host in store.fleets.read().fleet.hosts:
+    fleet, rows = store.fleets.read().fleet, []
+    drained = set(fleet.drained)
+    for host in fleet.hosts_in_effect():
         used = dict.fromkeys(host.resources, 0) | usage.get(host.key, {})
         count = used.pop(NODES, 0)
         rows.append(
@@ -127,6 +132,7 @@ def hosts(store: Store) -> list[Row]:
                 "hypervisor": host.hypervisor,
                 "zone": host.zone,
                 "enabled": host.enabled,
+                "drained": bool(drained & {host.name, host_label(host.key)}),
                 "nodes": count,
                 "capacity": {resource: host.capacity(resource) for resource in used},
                 "used": used,
@@ -186,6 +192,9 @@ def details(store: Store, action: Action) -> Row:
             "message_id": alarm.id,
             "alarm": alarm.name,
             **{name: getattr(alarm, name) for name in asked},
+            "nodes": list(alarm.nodes),
+            "host": alarm.host,
+            "outdated": alarm.outdated,
             "time": rfc3339(alarm.time),
         },
         "verdicts": [asdict(verdict) for verdict in action.verdicts],
