@@ -3,7 +3,6 @@ import subprocess
 import sys
 import time
 
-import msgspec
 import psutil
 import pytest
 
@@ -47,7 +46,8 @@ def test_the_command_gets_its_verb_and_its_object(tmp_path, monkeypatch):
     driver.delete(MACHINE, 30)
     assert driver.list(SCOPE, 30) == Listing()
     got = {verb: json.loads((tmp_path / verb).read_text()) for verb in ("create", "delete", "list")}
-    assert got["create"] == got["delete"] == msgspec.structs.asdict(MACHINE)
+    keys = "namespace cluster id name host nodename connection resources options"
+    assert got["create"] == got["delete"] == {key: getattr(MACHINE, key) for key in keys.split()}
     assert got["list"] == {"namespace": "ns", "cluster": "web"}
     assert (tmp_path / "env").read_text() == ",,x\n"
 
