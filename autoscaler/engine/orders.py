@@ -84,14 +84,14 @@ def adopt(work: Work, machines: Sequence[Listed]) -> None:
             work.change_node(node, created_at=min(machine.created_at, node.created_at))
 
 
-def forget(work: Work, name: str) -> None:
+def forget(work: Work, name: str, *, unmarked: bool) -> None:
     """Drops a node and its claim, and deletes nothing."""
     node = find_node(work, name)
     if node.status is NodeStatus.CREATING:
         raise AutoscalerError(f"{node.name} is being created; cancel its action {node.action}")
     del work.draft.nodes[node.id]
-    # Even if it was unmarked: a listing that is under way may still report it.
-    work.remember(forgotten=work.draft.state.forgotten | {node.id})
+    if not unmarked:
+        work.remember(forgotten=work.draft.state.forgotten | {node.id})
     left = node.status is NodeStatus.DELETING
     work.note(Event.FORGET, f"forgot {node.name}, and left its machine", 0 if left else -1)
     if node.action:

@@ -58,7 +58,7 @@ def compare(work: Work, result: Result, tombstones: Mapping[str, float]) -> None
     for node in list(work.draft.nodes.values()):
         if node.id in call.expected and node.status is NodeStatus.ACTIVE:
             if node.id in found:
-                _seen(work, node, found[node.id], call)
+                _seen(work, node, found[node.id], call.started)
             else:
                 _missed(work, node, listing, call.started)
     for machine, *_ in found.values():
@@ -79,7 +79,7 @@ def adopt(work: Work, machine: Listed, why: str) -> None:
     work.note(Event.ADOPT, f"adopted {machine.name}{where}: {why}", change=1)
 
 
-def _seen(work: Work, node: Node, sightings: Sequence[Listed], call: Call) -> None:
+def _seen(work: Work, node: Node, sightings: Sequence[Listed], time: float) -> None:
     # During a migration a machine is on two hosts. It has moved once the old one lacks it.
     at_home = [machine for machine in sightings if _is_on(machine, node.claim)]
     machine = (at_home or sightings)[0]
@@ -88,12 +88,11 @@ def _seen(work: Work, node: Node, sightings: Sequence[Listed], call: Call) -> No
         node,
         missing_since=None,
         healthy=machine.healthy,
-        health_since=node.health_since if same_health else call.started,
+        health_since=node.health_since if same_health else time,
         address=machine.address or node.address,
         ref=machine.ref or node.ref,
         # A driver that cannot store the mark reports none, which must lift no protection.
-        # Nor may a listing that began before an `unprotect` undo it.
-        protected=node.protected or (machine.protected and not call.expected[node.id].protected),
+        protected=node.protected or machine.protected,
     )
     if not at_home and node.claim and (claim := claim_for(work, machine, node.claim.resources)):
         work.change_node(node, claim=claim)

@@ -74,7 +74,7 @@ class Machines:
         found = [orders.find_node(trial, name) for name in names or trial.draft.nodes]
         nodes = {node.id: node for node in found}
         for id_ in nodes:
-            orders.forget(trial, id_)
+            orders.forget(trial, id_, unmarked=True)
         view = trial.view()
         if nodes and view.size < view.bounds.low and not brakes.paused(trial, 1):
             regrows = f"{self._name} will create nodes to reach its minimum of {view.bounds.low}"
@@ -87,7 +87,7 @@ class Machines:
 
         rows = []
         for node, error in self._each(list(nodes.values()), unmark):
-            self._order(partial(orders.forget, name=node.id))
+            self._order(partial(orders.forget, name=node.id, unmarked=error is None))
             rows.append(self._row(node, error))
         return rows
 

@@ -1,5 +1,6 @@
 """Where replacements would go, batch by batch, for `--dry-run`."""
 
+from autoscaler.engine.nodes import ask_for
 from autoscaler.engine.work import Work
 from autoscaler.model.fleet import Fleet
 from autoscaler.model.nodes import Node, NodeStatus
@@ -32,7 +33,7 @@ class Rehearsal:
             leaving = frozenset(deleting | {staying.pop(node.id) for node in going if node.host})
             peers = (*staying.values(), *(claim.key for claim in claims))
             request = Request(demand, shunned=self._shunned, peers=peers, leaving=leaving)
-            found = self._placer.place(request, len(going))
+            found = self._placer.place(ask_for(work, request, ()).request, len(going))
             claims, stages = [*claims, *found.claims], found.stages
             for node, claim in zip(going, found.claims, strict=False):
                 self._index.take(claim)

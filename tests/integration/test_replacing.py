@@ -120,7 +120,7 @@ def test_scale_in_of_a_named_node(rig):
 
 def test_forgotten_node_that_keeps_its_mark_is_not_adopted_again(rig):
     rig.apply(cluster()).scale()
-    rig.order(orders.forget, rig.nodes()[0].name)
+    rig.order(orders.forget, rig.nodes()[0].name, unmarked=False)
     rig.wait(180, step=60)
     assert (rig.nodes(), len(rig.cloud.machines), dict(rig.store.claims.usage())) == ([], 1, {})
 
