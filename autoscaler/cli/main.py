@@ -25,6 +25,7 @@ from autoscaler.cli import (
     replacing,
     scaling,
     serving,
+    simulating,
     upkeep,
 )
 from autoscaler.cli.base import INTERRUPTED, Deployment, examples
@@ -34,6 +35,7 @@ from autoscaler.model.errors import AutoscalerError, BadInput
 _PARTS = (
     serving,
     fleet,
+    simulating,
     discovery,
     scaling,
     replacing,

@@ -1,0 +1,131 @@
+"""Times and numbers as people and spreadsheets spell them. A column is read one way throughout."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from datetime import datetime, tzinfo
+
+from dateutil import parser
+
+from autoscaler.model.errors import BadInput
+from autoscaler.model.values import shorten
+
+# Where it stands, such as "line 7", and its text.
+Cell = tuple[str, str]
+
+_EPOCH = re.compile(r"\d{9,13}([.,]\d+)?")
+_YEAR_LAST = re.compile(r"(\d\d?)([./-]) ?(\d\d?)\2 ?(\d{4}|(?<!-)\d\d)\b")
+_NAMED = r"(\w+,? )?(\d\d?[ .-]+[a-z]{3,9}[ .,-]+|[a-z]{3,9}\.? \d\d?\w*,? )\d{2,4}"
+_DATE = rf"(\d{{4}}[./-]\d\d?[./-]\d\d?|\d\d?[./-] ?\d\d?[./-] ?\d{{2,4}}|{_NAMED}|\d{{8}}(?=T))"
+CLOCK = re.compile(r"\d\d?:?\d\d(:?\d\d([.,]\d+)?)?( ?[a-z]{1,4})?( ?[+-][\d:]+)?", re.I)
+TIME = re.compile(rf"{_EPOCH.pattern}|{_DATE}(,?[ T]{CLOCK.pattern})?", re.I)
+_FIRST, _LAST = 10**8, 10**10
+
+_GAPS = {"", "-", "null", "none", "nan", "na", "n/a", "#n/a", "no data", "undefined", "inf", "+inf"}
+_SCALES = {"k": 1e3, "K": 1e3, "M": 1e6, "G": 1e9, "T": 1e12, "Mil": 1e6, "Bil": 1e9, "Tri": 1e12}
+_SCALES |= {f"{letter}i": 1024.0**power for power, letter in enumerate("KMGT", 1)}
+NUMBER = re.compile(
+    r"\+?(?P<digits>[.,]?\d[\d.,'\u2019 ]*?)(?P<power>[eE][+-]?\d+)? ?"
+    # The M of "Messages" is no million.
+    rf"(?:(?P<scale>{'|'.join(_SCALES)})(?=$| |/|B|b(?:it|ps|/s|$)|W|Hz|req|ops|p/s))? ?"
+    r"(?P<unit>(?:%|[^\W\d])[^\d]*)?"
+)
+_GROUPED = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
+
+
+def refusal(cell: Cell, problem: str) -> BadInput:
+    return BadInput(f"{cell[0]}: {shorten(cell[1], 60)!r} {problem}")
+
+
+def times(cells: Sequence[Cell], zone: tzinfo, order: str | None) -> list[float]:
+    """Epoch seconds. `order` is `dmy` or `mdy`, or None to let the column say."""
+    day_first = order == "dmy" if order else _day_first(cells)
+    moments = [_moment(cell, zone, day_first=day_first) for cell in cells]
+    way = -1 if moments[0] > moments[-1] else 1
+    found = [-math.inf]
+    for moment in moments[::way]:
+        # An hour that the clocks repeat is in the file twice.
+        time = moment.timestamp()
+        found.append(time if time > found[-1] else moment.replace(fold=1).timestamp())
+    return found[1:][::way]
+
+
+def _day_first(cells: Sequence[Cell]) -> bool:
+    dates = [(cell, date) for cell in cells if (date := _YEAR_LAST.match(cell[1]))]
+    day_first = any(int(date[1]) > 12 or date[2] == "." for _, date in dates)
+    if dates and not day_first and all(int(date[3]) <= 12 for _, date in dates):
+        raise refusal(dates[0][0], "may begin with the day or the month; give --dates dmy or mdy")
+    return day_first
+
+
+def _moment(cell: Cell, zone: tzinfo, *, day_first: bool) -> datetime:
+    text = cell[1]
+    try:
+        if _EPOCH.fullmatch(text):
+            number = float(text.replace(",", "."))
+            moment = datetime.fromtimestamp(number / 1000 if number > _LAST else number, zone)
+        else:
+            moment = _spelt(text, day_first=day_first)
+        moment = moment if moment.tzinfo else moment.replace(tzinfo=zone)
+        if _FIRST <= moment.timestamp() <= _LAST:
+            return moment
+    except (ValueError, OverflowError):
+        pass
+    raise refusal(cell, "is no time; write it like 2026-03-31 14:05+02:00, or remove the row")
+
+
+def _spelt(text: str, *, day_first: bool) -> datetime:
+    if not TIME.fullmatch(text):
+        raise ValueError(text)
+    if date := _YEAR_LAST.match(text):
+        # Put in order here, since dateutil would swap a day and a month that do not fit.
+        day, month = (date[1], date[3]) if day_first else (date[3], date[1])
+        year = int(date[4]) + 2000 if len(date[4]) == 2 else int(date[4])
+        text = f"{datetime(year, int(month), int(day)):%F}{text[date.end() :]}"
+    try:
+        return datetime.fromisoformat(text)
+    except ValueError:
+        # dateutil takes GMT+2 to be west of Greenwich, as POSIX does.
+        return parser.parse(re.sub(r"(GMT|UTC)(?=[+-])", "", text), tzinfos=_offset)
+
+
+def _offset(name: str | None, offset: int | None) -> int | None:
+    if name and offset is None:
+        raise ValueError(f"{name} may be one of several zones")
+    return offset
+
+
+def numbers(cells: Sequence[Cell], decimal: str | None, usual: str = "") -> tuple[list[float], str]:
+    """The values, with NaN for a gap, and their unit. `usual` settles a doubtful 1.234."""
+    found = {cell: NUMBER.fullmatch(cell[1]) for cell in cells if cell[1].lower() not in _GAPS}
+    parts = {cell: match for cell, match in found.items() if match}
+    if bad := next((cell for cell in found if cell not in parts), None):
+        raise refusal(bad, "is no load; write a number from 0 up, or leave it empty for a gap")
+    decimal = decimal or next(_decimal_marks(parts, usual), ".")
+    group = "[' \u2019" + ("," if decimal == "." else ".") + "]"
+    shape = re.compile(rf"(\d*|[1-9]\d{{0,2}}(?:{group}\d{{3}})+)(?:[{decimal}](\d*))?")
+    values, unit = {}, None
+    for cell, match in parts.items():
+        if not (digits := shape.fullmatch(match["digits"].strip())):
+            raise refusal(cell, f"does not fit the decimal mark {decimal!r}; mend it or --decimal")
+        plain = f"0{re.sub(group, '', digits[1])}.{digits[2] or 0}{match['power'] or ''}"
+        values[cell] = value = float(plain) * _SCALES.get(match["scale"], 1)
+        if value > 1e18:
+            raise refusal(cell, "is too large; the most is 1e18")
+        if value and unit not in (None, match["unit"] or ""):
+            raise refusal(cell, f"is not in the unit above it, {unit!r}; export plain numbers")
+        unit = match["unit"] or "" if value else unit
+    return [values.get(cell, math.nan) for cell in cells], unit or ""
+
+
+def _decimal_marks(parts: dict[Cell, re.Match[str]], usual: str) -> Iterator[str]:
+    """What each number says of the decimal mark. Raises if all that have a mark are in doubt."""
+    doubtful = None
+    for cell, match in parts.items():
+        marks = re.findall("[.,]", match["digits"])
+        if _GROUPED.fullmatch(match["digits"]):
+            doubtful = doubtful or (cell if marks != [usual] else None)
+        elif marks:
+            yield marks[-1] if marks.count(marks[-1]) == 1 else ".,"[marks[-1] == "."]
+    if doubtful:
+        raise refusal(doubtful, "may be thousands or a fraction; give --decimal . or --decimal ,")

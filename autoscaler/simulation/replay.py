@@ -1,0 +1,102 @@
+"""The closed loop: the size sets the load on each node, and that is what the monitor reports."""
+
+import math
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import pairwise
+
+from autoscaler.config.settings import Settings
+from autoscaler.model.actions import Status
+from autoscaler.model.alarms import Alarm, AlarmState, Event
+from autoscaler.model.fleet import Cluster, Fleet
+from autoscaler.policies.target_tracking import TargetTracking
+from autoscaler.simulation.history import History
+from autoscaler.simulation.scoring import Change, Run, needed
+from autoscaler.simulation.world import World
+
+
+@dataclass(frozen=True)
+class Model:
+    """What a history and a fleet file do not say. docs/simulate.md explains each."""
+
+    capacity: float
+    boot: float
+    high: float
+    low: float
+    repeat: float
+    per_node: str
+    start: int | None
+
+
+class Replay:
+    def __init__(self, fleet: Fleet, cluster: Cluster, settings: Settings, model: Model) -> None:
+        self._cluster, self._model, self._load = cluster, model, math.nan
+        self._world = World(fleet, cluster, settings, self._measure)
+        policies = self._world.work.hooks.policies.values()
+        trackers = [policy for policy in policies if isinstance(policy, TargetTracking)]
+        self._totals = {each.metric for each in trackers if each.kind == "total"}
+        metrics = {each.metric for each in trackers}
+        self._published = sorted(metrics - {each.metric for each in trackers if each.query})
+        # Beside target tracking, an alarm that no policy awaits would only fight it.
+        self._alarms = {
+            event
+            for event in (Event.SCALE_OUT, Event.SCALE_IN)
+            if not trackers or any(policy.sizes(event) for policy in policies)
+        }
+        self._firing: Event | None = None
+        self._again_at = 0.0
+        self.warnings = ["it is paused, and is simulated as if it were not"] * cluster.paused
+        if len(metrics) > 1:
+            self.warnings.append(f"the one series stands for all of {', '.join(sorted(metrics))}")
+
+    def run(self, name: str, history: History, advance: Callable[[float], None]) -> Run:
+        """`advance` is told of each stretch of the history's seconds that has been played."""
+        world, model, draft = self._world, self._model, self._world.work.draft
+        start = needed(history.loads[0], model.capacity) if model.start is None else model.start
+        world.begin(history.times[0], int(start), model.boot)
+        changes: list[Change] = []
+        refusals: Counter[str] = Counter()
+        for (time, end), self._load in zip(pairwise(history.times), history.loads, strict=False):
+            world.end_boots(time)
+            self._monitor(time)
+            world.run_before(end)
+            for action in draft.finished:
+                if action.change:
+                    changes.append(
+                        Change(action.received_at, action.size_before or 0, action.change)
+                    )
+                if action.status not in (Status.SUCCEEDED, Status.SKIPPED):
+                    refusals[action.code.value] += 1
+            if draft.finished:
+                draft.mark_stored()
+            advance(end - time)
+        return Run(name, world.sizes, sorted(changes), dict(refusals.most_common()))
+
+    def _measure(self, metric: str | None = None) -> float | None:
+        load, serving = self._load, self._world.serving
+        if math.isnan(load):
+            return None
+        if metric in self._totals:
+            return load
+        if self._model.per_node == "load":
+            return load / max(serving, 1)
+        # A full node reports 100%, however much more is asked of it.
+        capacity = serving * self._model.capacity
+        return 100.0 if load > capacity else load and 100 * load / capacity
+
+    def _monitor(self, now: float) -> None:
+        model, name, send = self._model, self._cluster.name, self._world.send
+        if (value := self._measure()) is None:
+            return
+        for metric in self._published:
+            send(Alarm(name, Event.MEASURE, now, metric=metric, value=self._measure(metric)))
+        high, low = value > model.high, value < model.low
+        event = Event.SCALE_OUT if high else Event.SCALE_IN if low else None
+        if event is not self._firing:
+            if self._firing and self._firing in self._cluster.hold:
+                send(Alarm(name, self._firing, now, name=self._firing, state=AlarmState.OK))
+            self._firing, self._again_at = event, now
+        if event and event in self._alarms and now >= self._again_at:
+            send(Alarm(name, event, now, name=event, value=value))
+            self._again_at = now + (model.repeat or math.inf)
