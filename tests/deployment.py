@@ -129,7 +129,9 @@ class Deployment:
                         connection.drain_events(timeout=20)
             finally:
                 named = [each for each in confirmed if isinstance(each, dict) and "id" in each]
-                self.published += [(each["cluster"], each["id"]) for each in named]
+                self.published += [
+                    (each["cluster"], each["id"]) for each in named if "metric" not in each
+                ]
 
     def send(self, action="scale_out", cluster="web", **fields):
         body = {"cluster": cluster, "action": action, "id": secrets.token_hex(6), **fields}

@@ -46,6 +46,7 @@ class Site(Deployment):
                 "narrow": {"timeout": 600, "concurrency": 8},
             }.items()
         }
+        drivers["hook:lab"] = {"command": "true"}
         namespace = f"chaos{secrets.token_hex(4)}"
         super().__init__(
             folder, redis, rabbit, namespace, drivers | (sections or {}), **TIMERS | worker

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from autoscaler.model.errors import Unavailable
 from autoscaler.services.reports import pending
-from tests.fleets import cluster, host, scaling
+from tests.fleets import cluster, host, policy, scaling
 
 # Each entry is one cluster's policies. Clusters take them in turn.
 POLICIES = [
@@ -16,11 +16,24 @@ POLICIES = [
     [scaling(number=2, best_effort=True), scaling("shrink", "scale_in", number=2)],
     [scaling(cooldown=1), scaling("shrink", "scale_in", cooldown=1)],
     [scaling(type="CHANGE_IN_PERCENTAGE", number=25, best_effort=True)],
+    [
+        policy("burst", "step", event="scale_out", steps=[{"to": 80}, {"from": 80, "number": 2}]),
+        policy("victims", "deletion", criteria="OLDEST_FIRST", grace_period=0.5),
+    ],
+    [
+        policy("load", "target_tracking", metric="load", target=30, kind="total", stabilization=1),
+        policy("apart", "affinity"),
+    ],
+    [policy("balancer", "hook", hook="lab", timeout=2), policy("heal", "health", unhealthy_for=1)],
+    [
+        policy("rush", "schedule", cron="*/20 * * * * *", duration=5, min_size=3),
+        scaling(cooldown=1),
+    ],
 ]
 
 # Each entry gives the fields of an alarm. One is drawn for every message.
 ACTIONS = [
-    lambda rng: {"action": "scale_out"},
+    lambda rng: {"action": "scale_out", "value": rng.randint(60, 100)},
     lambda rng: {"action": "scale_in"},
     lambda rng: {"action": rng.choice(["scale_out", "scale_in"]), "count": rng.randint(1, 2)},
     lambda rng: {"action": "resize", "size": rng.randint(1, 5)},
@@ -29,6 +42,12 @@ ACTIONS = [
         "alarm": "cpu",
         "state": rng.choice(["firing", "ok"]),
     },
+    lambda rng: rng.choice(
+        [
+            {"action": "replace", "host": f"h{rng.randrange(32)}", "batch": 2},
+            {"action": "measure", "metric": "load", "value": rng.randint(0, 150)},
+        ]
+    ),
 ]
 
 # Drills use these clusters, whose machines compete with no others for room.
@@ -45,7 +64,9 @@ def populate(site, count, driver="hasty", max_size=6, room=4):
         host(f"h{n}", resources={"vcpus": 2 * room, "probes": 1000}) for n in range(max(count, 4))
     ]
     clusters = [
-        cluster(f"c{n}", *policies, driver=driver, min_size=n % 2, max_size=max_size)
+        cluster(
+            f"c{n}", *policies, driver=driver, min_size=n % 2, max_size=max_size, hold=["scale_out"]
+        )
         for n, policies in zip(range(count), itertools.cycle(POLICIES))
     ]
     site.apply(*clusters, *(probe(name) for name in PROBES), hosts=hosts)

@@ -194,7 +194,9 @@ def test_a_policy_file_is_found_beside_the_fleet_and_blamed_itself(folder, load,
     )
     spec = load(POLICY + "file: p.yaml", "etc/f.yaml").fleet.clusters[0].policies[0]
     assert spec.type == "scaling"
-    expected = Scaling(Event.SCALE_IN, Adjustment(Kind.EXACT_CAPACITY, 0, best_effort=True))
+    expected = Scaling(
+        Event.SCALE_IN, adjustment=Adjustment(Kind.EXACT_CAPACITY, 0, best_effort=True)
+    )
     assert plugins.policy_of(spec) == expected
     policy.write_text("type: scaling\nproperties: {event: resize}")
     assert refusal(POLICY + "file: p.yaml", "etc/f.yaml").startswith(

@@ -19,7 +19,7 @@ def view(size):
 
 
 def scaling(event, **adjustment):
-    return Scaling(event, Adjustment(**adjustment))
+    return Scaling(event, adjustment=Adjustment(**adjustment))
 
 
 def decide(policies, action, size, cooldowns=None, **fields):
@@ -88,7 +88,7 @@ def test_a_policy_that_raises_ends_only_the_action():
     ("action", "started"), [(OUT, ["any", "own"]), (IN, ["any"]), (Event.RESIZE, [])]
 )
 def test_which_cooldowns_start(action, started):
-    policies = {when: Scaling(OUT, Adjustment(cooldown=60), when) for when in ("any", "own")}
+    policies = {when: Scaling(OUT, when, Adjustment(cooldown=60)) for when in ("any", "own")}
     heard = Hooks(policies | {"none": scaling(OUT)}).after(view(6), Outcome(action, 5, 6))
     assert [(name, effect.seconds) for name, effect in heard] == [(name, 60) for name in started]
 
@@ -101,7 +101,7 @@ EVENTS = st.sampled_from([OUT, IN])
 
 @given(EVENTS, ADJUSTMENTS, st.integers(0, 600))
 def test_a_change_goes_the_right_way_and_never_past_the_bound_ahead(event, adjustment, size):
-    change = decide([Scaling(event, adjustment)], event, size)
+    change = decide([Scaling(event, adjustment=adjustment)], event, size)
     if isinstance(change, int):
         assert change * event.direction > 0
         assert size + change <= BOUNDS.high if event is OUT else size + change >= BOUNDS.low
@@ -111,7 +111,7 @@ def test_a_change_goes_the_right_way_and_never_past_the_bound_ahead(event, adjus
 
 @given(EVENTS, st.lists(ADJUSTMENTS, min_size=2, max_size=4), st.integers(2, 500))
 def test_the_first_rejection_wins_and_else_the_most_nodes(event, adjustments, size):
-    policies = [Scaling(event, each) for each in adjustments]
+    policies = [Scaling(event, adjustment=each) for each in adjustments]
     alone = [decide([policy], event, size) for policy in policies]
     changes = [0 if each == "no_change" else each for each in alone]
     rejections = [each for each in changes if isinstance(each, Code)]
