@@ -107,6 +107,7 @@ class Clusters:
             cluster=draft.cluster.name,
             revision=draft.revision,
             fleet=draft.fleet_version,
+            cooling=draft.cooling,
             lease_ttl=self._lease_ttl,
             release=commit.release,
             hand_over=commit.hand_over,

@@ -36,6 +36,8 @@ class Draft:
     inbox_length: int = 0
     # When each policy's cooldown ends.
     cooldowns: dict[str, float] = field(default_factory=dict)
+    # The policies whose keys existed when they were last read.
+    cooling: str = ""
     # Some cluster has not been listed since Redis was empty, so no host may be claimed.
     claims_wait: bool = False
 
@@ -66,6 +68,7 @@ class Draft:
             policy.decode(): math.inf if left < 0 else now + max(left, 1) / 1000
             for policy, left in cooldowns
         }
+        self.cooling = " ".join(self.cooldowns)
         self.claims_wait = bool(unlisted)
 
     @property

@@ -267,3 +267,19 @@ def test_uncertain_create_keeps_its_claim_until_a_delete_after_its_deadline(rig)
     assert [node.status for node in rig.nodes()] == ["deleting"]
     rig.wait(100)
     assert (rig.cloud.count("delete"), rig.violations()) == (2, [])
+
+
+@pytest.mark.parametrize("imposed", [True, False])
+def test_alarm_that_waited_meets_the_cooldown_keys_as_they_are_now(rig, imposed):
+    rig.apply(cluster("web", scaling()))
+    key = rig.store.cooldown_key("web", "grow")
+    if not imposed:
+        rig.redis.set(key, "freeze")
+    rig.send("resize", size=1)
+    (create,) = rig.worker.until_started("create")
+    waiting = rig.send()
+    rig.settle()
+    rig.redis.set(key, "freeze") if imposed else rig.redis.delete(key)
+    create()
+    rig.settle()
+    assert rig.action(waiting).code == ("cooldown" if imposed else "ok")

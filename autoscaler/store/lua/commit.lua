@@ -1,5 +1,5 @@
 -- Writes one step of one cluster, then renews or releases its lease.
--- Given: cluster, revision, fleet, next_revision, and the changes that `Draft.changes` lists.
+-- Given: cluster, revision, fleet, cooling, next_revision, and the changes that `Draft.changes` lists.
 --   A worker adds token and lease_ttl; release and due? to let go; hand_over to let go anyway.
 -- Returns: 'lost', 'stale', 'released', or 'ok' and the news.
 -- A repeat finds another revision, and is refused as stale.
@@ -8,6 +8,12 @@ local stored = redis.call('HMGET', key('cluster', cluster), 'token', 'revision')
 if given.token and stored[1] ~= given.token then return {now, 'lost'} end
 if stored[2] ~= given.revision or redis.call('HGET', key('fleet'), 'version') ~= given.fleet then
   return {now, 'stale'}
+end
+-- An operator sets and deletes cooldown keys without touching the revision.
+if given.token and (given.open or given.finished) then
+  local cooling = {}
+  for i, cooldown in ipairs(cooldowns_of(cluster)) do cooling[i] = cooldown[1] end
+  if table.concat(cooling, ' ') ~= (given.cooling or '') then return {now, 'stale'} end
 end
 
 -- A full Redis refuses a script only at its first write, so this one comes first.

@@ -56,18 +56,23 @@ local function actions_of(cluster, ids)
   return actions
 end
 
--- What may change under a lease: {arrivals, inbox length, cooldowns, whether claims must wait}.
-local function news(cluster)
+-- Each policy that has a cooldown key, with the time that it has left.
+local function cooldowns_of(cluster)
   local cooldowns = {}
   local policies = redis.call('HGET', key('cluster', cluster), 'policies') or ''
   for policy in string.gmatch(policies, '%S+') do
     local left = redis.call('PTTL', key('cooldown', cluster, policy))
     if left ~= -2 then cooldowns[#cooldowns + 1] = {policy, left} end
   end
+  return cooldowns
+end
+
+-- What may change under a lease: {arrivals, inbox length, cooldowns, whether claims must wait}.
+local function news(cluster)
   return {
     actions_of(cluster, redis.call('LRANGE', key('inbox', cluster), 0, 499)),
     redis.call('LLEN', key('inbox', cluster)),
-    cooldowns,
+    cooldowns_of(cluster),
     redis.call('ZCOUNT', key('unlisted'), digits(now), '+inf'),
   }
 end
