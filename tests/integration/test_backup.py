@@ -171,7 +171,10 @@ def test_each_backup_of_a_busy_cluster_is_consistent(make_rig, file):
     spare = make_rig()
 
     def churn():
-        while not done.is_set():
+        # No further than the history reaches back, or it would not add up.
+        for _ in range(400):
+            if done.is_set():
+                return
             busy.scale("resize", size=6)
             busy.scale("resize", size=0)
 

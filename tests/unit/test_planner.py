@@ -4,6 +4,7 @@ import pytest
 
 from autoscaler import FleetError, Planner
 from autoscaler.model.errors import BadInput
+from autoscaler.model.fleet import Profile
 from autoscaler.model.placement import PoolNames
 
 
@@ -86,3 +87,9 @@ def test_from_file_takes_the_settings(tmp_path):
     assert planner.place("web").rejected == {"reservation": 1}
     with pytest.raises(FleetError, match="min_size"):
         Planner.from_file(file, max_nodes_per_cluster=0)
+
+
+def test_digest_of_a_profile_never_changes():
+    """Nodes store it, so a release that changed it would call every one of them outdated."""
+    profile = Profile("lab", resources={"vcpus": 2}, options={"b": [1], "a": "x"})
+    assert profile.digest == "e50d7a8c4e814286"
