@@ -34,7 +34,9 @@ class Health(Policy, frozen=True):
             yield "detection is ignored: health is what the driver's list reports"
         if self.recovery:
             actions = self.recovery.get("actions") or []
-            names = [str(each.get("name")) for each in actions if isinstance(each, dict)]
+            if not isinstance(actions, list) or not all(isinstance(a, dict) for a in actions):
+                raise Invalid("must be a list such as [{name: RECREATE}]", "recovery", "actions")
+            names = [str(each.get("name")) for each in actions]
             if kept := [name for name in names if name.upper() != "RECREATE"]:
                 message = f"cannot be {kept[0]}, which keeps the machine: here it would be deleted"
                 raise Invalid(f"{message}; use RECREATE", "recovery", "actions")

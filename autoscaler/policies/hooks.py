@@ -93,6 +93,8 @@ def _guarded(hook: Callable[..., Iterable[Effect]], *arguments: object) -> list[
         for effect in effects:
             if not isinstance(effect, Effect):
                 raise TypeError(f"a {type(effect).__name__} is not an effect")
+            if isinstance(effect, Size) and not isinstance(effect.target, int):
+                raise TypeError(f"a size must be an int, not {effect.target!r}")
             # A struct does not check the types of its fields when it is built.
             msgspec.convert(msgspec.structs.asdict(effect), type(effect))
             memory = msgspec.json.encode(effect.memory) if isinstance(effect, Remember) else b""
