@@ -46,7 +46,8 @@ class Api:
                 method, path, json.dumps(body) if isinstance(body, dict) else body, headers
             )
             response = client.getresponse()
-            return Answer(response.status, json.loads(response.read()))
+            text, is_json = response.read().decode(), "json" in response.headers["Content-Type"]
+            return Answer(response.status, json.loads(text) if is_json else text)
         finally:
             client.close()
 

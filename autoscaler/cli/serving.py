@@ -14,6 +14,13 @@ _log_level = click.option(
     default="info",
     show_default=True,
 )
+_metrics_bind = click.option(
+    "--metrics-bind",
+    metavar="HOST:PORT",
+    envvar="AUTOSCALER_METRICS_BIND",
+    show_envvar=True,
+    help="Serve this process's metrics there, to anyone who asks.",
+)
 
 
 @command("demo")
@@ -39,23 +46,29 @@ def standalone(deployment: Deployment, fleet: tuple[Path, ...], state_dir: Path 
 
 @command("--config-file autoscaler.conf worker")
 @_log_level
-def worker(deployment: Deployment, log_level: str) -> int:
+@_metrics_bind
+def worker(deployment: Deployment, log_level: str, metrics_bind: str | None) -> int:
     """Run a worker, which decides alarms and calls the drivers."""
+    from autoscaler.services import metrics
     from autoscaler.services.logs import setup_logging
     from autoscaler.services.worker import serve
 
     setup_logging(log_level)
+    metrics.serve(metrics_bind)
     return serve(deployment.settings)
 
 
 @command("--config-file autoscaler.conf filter-worker")
 @_log_level
-def filter_worker(deployment: Deployment, log_level: str) -> int:
+@_metrics_bind
+def filter_worker(deployment: Deployment, log_level: str, metrics_bind: str | None) -> int:
     """Run a filter worker, which chooses hosts for new nodes."""
+    from autoscaler.services import metrics
     from autoscaler.services.filter_worker import serve
     from autoscaler.services.logs import setup_logging
 
     setup_logging(log_level)
+    metrics.serve(metrics_bind)
     return serve(deployment.settings)
 
 

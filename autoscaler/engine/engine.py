@@ -39,7 +39,9 @@ class Engine:
         place: Place,
         on_finished: Callable[[Action], None],
         spawn: Spawn = in_thread,
+        on_result: Callable[[Result, float], None] = lambda _result, _now: None,
     ) -> None:
+        self._on_result = on_result
         self._store, self._settings, self._on_finished = store, settings, on_finished
         self._events: queue.SimpleQueue[Sequence[str | Result]] = queue.SimpleQueue()
         self._caller = Caller(store, settings.namespace, backends, place, self._events.put, spawn)
@@ -112,6 +114,7 @@ class Engine:
             turn.results.append(event)
             turn.wake_at = 0
             _log_result(event)
+            self._on_result(event, self._store.now())
 
     def _read(self) -> None:
         tokens = {name: turn.token for name, turn in self._turns.items() if turn.work is None}

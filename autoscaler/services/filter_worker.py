@@ -1,6 +1,7 @@
 """The filter worker: answers placement requests, and keeps its index fresh between them."""
 
 import socket
+from functools import partial
 
 import structlog
 
@@ -8,6 +9,7 @@ from autoscaler.bus.placement import PlacementServer
 from autoscaler.bus.queue import Publisher
 from autoscaler.config.settings import Settings
 from autoscaler.engine.placing import Placing
+from autoscaler.services import metrics
 from autoscaler.services.lifecycle import Life
 from autoscaler.store.store import Store
 
@@ -25,7 +27,8 @@ def serve(settings: Settings) -> int:
 def start(life: Life, settings: Settings) -> None:
     store = Store(settings)
     placing = Placing(store, settings.pools)
-    server = PlacementServer(settings, placing.answer, socket.gethostname())
+    answer = partial(metrics.placing, placing.answer)
+    server = PlacementServer(settings, answer, socket.gethostname())
     publisher = Publisher(settings)
     listening = False
 

@@ -14,6 +14,7 @@ from autoscaler.engine import intake
 from autoscaler.engine.engine import Engine
 from autoscaler.model.actions import Action, Status
 from autoscaler.model.errors import Unavailable
+from autoscaler.services import metrics
 from autoscaler.services.lifecycle import Life
 from autoscaler.store.store import Store
 
@@ -42,8 +43,12 @@ def start(life: Life, settings: Settings, backends: Mapping[str, Backend]) -> No
             reason=action.reason,
         )
         outcomes.send(action.summary())
+        metrics.finished(action)
 
-    engine = Engine(store, settings, backends, placement.place, on_finished)
+    metrics.start_from_zero(backends)
+    engine = Engine(
+        store, settings, backends, placement.place, on_finished, on_result=metrics.called
+    )
 
     def work() -> None:
         placement.warm()

@@ -99,8 +99,8 @@ def test_generated_requests_get_described_answers_and_leave_no_secret_in_a_log(d
             status, body = api.ask(method.upper(), *request)
             seen.add(status)
             assert status < 500
-            content = operation["responses"][str(status)]["content"]
-            jsonschema.Draft202012Validator(content["application/json"]["schema"]).validate(body)
+            (content,) = operation["responses"][str(status)]["content"].values()
+            jsonschema.Draft202012Validator(content["schema"]).validate(body)
 
         answered_as_described()
         assert seen >= ({202, 400, 401} if method == "post" else {200})

@@ -80,6 +80,41 @@ paths:
         "401": *unauthorized
         "404": *unknown
         "503": *unavailable
+  /v1/clusters/{cluster}/timeline:
+    get:
+      operationId: showTimeline
+      summary: For the status page, and may change with it. Sizes over time and the last actions.
+      parameters: [*cluster]
+      responses:
+        <<: &for_the_page
+          "200": {description: An object., content: {application/json: {schema: {type: object}}}}
+          "401": *unauthorized
+          "503": *unavailable
+        "404": *unknown
+  /v1/overview:
+    get:
+      operationId: showOverview
+      summary: For the status page, and may change with it. The services and every cluster.
+      responses: *for_the_page
+  /v1/overview/hosts:
+    get:
+      operationId: showHosts
+      summary: For the status page, and may change with it. How full the hosts are.
+      responses: *for_the_page
+  /:
+    get:
+      operationId: showPage
+      summary: The status page.
+      responses:
+        "200": {description: The page., content: {text/html: {schema: {type: string}}}}
+        "401": *unauthorized
+  /metrics:
+    get:
+      operationId: scrape
+      summary: Metrics of the whole deployment. `autoscaler_up` says whether a server is away.
+      responses:
+        "200": {description: For Prometheus., content: {text/plain: {schema: {type: string}}}}
+        "401": *unauthorized
   /healthz:
     get:
       operationId: checkHealth

@@ -5,23 +5,31 @@ Unavailable (503) or one of aiohttp's errors.
 """
 
 import asyncio
+import base64
+import hashlib
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import cache
 from importlib import resources
+from typing import TypeVar
 
 import yaml
 from aiohttp import HttpVersion11, web
 from aiohttp.http import HttpProcessingError
+from prometheus_client import generate_latest
 
 from autoscaler.alarms.envelope import wrap
 from autoscaler.config.settings import Settings
 from autoscaler.model.alarms import MAX_MESSAGE_BYTES, Event
 from autoscaler.model.errors import BadInput, Unavailable
 from autoscaler.services import reports
+from autoscaler.services.api import overview
 from autoscaler.services.api.backends import Backends
+from autoscaler.services.api.scrape import Scrape
 from autoscaler.store.store import Store
+
+T = TypeVar("T")
 
 SETTINGS = web.AppKey("settings", Settings)
 BACKENDS = web.AppKey("backends", Backends)
@@ -89,6 +97,46 @@ async def nodes(request: web.Request) -> web.Response:
     return web.json_response(await _about_cluster(request, reports.nodes))
 
 
+@routes.get(_CLUSTER + "/timeline")
+async def timeline(request: web.Request) -> web.Response:
+    return web.json_response(await _about_cluster(request, overview.timeline))
+
+
+@routes.get("/v1/overview")
+async def deployment(request: web.Request) -> web.Response:
+    return web.json_response(await request.app[BACKENDS].survey(overview.deployment))
+
+
+@routes.get("/v1/overview/hosts")
+async def hosts(request: web.Request) -> web.Response:
+    return web.json_response(await request.app[BACKENDS].survey(overview.hosts))
+
+
+@routes.get("/metrics")
+async def metrics(request: web.Request) -> web.Response:
+    backends = request.app[BACKENDS]
+    found = await asyncio.gather(
+        _unless_away(backends.survey(overview.deployment)),
+        _unless_away(backends.survey(overview.hosts)),
+        _unless_away(backends.queued()),
+    )
+    body = await asyncio.to_thread(generate_latest, Scrape(*found))
+    return web.Response(body=body, content_type="text/plain; version=0.0.4", charset="utf-8")
+
+
+@routes.get("/")
+async def page(_request: web.Request) -> web.Response:
+    html, policy = _page()
+    headers = {"Content-Security-Policy": policy, "Cache-Control": "no-store"}
+    return web.Response(text=html, content_type="text/html", headers=headers)
+
+
+async def _unless_away(answer: Awaitable[T]) -> T | None:
+    with suppress(Unavailable):
+        return await answer
+    return None
+
+
 async def _about_cluster(
     request: web.Request, report: Callable[[Store, str], object], seconds: float = 4
 ) -> object:
@@ -111,6 +159,22 @@ async def _body(request: web.Request) -> bytes:
         raise web.HTTPRequestTimeout(text="the body did not arrive in time") from None
     except (OSError, HttpProcessingError, web.RequestPayloadError):
         raise BadInput("the body is cut short or wrongly framed") from None
+
+
+@cache
+def _page() -> tuple[str, str]:
+    """The page in one piece, and a policy that lets just its own style and script work."""
+    folder = resources.files(__package__) / "page"
+    html, style, script = ((folder / f"page.{x}").read_text("utf-8") for x in ("html", "css", "js"))
+
+    def digest(text: str) -> str:
+        return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
+
+    return html.format(style=style, script=script), (
+        f"default-src 'none'; script-src {digest(script)}; style-src {digest(style)}; "
+        "connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; "
+        "frame-ancestors 'none'; require-trusted-types-for 'script'"
+    )
 
 
 @cache

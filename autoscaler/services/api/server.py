@@ -16,6 +16,7 @@ from autoscaler.bus.queue import Publisher
 from autoscaler.config.settings import Settings
 from autoscaler.model.alarms import MAX_MESSAGE_BYTES
 from autoscaler.model.errors import AutoscalerError, BadInput, Unavailable
+from autoscaler.services import metrics
 from autoscaler.services.api import access, routes
 from autoscaler.services.api.backends import Backends
 from autoscaler.services.lifecycle import Life
@@ -49,7 +50,7 @@ def listen(host: str, port: int) -> socket.socket:
 
 def start(life: Life, settings: Settings, listener: socket.socket) -> None:
     tls, backends = _tls(settings), Backends(settings)
-    app = web.Application(middlewares=[_gate], client_max_size=MAX_MESSAGE_BYTES)
+    app = web.Application(middlewares=[_count, _gate], client_max_size=MAX_MESSAGE_BYTES)
     app[routes.SETTINGS], app[routes.BACKENDS], app[_LOGGED_AT] = settings, backends, {}
     app.add_routes(routes.routes)
     logging.getLogger("aiohttp.server").addFilter(_quotes_no_request)
@@ -107,6 +108,23 @@ def _quotes_no_request(record: logging.LogRecord) -> bool:
 
 
 @web.middleware
+async def _count(request: web.Request, handler: Handler) -> web.StreamResponse:
+    status = 500
+    try:
+        response = await handler(request)
+        status = response.status
+        return response
+    finally:
+        metrics.REQUESTS.labels(_route(request) or "", status).inc()
+
+
+def _route(request: web.Request) -> str | None:
+    """The pattern, which holds no text of the client's."""
+    resource = request.match_info.route.resource
+    return None if resource is None else resource.canonical
+
+
+@web.middleware
 async def _gate(request: web.Request, handler: Handler) -> web.StreamResponse:
     if not _admitted(request):
         challenge = {"WWW-Authenticate": 'Basic realm="autoscaler"'}
@@ -135,8 +153,7 @@ def _admitted(request: web.Request) -> bool:
 
 def _refusal(request: web.Request, status: int, why: str, headers: dict[str, str]) -> web.Response:
     # The log gets the route's pattern and no text of the client's, and no client can flood it.
-    resource, logged_at = request.match_info.route.resource, request.app[_LOGGED_AT]
-    route = resource and resource.canonical
+    route, logged_at = _route(request), request.app[_LOGGED_AT]
     if time.monotonic() >= logged_at.get((status, route), -_REMIND_EVERY) + _REMIND_EVERY:
         logged_at[status, route] = time.monotonic()
         cause = {"reason": why} if status == 503 else {}

@@ -1,0 +1,126 @@
+"""The deployment in brief, for the status page and for /metrics. Nothing here writes."""
+
+import heapq
+import math
+from collections import Counter
+from functools import lru_cache
+from itertools import groupby, islice
+
+from autoscaler.config.settings import Settings
+from autoscaler.engine import brakes
+from autoscaler.engine.work import Work
+from autoscaler.model.actions import Action, Code
+from autoscaler.model.fleet import Host, HostKey, host_label
+from autoscaler.model.placement import NODES
+from autoscaler.model.values import plural
+from autoscaler.services import reports
+from autoscaler.services.reports import Row
+from autoscaler.store.inbox import Fate
+from autoscaler.store.store import Store
+
+_ACTIONS, _ATTEMPTS, _FULLEST, _BANDS = 12, 10, 5, 10
+
+
+def deployment(store: Store, settings: Settings) -> Row:
+    drafts = store.clusters.read_many(reports.cluster_names(store))
+    alive, counts = store.services(), store.inbox.counts()
+    return {
+        "namespace": settings.namespace,
+        "time": store.now(),
+        "services": {kind: alive[kind] for kind in ("worker", "filter-worker")},
+        "dropped": {fate.value: counts.get(fate, 0) for fate in Fate},
+        "dead_letters": store.inbox.dead_letter_count(),
+        "clusters": [_cluster(reports.work_on(store, settings, draft)) for draft in drafts],
+    }
+
+
+def _cluster(work: Work) -> Row:
+    draft, view = work.draft, work.view()
+    # A held alarm waits on purpose.
+    undecided = [each for each in (*work.queued(), *draft.arrivals) if each.code is not Code.HELD]
+    oldest = min((action.received_at for action in undecided), default=work.now)
+    ends = {each.name: draft.cooldowns.get(each.name, 0) for each in draft.cluster.policies}
+    unhealthy = sum(node.healthy is False for node in draft.members)
+    backoff, unlisted = brakes.growth_stopped(work), draft.state.list_error
+    failing = next((node for node in draft.nodes.values() if node.error), None)
+    troubles = (
+        backoff,
+        unlisted and f"its machines cannot be listed: {unlisted}",
+        view.size < view.bounds.low and "below its minimum",
+        view.size > view.bounds.high and "above its maximum",
+        unhealthy and plural(unhealthy, "unhealthy node"),
+        failing and f"{failing.name}: {failing.error}",
+    )
+    return {
+        "name": draft.cluster.name,
+        "revision": draft.revision,
+        "size": view.size,
+        "min_size": view.bounds.low,
+        "max_size": view.bounds.high,
+        "unhealthy": unhealthy,
+        "pending": reports.pending(draft),
+        "backlog_age": max(work.now - oldest, 0),
+        "paused": brakes.paused(work),
+        "backing_off": backoff is not None,
+        "troubles": [trouble for trouble in troubles if trouble],
+        "cooldown_ends": {name: None if math.isinf(end) else end for name, end in ends.items()},
+    }
+
+
+def timeline(store: Store, cluster: str) -> Row:
+    """A cluster's changes of size, oldest first, and its last actions, with repeats folded."""
+    reports.cluster_names(store, cluster)
+    history, changes, time = store.history.of(cluster), [], math.inf
+    for action in history:
+        if action.change and (before := action.size_before) is not None:
+            # Actions overlap, and a later one may end first.
+            time = min(time, action.finished_at or action.received_at)
+            changes.append((time, before, before + action.change))
+    runs = (list(run) for _, run in islice(groupby(history, _gist), _ACTIONS))
+    actions = [reports.details(store, run[0]) | {"times": len(run)} for run in runs]
+    for row in actions:
+        attempts = sorted(row["attempts"], key=lambda attempt: not attempt["error"])
+        row.update(attempts=attempts[:_ATTEMPTS], attempt_count=len(attempts))
+    return {"changes": changes[::-1], "actions": actions}
+
+
+def _gist(action: Action) -> object:
+    alone = action.code is Code.OK or action.had_effect or action.plan
+    return action.id if alone else (action.alarm.action, action.alarm.name, action.code)
+
+
+def hosts(store: Store, _settings: Settings) -> Row:
+    """Sums over the enabled hosts. A host is as full as its scarcest resource."""
+    enabled, disabled, capacity = _inventory(store, store.claims.survey(None).inventory)
+    used: Counter[str] = Counter()
+    shares: dict[HostKey, tuple[float, str]] = {}
+    for (key, resource), amount in store.claims.usage():
+        if key in enabled and resource != NODES and amount:
+            used[resource] += amount
+            share = amount / max(enabled[key].capacity(resource), 1), resource
+            shares[key] = max(share, shares.get(key, share))
+    bands = Counter(min(int(share * _BANDS), _BANDS - 1) for share, _ in shares.values())
+    bands[0] += len(enabled) - len(shares)
+    fullest = heapq.nlargest(_FULLEST, shares.items(), key=lambda each: each[1])
+    return {
+        "enabled": len(enabled),
+        "disabled": disabled,
+        "capacity": dict(sorted(capacity.items())),
+        "used": {resource: used[resource] for resource in capacity},
+        "bands": [bands[band] for band in range(_BANDS)],
+        "fullest": [
+            {"host": host_label(key), "share": share, "resource": resource}
+            for key, (share, resource) in fullest
+        ],
+    }
+
+
+@lru_cache(1)
+def _inventory(store: Store, name: str) -> tuple[dict[HostKey, Host], int, Counter[str]]:
+    every = store.fleets.inventory(name).hosts_in_effect()
+    enabled = {host.key: host for host in every if host.enabled}
+    capacity: Counter[str] = Counter()
+    for host in enabled.values():
+        for resource in host.resources:
+            capacity[resource] += host.capacity(resource)
+    return enabled, len(every) - len(enabled), capacity
