@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _NODES_AT_PEAK = 8
 
 
-def _number(name: str, default: float | None, text: str, least: float = 0) -> Any:
+def _number(name: str, default: float | None, text: str, least: float = 0) -> Callable[[Any], Any]:
     def check(_context: click.Context, _option: click.Parameter, value: float | None) -> object:
         if value is not None and not least <= value <= 1e18:
             raise click.BadParameter(f"must be from {least:g} to 1e18")
@@ -92,12 +92,13 @@ def simulate(
     model = Model(take("capacity") or history.peak / _NODES_AT_PEAK, **options)
     settings = deployment.settings if deployment.config_file else default_settings()
 
-    replays, names = {}, {}
+    replays, names = {}, set()
     for path in files:
         loaded = load_files([path], context=Context(settings.max_nodes_per_cluster, settings.pools))
         cluster = _cluster(path, loaded.fleet, wanted)
         replay = Replay(loaded.fleet, cluster, settings, model)
-        replays[str(path)], names[cluster.name] = replay, None
+        replays[str(path)] = replay
+        names.add(cluster.name)
         for warning in (*loaded.warnings, *replay.warnings):
             note(f"warning: {path}: {warning}")
     for line in (*describe(history, model, zone), ""):
@@ -108,7 +109,7 @@ def simulate(
     rows = [score(run, history, model.capacity) for run in runs]
     print_rows(rows, COLUMNS, as_json=as_json, empty="")
     if report:
-        page = render(", ".join(names), runs, history, model, zone)
+        page = render(", ".join(sorted(names)), runs, history, model, zone)
         try:
             report.write_text(page, "utf-8", "replace")
         except OSError as error:

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
-from datetime import datetime, tzinfo
+from datetime import date, datetime, tzinfo
 
 from dateutil import parser
 
@@ -51,9 +51,9 @@ def times(cells: Sequence[Cell], zone: tzinfo, order: str | None) -> list[float]
 
 
 def _day_first(cells: Sequence[Cell]) -> bool:
-    dates = [(cell, date) for cell in cells if (date := _YEAR_LAST.match(cell[1]))]
-    day_first = any(int(date[1]) > 12 or date[2] == "." for _, date in dates)
-    if dates and not day_first and all(int(date[3]) <= 12 for _, date in dates):
+    dates = [(cell, found) for cell in cells if (found := _YEAR_LAST.match(cell[1]))]
+    day_first = any(int(found[1]) > 12 or found[2] == "." for _, found in dates)
+    if dates and not day_first and all(int(found[3]) <= 12 for _, found in dates):
         raise refusal(dates[0][0], "may begin with the day or the month; give --dates dmy or mdy")
     return day_first
 
@@ -77,11 +77,11 @@ def _moment(cell: Cell, zone: tzinfo, *, day_first: bool) -> datetime:
 def _spelt(text: str, *, day_first: bool) -> datetime:
     if not TIME.fullmatch(text):
         raise ValueError(text)
-    if date := _YEAR_LAST.match(text):
+    if found := _YEAR_LAST.match(text):
         # Put in order here, since dateutil would swap a day and a month that do not fit.
-        day, month = (date[1], date[3]) if day_first else (date[3], date[1])
-        year = int(date[4]) + 2000 if len(date[4]) == 2 else int(date[4])
-        text = f"{datetime(year, int(month), int(day)):%F}{text[date.end() :]}"
+        day, month = (found[1], found[3]) if day_first else (found[3], found[1])
+        year = int(found[4]) + 2000 if len(found[4]) == 2 else int(found[4])
+        text = f"{date(year, int(month), int(day))}{text[found.end() :]}"
     try:
         return datetime.fromisoformat(text)
     except ValueError:

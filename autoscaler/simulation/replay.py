@@ -2,18 +2,21 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 
 from autoscaler.config.settings import Settings
-from autoscaler.model.actions import Status
+from autoscaler.model.actions import Action, Status
 from autoscaler.model.alarms import Alarm, AlarmState, Event
 from autoscaler.model.fleet import Cluster, Fleet
 from autoscaler.policies.target_tracking import TargetTracking
 from autoscaler.simulation.history import History
 from autoscaler.simulation.scoring import Change, Run, needed
 from autoscaler.simulation.world import World
+
+# However coarse the history, the monitor that it stands for looks this often.
+_LONGEST_PAUSE = 60
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,8 @@ class Replay:
         }
         self._firing: Event | None = None
         self._again_at = 0.0
+        self._changes: dict[str, Change] = {}
+        self._refusals: Counter[str] = Counter()
         self.warnings = ["it is paused, and is simulated as if it were not"] * cluster.paused
         if len(metrics) > 1:
             self.warnings.append(f"the one series stands for all of {', '.join(sorted(metrics))}")
@@ -55,23 +60,28 @@ class Replay:
         world, model, draft = self._world, self._model, self._world.work.draft
         start = needed(history.loads[0], model.capacity) if model.start is None else model.start
         world.begin(history.times[0], int(start), model.boot)
-        changes: list[Change] = []
-        refusals: Counter[str] = Counter()
+        pause = min(max(model.repeat or math.inf, 1), _LONGEST_PAUSE)
         for (time, end), self._load in zip(pairwise(history.times), history.loads, strict=False):
-            world.end_boots(time)
-            self._monitor(time)
-            world.run_before(end)
-            for action in draft.finished:
-                if action.change:
-                    changes.append(
-                        Change(action.received_at, action.size_before or 0, action.change)
-                    )
-                if action.status not in (Status.SUCCEEDED, Status.SKIPPED):
-                    refusals[action.code.value] += 1
+            for look in range(math.ceil((end - time) / pause)):
+                now = time + look * pause
+                world.end_boots(now)
+                self._monitor(now)
+                world.run_before(min(time + (look + 1) * pause, end))
             if draft.finished:
+                self._tally(draft.finished)
                 draft.mark_stored()
             advance(end - time)
-        return Run(name, world.sizes, sorted(changes), dict(refusals.most_common()))
+        self._tally(draft.actions.values())
+        changes = [self._changes[id_] for id_ in world.decided if id_ in self._changes]
+        return Run(name, world.sizes, changes, dict(self._refusals.most_common()))
+
+    def _tally(self, actions: Iterable[Action]) -> None:
+        for action in actions:
+            if action.change:
+                time = self._world.decided[action.id]
+                self._changes[action.id] = Change(time, action.size_before or 0, action.change)
+            if action.status in (Status.REJECTED, Status.FAILED, Status.PARTIAL):
+                self._refusals[action.code.value] += 1
 
     def _measure(self, metric: str | None = None) -> float | None:
         load, serving = self._load, self._world.serving

@@ -49,7 +49,7 @@ main { display: grid; gap: 1.5rem; margin-top: 1rem;
 i { display: inline-block; width: .8em; height: .8em; margin-right: .3em; background: currentColor }
 text { fill: var(--faint); font-size: 11px } line { stroke: var(--rule) }
 path { fill: currentColor } .load { color: var(--load) } .short { color: var(--short) }
-.capacity { color: var(--capacity); stroke: currentColor; stroke-linejoin: round }
+.capacity { color: var(--capacity) } .capacity, .short { stroke: currentColor }
 """
 
 

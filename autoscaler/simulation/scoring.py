@@ -1,5 +1,6 @@
 """What a run cost and what it missed, and the two baselines that it stands between."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -48,11 +49,11 @@ def needed(load: ArrayLike, capacity: float) -> Any:
 
 
 def baselines(history: History, capacity: float) -> list[Run]:
-    wanted = np.nan_to_num(needed(history.loads, capacity)).tolist()
-    most = max(wanted)
+    wanted = zip(history.times, needed(history.loads, capacity).tolist(), strict=True)
+    most = needed(history.peak, capacity)
     return [
         Run("fixed at the peak", [(history.times[0], most, most)]),
-        Run("perfect foresight", list(zip(history.times, wanted, wanted, strict=True))),
+        Run("perfect foresight", [(time, n, n) for time, n in wanted if not math.isnan(n)]),
     ]
 
 

@@ -44,6 +44,8 @@ class World:
         self.serving = 0
         # Each change, as the time, the nodes that serve, and the nodes that exist.
         self.sizes: list[tuple[float, int, int]] = []
+        # When each action was decided, which for a held alarm is long after it arrived.
+        self.decided: dict[str, float] = {}
         self._meter, self._turn, self._boot = meter, Turn(), 0.0
         index = HostIndex(fleet.hosts, fleet.aggregates)
         self._placer = Placer(index, filter_types(), settings.pools)
@@ -104,6 +106,9 @@ class World:
         self._due = min([turn.due or math.inf, *(c.deadline for c in turn.running.values())])
 
     def _count(self) -> None:
+        for action in self.work.draft.actions.values():
+            if action.plan:
+                self.decided.setdefault(action.id, self.work.now)
         known = self.work.draft.nodes.values()
         self.serving = [node.status for node in known].count(NodeStatus.ACTIVE)
         if not self.sizes or self.sizes[-1][1:] != (self.serving, len(known)):

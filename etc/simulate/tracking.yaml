@@ -14,4 +14,4 @@ clusters:
     policies:
       - name: busy
         type: target_tracking
-        properties: {metric: busy, target: 70, stabilization: 900, max_age: 600}
+        properties: {metric: busy, target: 70, stabilization: 900}

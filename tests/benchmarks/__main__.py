@@ -16,7 +16,7 @@ from tests.benchmarks.measuring import HEADER
 from tests.deployment import Deployment
 from tests.servers import RabbitServer, RedisServer
 
-PARTS = "placement", "path", "starting", "scale"
+PARTS = "placement", "path", "starting", "scale", "simulation"
 
 
 def main(parts):
