@@ -73,7 +73,8 @@ class Server:
             return self
         try:
             self._launch()
-            wait_for(self._ready, timeout=90)
+            # On a crowded machine, Erlang alone has taken 90 s to boot.
+            wait_for(self._ready, timeout=300)
         except BaseException:
             self.kill()
             raise
