@@ -32,6 +32,10 @@ clusters:
       driver: local
       resources: {vcpus: 2, memory_mb: 4096}
       extra_specs: {"capabilities:nic:gbps": ">= 25"}
+    # Alarms that name no cluster, as Aodh's, come here by their own names.
+    alarms:
+      - {name: web-cpu-high, action: scale_out}
+      - {name: web-cpu-low, action: scale_in}
     policies:
       - name: grow
         type: scaling

@@ -103,6 +103,9 @@ def resize(deployment: Deployment, **options: Any) -> int:
 @json_option
 def measure(deployment: Deployment, **options: Any) -> int:
     """Give a cluster's policies a measurement."""
+    policies = deployment.store.clusters.read(options["cluster"]).cluster.policies
+    if not any(each.properties.get("metric") == options["metric"] for each in policies):
+        note(f"warning: no policy of {options['cluster']} names the metric {options['metric']}")
     return scale(deployment, action="measure", wait=False, timeout=None, **options)
 
 

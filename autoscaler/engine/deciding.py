@@ -51,6 +51,12 @@ def regrow_time(work: Work) -> float | None:
     return max(waits, last.until if last else 0)
 
 
+def shrink_time(work: Work) -> float | None:
+    """When the cluster may next act on a lowered maximum, or None if it need not or may not."""
+    lowered = _ceiling(work) < work.draft.state.ceiling
+    return work.draft.state.shrink_at if lowered and not brakes.paused(work, -1) else None
+
+
 def _ceiling(work: Work) -> int:
     """The maximum that the fleet sets. max_nodes_per_cluster may differ between workers."""
     high = work.view().bounds.high
@@ -62,17 +68,20 @@ def _return_to_bounds(work: Work) -> bool:
     """Whether it has started creates."""
     view = work.view()
     low, high = view.bounds.low, view.bounds.high
-    lowered = _ceiling(work) < work.draft.state.ceiling and not brakes.paused(work, -1)
-    if lowered:
-        work.remember(ceiling=_ceiling(work))
-    if lowered and view.size > high:
-        size, reason = high, f"max_size was lowered to {high}"
-    elif (time := regrow_time(work)) is not None and time <= work.now:
-        size, reason = low, f"min_size is {low}"
-    else:
+    if (time := shrink_time(work)) is not None and time <= work.now:
+        if view.size > high:
+            reason = f"max_size was lowered to {high}"
+            _decide(work, work.raise_alarm(Event.RESIZE, size=high, reason=reason))
+        members = work.draft.members
+        if len(members) > high and not all(node.protected for node in members):
+            # A policy has spared some for now.
+            work.remember(shrink_at=work.now + work.settings.worker.reconcile_interval)
+        else:
+            work.remember(ceiling=_ceiling(work), shrink_at=0)
+    if (time := regrow_time(work)) is None or time > work.now:
         return False
-    creates = _decide(work, work.raise_alarm(Event.RESIZE, size=size, reason=reason))
-    if size > view.size and not creates:
+    creates = _decide(work, work.raise_alarm(Event.RESIZE, size=low, reason=f"min_size is {low}"))
+    if not creates:
         brakes.postpone_regrowth(work)
     return creates
 

@@ -61,7 +61,7 @@ def _check_waits(work: Work, action: Action, plan: Plan) -> None:
 
 def _finish(work: Work, action_id: str) -> None:
     action, plan = work.draft.actions[action_id], work.plan(action_id)
-    if plan.change > 0:
+    if plan.change > 0 or (plan.rollout and action.alarm.automatic and not action.had_effect):
         _after_growth(work, action, plan)
         action, plan = work.draft.actions[action_id], work.plan(action_id)
     verb, made = "added" if plan.change > 0 else "removed", abs(action.change)

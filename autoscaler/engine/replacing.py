@@ -41,10 +41,16 @@ def swap(work: Work, action: Action) -> None:
     ):
         return
     old = [node for node in work.draft.members if node.id in plan.rollout.batch]
-    leaving = [node for node in old if not node.protected][: action.change - plan.rollout.surplus]
+    made = action.change - plan.rollout.surplus
+    leaving = [node for node in old if not node.protected][:made]
     for node in leaving:
         nodes.retire(work, node, "it has been replaced", plan.way_out, action=action.id)
-    surplus, replaced = action.change - len(leaving), action.replaced + len(leaving)
+    # An old node that was protected meanwhile stays, so its successor does not.
+    newest = sorted(work.draft.members, key=lambda node: -node.created_at)[:made]
+    needless = [node for node in newest if not node.protected][: min(len(old), made) - len(leaving)]
+    for node in needless:
+        nodes.retire(work, node, "its predecessor is protected", plan.way_out, action=action.id)
+    surplus, replaced = action.change - len(leaving) - len(needless), action.replaced + len(leaving)
     work.change_plan(action.id, rollout=replace(plan.rollout, batch=(), surplus=surplus))
     reason = f"removing {plural(len(leaving), 'old node')}"
     work.change_action(action.id, change=surplus, replaced=replaced, reason=reason)

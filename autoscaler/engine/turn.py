@@ -118,6 +118,7 @@ def _times(work: Work) -> list[float]:
     times += [action.plan.deadline for action in draft.actions.values() if action.plan]
     if (regrow := deciding.regrow_time(work)) is not None:
         times.append(regrow)
+    times.append(draft.state.shrink_at)
     if draft.state.pause and draft.state.pause.until:
         times.append(draft.state.pause.until)
     if any(action.code is Code.HELD for action in draft.actions.values()):

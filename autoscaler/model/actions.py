@@ -122,7 +122,7 @@ class Rollout(Value, frozen=True):
 
     remaining: tuple[str, ...]
     batch: tuple[str, ...] = ()
-    # New nodes of earlier batches whose old ones had vanished or been protected meanwhile.
+    # New nodes of earlier batches whose old ones had vanished meanwhile.
     surplus: int = 0
 
 

@@ -38,6 +38,7 @@ class ClusterState(Value, frozen=True):
     scaled_out_at: float = 0
     # The maximum that was last acted on. Only a lower one shrinks the cluster.
     ceiling: int = 0
+    shrink_at: float = 0
     # Growing to the minimum failed, and waits until then unless the fleet's version changes.
     regrow_at: float = 0
     regrow_fleet: str = ""

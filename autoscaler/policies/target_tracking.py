@@ -30,7 +30,9 @@ class _Memory(Value, frozen=True):
     # Until then, only the `warm` nodes that were there before a scale-out count as serving.
     warm_until: float = 0
     warm: int = 0
+    # When the size last changed, and from what.
     changed_at: float = -1
+    changed_from: int = 0
     # What it last submitted for.
     submitted: str = ""
 
@@ -95,7 +97,8 @@ class TargetTracking(Policy, frozen=True):
             yield self._proposal(view, memory)
 
     def after(self, view: View, outcome: Outcome) -> Iterator[Effect]:
-        memory = replace(msgspec.convert(view.memory, _Memory), changed_at=view.now)
+        memory = msgspec.convert(view.memory, _Memory)
+        memory = replace(memory, changed_at=view.now, changed_from=outcome.size_before)
         reason = ""
         if outcome.action is Event.SCALE_OUT and self.warmup:
             warm = memory.warm if memory.warm_until > view.now else outcome.size_before
@@ -119,19 +122,22 @@ class TargetTracking(Policy, frozen=True):
         return replace(memory, seen=reading.id, wanted=wanted, why=why, peaks=peaks)
 
     def _wanted(self, view: View, memory: _Memory, value: float) -> tuple[int, str]:
-        serving = view.size - sum(node.status is NodeStatus.CREATING for node in view.nodes)
+        # A node that is being created, for a replacement too, is not yet part of the picture.
+        serving = ready = view.size - sum(node.status is NodeStatus.CREATING for node in view.nodes)
         if memory.warm_until > view.now:
             serving = min(serving, memory.warm) or serving
+        if view.measurements[self.metric].time <= memory.changed_at:
+            serving = min(serving, memory.changed_from)
         # In floating point, 66 / 60 is just over a tolerance of 0.1.
         exact, target = Fraction(repr(value)), Fraction(repr(self.target))
         if self.kind == "total":
-            need, basis = exact / target, view.size
+            need, basis = exact / target, ready
             sum_ = f"{value:g} / {self.target:g}"
         else:
             need, basis = serving * exact / target, serving
             sum_ = f"{plural(serving, 'node')} x {value:g} / {self.target:g}"
         if basis and abs(need / basis - 1) <= Fraction(repr(self.tolerance)):
-            return view.size, f"{self.metric}: {sum_} is within {self.tolerance:.0%} of the size"
+            return ready, f"{self.metric}: {sum_} is within {self.tolerance:.0%} of the size"
         wanted = min(max(math.ceil(need), int(self.kind == "average")), MAX_AMOUNT)
         return wanted, f"{self.metric}: {sum_} asks for {plural(wanted, 'node')}"
 

@@ -24,6 +24,8 @@ from autoscaler.model.state import ClusterState
 from autoscaler.model.values import Value, rfc3339
 from autoscaler.services.reports import Row
 from autoscaler.store.backup import Saved, SavedCluster, dump, load
+from autoscaler.store.connection import milliseconds
+from autoscaler.store.draft import TOMBSTONE_SECONDS
 from autoscaler.store.encoding import decode_action, decode_node, encode
 from autoscaler.store.store import Store
 
@@ -100,32 +102,29 @@ def _read(path: Path) -> Saved:
 
 
 def _members(store: Store) -> set[str]:
-    """The nodes in service in the record that is being replaced, as far as it can be read."""
+    """The machines that the record which is being replaced keeps, as far as it can be read."""
     found: set[str] = set()
     with suppress(Unavailable, msgspec.DecodeError):
         for draft in store.clusters.read_many(store.clusters.names()):
-            found.update(node.id for node in draft.members)
+            found.update((node.id for node in draft.members), draft.state.forgotten)
     return found
 
 
 def _at_rest(cluster: SavedCluster, now: float, members: Set[str]) -> SavedCluster:
     nodes, created = [], Counter[str | None]()
+    tombstones = {id_: time for id_, time in cluster.tombstones.items() if id_ not in members}
     for text in cluster.nodes:
         node = decode_node(text)
         if node.untouched:
             continue
-        text = _with(text, action=None, call_deadline=None, step_deadline=None)
-        # A removal stands, unless a newer record has taken that machine back into service.
-        if node.status is not NodeStatus.DELETING or node.id in members:
-            # The first listing that lacks it drops it, before it can count in a decision.
-            text = _with(
-                text,
-                status=NodeStatus.ACTIVE,
-                steps=[],
-                missing_since=0,
-                leftover=False,
-                error=None,
-            )
+        if node.status is NodeStatus.DELETING and node.id not in members:
+            # Its removal goes on only if a listing shows that it is still the cluster's.
+            tombstones[node.id] = milliseconds(now + TOMBSTONE_SECONDS - 1)
+            continue
+        at_rest = {"action": None, "steps": [], "call_deadline": None, "step_deadline": None}
+        # The first listing that lacks it drops it, before it can count in a decision.
+        active = {"status": NodeStatus.ACTIVE, "missing_since": 0, "leftover": False, "error": None}
+        text = _with(text, **at_rest, **active)
         created[node.action] += node.status is NodeStatus.CREATING
         nodes.append(text)
 
@@ -146,7 +145,7 @@ def _at_rest(cluster: SavedCluster, now: float, members: Set[str]) -> SavedClust
         # With no ceiling, no maximum counts as lowered, so nothing shrinks to it.
         state=_with(cluster.state, actions_seen=number, ceiling=0, submitted={}, **unlisted),
         nodes=nodes,
-        tombstones={id_: time for id_, time in cluster.tombstones.items() if id_ not in members},
+        tombstones=tombstones,
         pending=[],
         changed=changed[::-1] + cluster.changed,
         unchanged=unchanged[::-1] + cluster.unchanged,

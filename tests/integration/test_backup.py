@@ -14,7 +14,7 @@ from autoscaler.model.errors import BadInput, Unavailable
 from autoscaler.services import reports
 from autoscaler.services.backup import backup, restore
 from autoscaler.store import backup as stored
-from tests.fleets import cluster, host, scaling
+from tests.fleets import cluster, host, policy, scaling
 from tests.integration.test_cli import refusal, rows, run
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "backup-1.json"
@@ -279,3 +279,15 @@ def test_a_failed_write_keeps_the_last_backup(rig, file, monkeypatch):
     with pytest.raises(BadInput, match="No space"):
         backup(rig.store, file)
     assert (file.read_bytes(), set(file.parent.iterdir())) == (last, listed)
+
+
+def test_a_machine_that_was_let_go_since_is_not_deleted(rig, file):
+    rig.apply(cluster("web", policy("slow", "deletion", grace_period=100))).scale()
+    rig.scale("scale_in")
+    backup(rig.store, file)
+    (machine,) = rig.cloud.machines.values()
+    machine["cluster"] = None
+    rig.order(orders.forget, machine["id"], unmarked=True)
+    restore(rig.store, file, overwrite=True)
+    rig.wait(300, step=60)
+    assert (rig.cloud.count("delete"), rig.nodes()) == (0, [])

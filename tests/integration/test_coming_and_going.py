@@ -168,3 +168,19 @@ def test_no_node_is_replaced_on_old_news(rig, fault):
     )
     rig.wait(600, step=60)
     assert rig.cloud.count("create") == 1
+
+
+def test_lowered_maximum_is_reached_once_the_nodes_are_old_enough(rig):
+    young = deletion(min_age=300)
+    rig.apply(cluster("web", young)).scale(count=6)
+    rig.apply(cluster("web", young, max_size=2)).wait(240, step=60)
+    assert rig.size() == 6
+    rig.wait(120, step=60)
+    assert rig.size() == 2
+
+
+def test_repair_that_cannot_create_backs_off(rig):
+    rig.apply(cluster("web", HEAL, min_size=1)).cloud.unhealthy = Everyone()
+    rig.cloud.broken["create"] = {"*"}
+    rig.wait(1800, step=60)
+    assert [action.code for action in rig.history()].count("driver_error") <= 7

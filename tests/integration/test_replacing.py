@@ -184,3 +184,14 @@ def test_roll_out_survives_a_crash_at_every_moment(make_rig, monkeypatch):
         if not fuse.blown:
             break
     assert moment > 30
+
+
+def test_node_that_is_protected_in_mid_batch_stays_in_place_of_its_successor(outdated):
+    rig, old = outdated, outdated.nodes()
+    rig.send("replace", outdated=True, batch=2)
+    creates = rig.worker.until_started("create")
+    for node in old:
+        rig.order(orders.protect, node.id, True)
+    rig.worker.jobs += creates
+    rig.settle()
+    assert (images(rig), rig.violations()) == (["old"] * 4, [])

@@ -164,3 +164,20 @@ def test_held_alarm_is_superseded(held, later):
     held.scale(**later)
     held.wait(900)
     assert held.action(held.held).code == "superseded"
+
+
+@pytest.mark.parametrize(("kind", "value"), [("average", 60), ("total", 240)])
+def test_replacement_under_way_is_not_taken_for_the_size(rig, kind, value):
+    start(rig, 4, tracking(kind=kind))
+    rig.send("replace", host="h1")
+    creates = rig.worker.until_started("create")
+    rig.measure(value)
+    rig.worker.jobs += creates
+    rig.settle()
+    assert rig.size() == 4
+
+
+def test_late_measurement_of_a_smaller_cluster_does_not_grow_it_again(rig):
+    start(rig, 4, tracking())
+    taken = rig.store.now()
+    assert (rig.measure(120, time=taken), rig.measure(120, time=taken)) == (8, 8)
