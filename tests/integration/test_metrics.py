@@ -1,10 +1,12 @@
 """Live scrapes of every service, and the rules, dashboard and manual that name their metrics."""
 
+import asyncio
 import json
 import math
 import re
 import socket
 import subprocess
+import threading
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -16,8 +18,9 @@ from prometheus_client.parser import text_string_to_metric_families
 from autoscaler.config.load import load_settings
 from autoscaler.engine import intake
 from autoscaler.model.alarms import Message
-from autoscaler.model.errors import AutoscalerError, BadInput
+from autoscaler.model.errors import AutoscalerError, BadInput, Unavailable
 from autoscaler.services import metrics
+from autoscaler.services.api import backends
 from autoscaler.services.api.access import own_url
 from tests.api import TOKEN, Api
 from tests.deployment import has_started
@@ -79,6 +82,7 @@ def test_every_service_reports_what_happened_under_the_names_that_are_used(deplo
     assert api.ask("GET", "/unbounded").status == 404
     assert api.ask("GET", "/metrics", headers={}).status == 401
     wait_for(lambda: Scrape(f"http://{binds[0]}")("actions_total") == 2)
+    wait_for(lambda: Scrape(f"http://{api.address}", TOKEN)("hosts_used") == 4)
     scrapes = [Scrape(f"http://{api.address}", TOKEN), *(Scrape(f"http://{b}") for b in binds)]
     whole, worker, placer = scrapes
 
@@ -145,6 +149,27 @@ def test_standalone_serves_the_metrics_of_all_its_services(standalone, tmp_path)
     assert now("up") == 2
     for name in "cluster_size", "driver_call_seconds_count", "placement_seconds_count":
         assert now(name) > 0
+
+
+def test_a_slow_reading_is_made_once_however_many_give_up_on_it(rig, monkeypatch):
+    readings, may_end = [], threading.Event()
+
+    def slow(_store, _settings):
+        readings.append(None)
+        may_end.wait(30)
+        return {"found": True}
+
+    async def ask(servers):
+        with monkeypatch.context() as hurried:
+            hurried.setattr(backends, "_SURVEY_SECONDS", 0.01)
+            for _ in range(3):
+                with pytest.raises(Unavailable):
+                    await servers.survey(slow, 60)
+        may_end.set()
+        return await servers.survey(slow, 60)
+
+    assert asyncio.run(ask(backends.Backends(rig.settings)))["found"]
+    assert len(readings) == 1
 
 
 def test_a_bad_or_busy_address_is_refused():

@@ -4,12 +4,11 @@ Each has threads of its own, so that one which hangs cannot hold up the other.
 """
 
 import asyncio
-import math
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from queue import LifoQueue
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from autoscaler.bus.queue import Publisher
 from autoscaler.config.settings import Settings
@@ -23,16 +22,21 @@ _PUBLISHERS = 8
 _READERS = 4
 # Under the 10 seconds that Prometheus gives a scrape.
 _SURVEY_SECONDS = 8
-_KEPT_FOR_ITS_COST, _KEPT_AT_MOST = 10, 10
+_KEPT_FOR = 10
 
 Survey = Callable[[Store, Settings], dict[str, Any]]
+
+
+class _Reading(NamedTuple):
+    found: dict[str, Any]
+    started: float
+    until: float
 
 
 class Backends:
     def __init__(self, settings: Settings) -> None:
         self._store, self._settings = Store(settings), settings
-        self._surveys: dict[Survey, asyncio.Task[tuple[dict[str, Any], float]]] = {}
-        self._good_until: dict[Survey, float] = {}
+        self._surveys: dict[Survey, asyncio.Future[_Reading]] = {}
         self._reading = ThreadPoolExecutor(_READERS, "api read")
         self._publishing = ThreadPoolExecutor(_PUBLISHERS, "api publish")
         # The last one used goes out first, so a quiet API keeps to one connection.
@@ -43,24 +47,28 @@ class Backends:
     async def read(self, report: Callable[[Store], T], seconds: float = 4) -> T:
         return await _within(seconds, "Redis", self._reading, lambda: report(self._store))
 
-    async def survey(self, report: Survey) -> dict[str, Any]:
-        """A costly report, with its `age`. Askers share it, for longer the longer it took."""
+    async def survey(self, report: Survey, longest: float) -> dict[str, Any]:
+        """A costly report, with its `age`. Askers share one reading, which outlives their patience.
 
-        async def make() -> tuple[dict[str, Any], float]:
+        It is then kept for a multiple of the time that it took, up to `longest` seconds.
+        """
+
+        def make() -> _Reading:
             started = time.monotonic()
-            try:
-                found = await self.read(lambda s: report(s, self._settings), _SURVEY_SECONDS)
-            finally:
-                self._good_until[report] = 0
-            kept = min(_KEPT_FOR_ITS_COST * (time.monotonic() - started), _KEPT_AT_MOST)
-            self._good_until[report] = started + kept
-            return found, started
+            found = report(self._store, self._settings)
+            now = time.monotonic()
+            return _Reading(found, started, now + min(_KEPT_FOR * (now - started), longest))
 
-        if time.monotonic() >= self._good_until.get(report, 0):
-            self._good_until[report] = math.inf
-            self._surveys[report] = asyncio.create_task(make())
-        found, started = await asyncio.shield(self._surveys[report])
-        return found | {"age": time.monotonic() - started}
+        job = self._surveys.get(report)
+        if not job or (job.done() and (job.exception() or job.result().until < time.monotonic())):
+            job = asyncio.get_running_loop().run_in_executor(self._reading, make)
+            # Else asyncio would log a failure that came after the last asker had left.
+            job.add_done_callback(lambda done: done.cancelled() or done.exception())
+            self._surveys[report] = job
+        await asyncio.wait([job], timeout=_SURVEY_SECONDS)
+        if not job.done():
+            raise Unavailable("Redis could not be read in time")
+        return job.result().found | {"age": time.monotonic() - job.result().started}
 
     async def publish(self, message: Message, seconds: float) -> None:
         """Returns once the broker has confirmed."""

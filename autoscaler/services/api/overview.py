@@ -77,7 +77,7 @@ def timeline(store: Store, cluster: str) -> Row:
             time = min(time, action.finished_at or action.received_at)
             changes.append((time, before, before + action.change))
     runs = (list(run) for _, run in islice(groupby(history, _gist), _ACTIONS))
-    actions = [reports.details(store, run[0]) | {"times": len(run)} for run in runs]
+    actions: list[Row] = [{**reports.details(store, run[0]), "times": len(run)} for run in runs]
     for row in actions:
         attempts = sorted(row["attempts"], key=lambda attempt: not attempt["error"])
         row.update(attempts=attempts[:_ATTEMPTS], attempt_count=len(attempts))

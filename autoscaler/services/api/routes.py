@@ -39,6 +39,7 @@ CLIENT_SECONDS = 10.0
 # Senders are promised an answer in 5 seconds. The rest is for a busy machine.
 _QUEUE_SECONDS = 4.0
 _LOOK_UP_SECONDS = 0.5
+_CLUSTERS_KEPT, _HOSTS_KEPT = 5, 60
 _CLUSTER = "/v1/clusters/{cluster:[A-Za-z0-9._-]{1,63}}"
 
 routes = web.RouteTableDef()
@@ -104,20 +105,22 @@ async def timeline(request: web.Request) -> web.Response:
 
 @routes.get("/v1/overview")
 async def deployment(request: web.Request) -> web.Response:
-    return web.json_response(await request.app[BACKENDS].survey(overview.deployment))
+    return web.json_response(
+        await request.app[BACKENDS].survey(overview.deployment, _CLUSTERS_KEPT)
+    )
 
 
 @routes.get("/v1/overview/hosts")
 async def hosts(request: web.Request) -> web.Response:
-    return web.json_response(await request.app[BACKENDS].survey(overview.hosts))
+    return web.json_response(await request.app[BACKENDS].survey(overview.hosts, _HOSTS_KEPT))
 
 
 @routes.get("/metrics")
 async def metrics(request: web.Request) -> web.Response:
     backends = request.app[BACKENDS]
     found = await asyncio.gather(
-        _unless_away(backends.survey(overview.deployment)),
-        _unless_away(backends.survey(overview.hosts)),
+        _unless_away(backends.survey(overview.deployment, _CLUSTERS_KEPT)),
+        _unless_away(backends.survey(overview.hosts, _HOSTS_KEPT)),
         _unless_away(backends.queued()),
     )
     body = await asyncio.to_thread(generate_latest, Scrape(*found))

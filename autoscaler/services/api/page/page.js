@@ -13,7 +13,8 @@ function el(spec, ...children) {
 const styled = (node, style) => (Object.assign(node.style, style), node);
 const percent = share => `${Math.round(100 * share)}%`;
 const number = n => n.toLocaleString("en");
-const short = n => n.toLocaleString("en", {notation: "compact"});
+// Billions are spelt out, since "26B" of memory would be read as bytes.
+const short = n => n.toLocaleString("en", {notation: n < 1e9 ? "compact" : "standard"});
 const plural = (n, noun) => `${number(n)} ${noun}${n === 1 ? "" : "s"}`;
 const words = name => name.replaceAll("_", " ");
 const split = (...parts) => el("div.split", parts);
@@ -50,7 +51,7 @@ function meter(share, tone, mark) {
 }
 
 function chart({size, min_size, max_size}, changes, large) {
-  const end = now(), span = +$("span").value || Math.max(1.05 * (end - (changes[0]?.[0] ?? end)), 60);
+  const end = now(), span = +$("span").value || Math.max(1.05 * (end - (changes[0]?.[0] ?? end)), 30);
   const seen = changes.filter(([time]) => time > end - span), first = seen[0]?.[1] ?? size;
   const peak = Math.max(first, size, min_size, 1, ...seen.map(change => change[2]));
   // A distant maximum would flatten the line.
@@ -85,7 +86,7 @@ function action(each, open) {
   const node = el("details.action",
     el("summary", el("time.dim", moment(each.received_at)),
       el("span", words(each.action), each.times > 1 && ` × ${number(each.times)}`), outcome(each),
-      el("span", each.reason, each.message.reason && el("span.dim", " · ", el("bdi", each.message.reason)))),
+      el("span", each.reason, !each.reason.includes(each.message.reason) && el("span.dim", " · ", el("bdi", each.message.reason)))),
     el("div",
       part("The alarm", facts.map(([name, value]) => [el("span.dim", `${words(name)} `), `${value}`])),
       part("What the policies said", each.verdicts.map(v => `${v.policy} (${v.hook}, ${v.effect}): ${v.reason}`)),
@@ -228,4 +229,4 @@ poll("v1/overview", answer => {
   [whole, failure] = [answer, null];
   redraw();
 }, error => { failure = error.message; });
-poll("v1/overview/hosts", drawHosts, error => { $("host-counts").textContent = `Stale: ${error.message}`; });
+poll("v1/overview/hosts", drawHosts, error => { $("host-counts").textContent = `Not up to date: ${error.message}`; });
