@@ -5,6 +5,7 @@ import re
 from urllib.parse import quote, urlencode
 
 import jsonschema
+import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from hypothesis_jsonschema import from_schema
@@ -12,6 +13,8 @@ from hypothesis_jsonschema import from_schema
 from autoscaler.services.api.routes import routes
 from tests.api import BEARER, KEY, TOKEN, Api
 from tests.fleets import cluster
+
+pytestmark = pytest.mark.slow
 
 ANYTHING = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(st.characters()),

@@ -143,6 +143,7 @@ def test_an_unknown_notification_driver_is_named(tmp_path):
         Outcomes(settings_for(tmp_path, "x", url, NOTIFY.replace("= messaging", "= rabbit")))
 
 
+@pytest.mark.slow
 def test_tls_fail_over_and_a_restart_with_awkward_names(tmp_path, namespace):
     key, certificate, port = tmp_path / "key.pem", tmp_path / "certificate.pem", free_port()
     command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=localhost -addext"

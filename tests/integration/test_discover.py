@@ -13,6 +13,8 @@ from tests.deployment import write_config
 from tests.fleets import cluster, scaling
 from tests.libvirtd import need_extra
 
+pytestmark = pytest.mark.slow
+
 AWKWARD = ["<<", "~", "null", "No", "010", "1.10", "1e3", ".inf", "a:", "a: b", "a #b", "- a", "a,"]
 LINES = st.text(" \n#a:-", max_size=8)
 TEXT = st.text() | LINES | st.sampled_from([*AWKWARD, "\x85", "\ufeff", "\u2028", "k" * 2000])

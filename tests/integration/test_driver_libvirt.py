@@ -24,6 +24,8 @@ from autoscaler.model.fleet import Host, Profile
 from tests.libvirtd import OPTIONS, RESOURCES, Libvirtd
 from tests.servers import wait_for
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def daemon():

@@ -16,6 +16,8 @@ from tests.invariants import violations
 from tests.nova import OPTIONS, Nova
 from tests.servers import wait_for
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def nova(tmp_path_factory):

@@ -14,6 +14,8 @@ from tests.integration.test_hook_and_source import Endpoint
 from tests.prometheus import Prometheus
 from tests.servers import wait_for
 
+pytestmark = pytest.mark.slow
+
 QUICK_CHECKS = "--options=downinter 100ms fastinter 100ms"
 
 

@@ -28,6 +28,8 @@ from tests.fleets import cluster, four_hosts, host, policy, scaling
 from tests.integration.test_standalone import standalone  # noqa: F401
 from tests.servers import LOOPBACK, RedisServer, find_program, free_port, wait_for
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 RULES, DASHBOARD = (
     ROOT / "etc/prometheus/autoscaler-rules.yml",

@@ -9,6 +9,8 @@ from tests.api import TOKEN, Api
 from tests.fleets import cluster, host, scaling
 from tests.servers import RedisServer, find_program
 
+pytestmark = pytest.mark.slow
+
 MARKUP = '<img src=x onerror="document.title=1"><script>document.title=1</script> &amp; <b>hot</b>'
 QUIET = "--disable-gpu --disable-quic --disable-background-networking --disable-component-update"
 

@@ -15,6 +15,8 @@ from autoscaler.model.fleet import Bounds
 from autoscaler.policies.hooks import Hooks
 from tests.servers import wait_for
 
+pytestmark = pytest.mark.slow
+
 PAGE = (Path(__file__).parents[2] / "docs/plugins.md").read_text()
 
 

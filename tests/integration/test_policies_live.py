@@ -11,6 +11,8 @@ from tests.fleets import cluster, policy, scaling
 from tests.integration.test_hook_and_source import SECRET, Endpoint
 from tests.servers import wait_for
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def endpoint():

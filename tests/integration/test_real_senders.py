@@ -14,6 +14,8 @@ from tests.fleets import cluster
 from tests.prometheus import Alertmanager, Exporter, Prometheus
 from tests.servers import wait_for
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = Path(__file__).parents[2] / "etc" / "prometheus"
 # What aodh-notifier does with each message from Aodh's evaluator.
 NOTIFY = """

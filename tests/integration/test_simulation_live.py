@@ -7,6 +7,8 @@ import pytest
 from tests.fleets import cluster, host, policy, scaling
 from tests.unit.test_simulation import simulate, tracking
 
+pytestmark = pytest.mark.slow
+
 LOADS = [100, 190, 380, 380, 700, 900, 900, 900, 900, 200, 100, 100, 100, 60, 60, 300, 300]
 # Room for six nodes.
 HOSTS = [host("h1", 6, zone="az1"), host("h2", 6, zone="az2")]

@@ -15,6 +15,8 @@ from tests.integration.test_cli import fleet_file
 from tests.invariants import violations
 from tests.servers import find_program, wait_for
 
+pytestmark = pytest.mark.slow
+
 UNITS = sorted((Path(__file__).parents[2] / "etc" / "systemd").glob("*.service"))
 HURRIED = """
 from autoscaler.cli.main import main

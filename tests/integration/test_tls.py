@@ -4,9 +4,13 @@ import json
 import subprocess
 from urllib.parse import quote
 
+import pytest
+
 from tests.fleets import cluster
 from tests.integration.test_cli import refusal, run
 from tests.servers import LOOPBACK, RabbitServer, RedisServer, free_port
+
+pytestmark = pytest.mark.slow
 
 PASSWORD = "s3cret/@:%41+w0rd"
 
