@@ -121,10 +121,9 @@ def _at_rest(cluster: SavedCluster, now: float, members: Set[str]) -> SavedClust
             # Its removal goes on only if a listing shows that it is still the cluster's.
             tombstones[node.id] = milliseconds(now + TOMBSTONE_SECONDS - 1)
             continue
-        at_rest = {"action": None, "steps": [], "call_deadline": None, "step_deadline": None}
+        text = _with(text, action=None, steps=[], call_deadline=None, step_deadline=None)
         # The first listing that lacks it drops it, before it can count in a decision.
-        active = {"status": NodeStatus.ACTIVE, "missing_since": 0, "leftover": False, "error": None}
-        text = _with(text, **at_rest, **active)
+        text = _with(text, status=NodeStatus.ACTIVE, missing_since=0, leftover=False, error=None)
         created[node.action] += node.status is NodeStatus.CREATING
         nodes.append(text)
 
