@@ -15,7 +15,8 @@ class Sentinel(RedisServer):
         (directory / "sentinel.conf").write_text(
             f"bind {LOOPBACK}\nport {self.port}\n"
             f"sentinel monitor {SERVICE} {LOOPBACK} {master.port} 1\n"
-            f"sentinel down-after-milliseconds {SERVICE} 1000\n"
+            # It pings once a second. With less, a busy machine brings fail-overs of its own.
+            f"sentinel down-after-milliseconds {SERVICE} 3000\n"
             f"sentinel failover-timeout {SERVICE} 2000\n"
         )
 

@@ -138,7 +138,7 @@ def test_storm_at_a_cluster_whose_create_hangs(tmp_path, redis, rabbit, rng):
         rss, stored = zip(*samples, strict=True)
         delays = [a.finished_at - a.received_at for a in others if a.change and a.finished_at]
         print(f"{STORM} alarms drained in {seconds:.0f} s")
-        print(f"meanwhile {len(delays)} others scaled, in {statistics.median(delays):.2f} s each")
+        print(f"meanwhile {len(delays)} others scaled, median {statistics.median(delays):.2f} s")
         early = rss[len(rss) // 5]
         print(f"worker: {rss[0] / MB:.0f} MB, then {early / MB:.0f}, at most {max(rss) / MB:.0f}")
         assert max(rss) - early < 10 * MB
