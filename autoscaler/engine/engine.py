@@ -201,7 +201,7 @@ class Engine:
             turn.wake_at = turn.next_beat(now)
             if commit.draft.arrivals or (name in waited and not commit.draft.claims_wait):
                 turn.wake_at = 0
-            elif commit.draft.claims_wait:
+            elif commit.draft.claims_wait or self._stop_by is not None:
                 turn.wake_at = min(turn.wake_at, now + POLL_SECONDS)
         inventories = {name: commit.draft.inventory for name, commit in commits.items()}
         self._caller.start(calls, lambda c: self._inventory(inventories[c.cluster]).values())

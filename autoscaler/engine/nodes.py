@@ -52,11 +52,11 @@ def scrap(work: Work, node: Node, why: str, *, uncertain: bool) -> None:
     """Retires a node whose way in has failed. It may half exist, and may have joined something."""
     assert node.action
     if CREATE in node.steps:
-        way_out, unsettled = [DELETE], _unsettled(node) if uncertain else node.unsettled_until
+        way_out, until = [DELETE], unsettled(node) if uncertain else node.unsettled_until
     else:
         way_out = [step for step in work.plan(node.action).way_out if step.verb is not Verb.WAIT]
-        unsettled = node.unsettled_until
-    retire(work, node, why, way_out, action=None, leftover=True, unsettled_until=unsettled)
+        until = node.unsettled_until
+    retire(work, node, why, way_out, action=None, leftover=True, unsettled_until=until)
 
 
 def abandon(work: Work, node: Node, failure: Failure) -> None:
@@ -127,7 +127,7 @@ def begin(work: Work, call: Call) -> None:
             node,
             call_deadline=call.deadline,
             step_deadline=_hook_deadline(work, node) if call.verb is Verb.HOOK else None,
-            unsettled_until=_unsettled(node) if call.verb is Verb.CREATE else node.unsettled_until,
+            unsettled_until=unsettled(node) if call.verb is Verb.CREATE else node.unsettled_until,
         )
 
 
@@ -138,6 +138,6 @@ def _hook_deadline(work: Work, node: Node) -> float:
     return node.step_deadline
 
 
-def _unsettled(node: Node) -> float:
+def unsettled(node: Node) -> float:
     """Until when a create of this node, whose end nobody saw, may take effect."""
     return max(node.unsettled_until, node.call_deadline or 0)

@@ -42,7 +42,11 @@ def called(work: Work, result: Result) -> None:
     call = result.call
     assert call.node
     node = work.draft.nodes.get(call.node.id)
-    if node is None or node.call_deadline != call.deadline:
+    if node is None:
+        return
+    if node.call_deadline != call.deadline:
+        if call.verb is Verb.CREATE and node.unsettled_until == call.deadline:
+            _written_off_create_ended(work, node, result)
         return
     if result.error and call.verb is Verb.HOOK and work.now < (node.step_deadline or 0):
         _retry(work, node, result.error)
@@ -63,6 +67,14 @@ def called(work: Work, result: Result) -> None:
             reason = f"the {node.steps[0]} failed for {node.name}: {result.error}"
             work.fail(node.action, Failure(Code.HOOK_ERROR, reason))
         _next_step(work, node)
+
+
+def _written_off_create_ended(work: Work, node: Node, result: Result) -> None:
+    """Now that it is known to be over, the last delete need not wait for its deadline."""
+    assert result.call.node
+    if not result.uncertain:
+        until = max(nodes.unsettled(result.call.node), work.now)
+        work.change_node(node, unsettled_until=until, not_before=min(node.not_before, until))
 
 
 def _note_attempt(work: Work, node: Node, error: str | None) -> None:

@@ -137,8 +137,8 @@ def test_cancel_undoes_unfinished_nodes_and_drops_a_queued_action(outdated):
         rig.order(orders.cancel, rig.action(running).id)
     rig.settle()
     rig.worker.jobs += creates
-    rig.settle()
-    rig.wait(100)
+    # The creates are seen to end, so nothing has to wait for their deadline.
+    rig.wait(1)
     assert (images(rig), rig.violations()) == (["old"] * 4, [])
 
 
