@@ -61,6 +61,7 @@ def serve(fleets: Sequence[Path], state_dir: Path | None, config_file: Path | No
         option = f" --config-file {shlex.quote(str(written))}" if state_dir else ""
         print(f"Standalone is running. Its state is in {redis.description}.")
         print(f"Its API is at {access.own_url(settings.api)}, and the token is in {written}.")
+        print("A browser shows the status page there; the password is the token, for any user.")
         print(f"In another terminal: autoscaler{option} status", flush=True)
         return life.run(worker.WIND_DOWN_SECONDS + 8)
 
