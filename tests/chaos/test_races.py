@@ -60,6 +60,8 @@ def test_driver_concurrency_holds_over_all_workers(site):
     roomy = [host(f"big{n}", resources={"disks": 25}) for n in range(4)]
     wants = {"resources": {"disks": 1}}
     site.apply(*(cluster(n, driver="narrow", profile=wants) for n in names), hosts=roomy)
+    # A first listing needs a turn too, and would wait behind the creates that are held.
+    wait_for(lambda: all(each.state.listed_by for each in site.store.clusters.read_many(names)))
 
     def creates():
         return [call for call in site.lab.ledger(verb="create") if call["cluster"] in names]
