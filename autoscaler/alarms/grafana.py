@@ -1,5 +1,7 @@
 """What Grafana adds to Alertmanager's format."""
 
+import re
+
 from autoscaler.alarms import fields
 from autoscaler.alarms.arrival import part
 from autoscaler.alarms.document import Document
@@ -8,6 +10,13 @@ from autoscaler.model.values import as_number
 # These fire in a rule's place, and with its labels, when its query fails.
 _STAND_INS = "DatasourceNoData", "DatasourceError"
 _BLIND = "NoData", "Error", "MissingSeries"
+
+# `valueString` lists results such as `[ var='B' labels={job=web} type='reduce' value=0 ]`.
+# Labels are not escaped, so only the end of each is read. Older releases give no type.
+_RESULT = re.compile(r" (?:type='(\w+)' )?value=(\S+) \](?=, \[ |$)")
+# A classic condition lists only what it measured, each with a `metric`.
+_CLASSIC = re.compile(r"\[ (?:var='[^']*' )?metric='")
+_MEASURING = "query", "reduce", "classic_conditions"
 
 
 def matches(document: Document) -> bool:
@@ -29,6 +38,26 @@ def has_no_data(labels: Document, annotations: Document) -> bool:
 
 
 def value(alert: Document) -> float | None:
-    """Beside the measurement, `values` holds the result of each condition as 0 or 1."""
-    numbers = {as_number(each) for _, each in part(alert, "values").pairs} - {None, 0, 1}
+    """Returns the number that the rule measured, unless there are several that differ.
+
+    Conditions are listed beside it as 0 or 1, so those two count only where the type of
+    their expression shows that it is no condition.
+    """
+    numbers = {
+        number
+        for kind, number in _results(alert)
+        if kind in _MEASURING or (kind != "threshold" and number not in (0, 1))
+    } - {None}
     return numbers.pop() if len(numbers) == 1 else None
+
+
+def _results(alert: Document) -> list[tuple[str, float | None]]:
+    """Returns the type, which may be empty, and the number of each of the rule's expressions."""
+    # An alert that came by way of an external Alertmanager has the text as an annotation.
+    text = alert.field("valuestring") or part(alert, "annotations").field("__value_string__")
+    text = text.strip() if isinstance(text, str) else ""
+    default = "classic_conditions" if _CLASSIC.match(text) else ""
+    results = [(kind or default, as_number(number)) for kind, number in _RESULT.findall(text)]
+    if any(kind for kind, _ in results):
+        return results
+    return [("", as_number(each)) for _, each in part(alert, "values").pairs] or results
