@@ -80,6 +80,8 @@ def merge(arrivals: Iterable[Arrival]) -> list[Arrival]:
 
 
 def _merged(group: list[Arrival]) -> Arrival:
+    if len(group) == 1:
+        return group[0]
     state = min((each.alarm.state for each in group), key=_URGENCY.index)
     alarms = [each.alarm for each in group if each.alarm.state is state]
     alarm = max(alarms, key=lambda each: (each.value is not None, each.value or 0))
@@ -90,9 +92,11 @@ def _merged(group: list[Arrival]) -> Arrival:
     return replace(group[0], alarm=replace(alarm, count=next(iter(counts), None)), alerts=alerts)
 
 
-def alone(arrival: Arrival) -> bytes:
-    """A body that reads as this arrival, and as none of those that came with it."""
-    pairs: list[tuple[str, object]] = [("alerts", list(arrival.alerts))]
+def alone(*arrivals: Arrival) -> bytes:
+    """Returns a body that reads as these arrivals of one message, and as none of its others."""
+    arrival = arrivals[0]
+    alerts = [alert for each in arrivals for alert in each.alerts]
+    pairs: list[tuple[str, object]] = [("alerts", alerts)]
     if arrival.truncated:
         pairs.append(("truncatedAlerts", 1))
     if arrival.sender == "grafana":

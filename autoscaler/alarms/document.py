@@ -1,6 +1,7 @@
 """JSON as senders write it, within the limits of a message."""
 
 import json
+from collections.abc import Iterable
 from typing import Any
 
 from autoscaler.model.errors import BadInput
@@ -55,9 +56,14 @@ def _check_depth(document: Document) -> None:
         level = [
             child
             for parent in level
-            for child in (parent.values() if isinstance(parent, dict) else parent)
+            for child in _children(parent)
             if isinstance(child, (dict, list))
         ]
         if not level:
             return
     raise BadInput(_TOO_DEEP)
+
+
+def _children(parent: Document | list[Any]) -> Iterable[Any]:
+    """Includes every value of a repeated key, since `dump` writes them all."""
+    return (value for _, value in parent.pairs) if isinstance(parent, Document) else parent

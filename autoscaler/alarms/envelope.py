@@ -2,6 +2,7 @@
 
 from autoscaler.alarms import fields
 from autoscaler.alarms.arrival import Address
+from autoscaler.alarms.boundary import failure_boundary
 from autoscaler.alarms.read import read
 from autoscaler.alarms.stamp import Stamp
 from autoscaler.model.alarms import Event, Message
@@ -9,6 +10,7 @@ from autoscaler.model.errors import BadInput
 from autoscaler.model.values import new_id
 
 
+@failure_boundary()
 def wrap(
     body: bytes,
     *,

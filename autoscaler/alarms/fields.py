@@ -4,6 +4,8 @@ import json
 import re
 from datetime import UTC, datetime
 
+import msgspec
+
 from autoscaler.model.alarms import AlarmState, Event
 from autoscaler.model.errors import BadInput
 from autoscaler.model.values import as_number, as_whole, shorten
@@ -12,6 +14,8 @@ from autoscaler.model.values import as_number, as_whole, shorten
 MAX_COUNT = 10**18
 MAX_NAME = 255
 MAX_NAMES = 1000
+# For a list of names, as the JSON that is stored.
+MAX_NAMES_BYTES = 128 * 1024
 MAX_REASON = 1000
 
 _ACTIONS = Event.SCALE_OUT, Event.SCALE_IN, Event.RESIZE, Event.REPLACE, Event.MEASURE
@@ -19,10 +23,15 @@ _UTC_BY_NAME = re.compile(r"(?: ?\+00:?00)? ?(?:UTC|GMT)$")
 _LEAP_SECOND = re.compile(r"(?<=:59:)60")
 
 
+def encodable(text: str) -> str:
+    """Escapes lone surrogates, which UTF-8 cannot hold."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def spelling(value: object, limit: int = 40) -> str:
-    """Any value as short text that can be stored, which a lone surrogate cannot."""
+    """Returns any value as short text that can be stored."""
     text = value if isinstance(value, str) else json.dumps(value, default=str)
-    return shorten(text.strip().encode(errors="backslashreplace").decode(), limit)
+    return shorten(encodable(text.strip()), limit)
 
 
 def count_of(value: object) -> int | str | None:
@@ -55,7 +64,10 @@ def names_of(value: object, field: str) -> tuple[str, ...]:
     names = [name_of(each, field) for each in (value if isinstance(value, list) else [value])]
     if not names or None in names or len(names) > MAX_NAMES:
         raise BadInput(f"'{field}' must hold 1 to {MAX_NAMES} names, none of them blank")
-    return tuple(dict.fromkeys(filter(None, names)))
+    unique = tuple(dict.fromkeys(filter(None, names)))
+    if len(msgspec.json.encode(unique)) > MAX_NAMES_BYTES:
+        raise BadInput(f"'{field}' is larger than {MAX_NAMES_BYTES // 1024} KiB")
+    return unique
 
 
 def reason_of(value: object) -> str:

@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from autoscaler.alarms import alertmanager, aodh, fields, native, notification, stamp
 from autoscaler.alarms.arrival import NOWHERE, Address, Arrival
+from autoscaler.alarms.boundary import failure_boundary
 from autoscaler.alarms.document import Document, parse
 from autoscaler.alarms.routes import Routes
 from autoscaler.model.alarms import MAX_MESSAGE_BYTES, Alarm, Message
@@ -17,6 +18,7 @@ def read(message: Message, now: float, routes: Routes = _NO_RULES) -> list[Alarm
     return [each.alarm for each in arrivals(message, now, routes) if each.alarm.cluster]
 
 
+@failure_boundary()
 def arrivals(message: Message, now: float, routes: Routes) -> list[Arrival]:
     """At least one. Raises only BadInput, whatever the bytes, with the dead letter's reason."""
     if message.defect:
@@ -37,7 +39,8 @@ def arrivals(message: Message, now: float, routes: Routes) -> list[Arrival]:
         if "alarm_id" in document:
             return routes.follow(aodh.decode(document, event, address, id=id_, time=time))
     elif alertmanager.matches(document):
-        alerts = alertmanager.decode(document, address, time=time)
+        # Merging first saves copying each alert for every cluster that has a rule for it.
+        alerts = alertmanager.merge(alertmanager.decode(document, address, time=time))
         return alertmanager.merge(each for alert in alerts for each in routes.follow(alert))
     elif aodh.matches(document):
         id_ = http.request_id or id_

@@ -6,7 +6,9 @@ Being in the body, it passes through any broker, a dead letter and a replay.
 from typing import Annotated
 
 import msgspec
+from msgspec.structs import replace
 
+from autoscaler.alarms import fields
 from autoscaler.alarms.arrival import Address
 from autoscaler.model.errors import BadInput
 from autoscaler.model.values import Value
@@ -41,6 +43,10 @@ def decode(line: bytes) -> Stamp:
         stamp = msgspec.json.decode(line.removeprefix(_MARK), type=Stamp)
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
         raise BadInput(f"the API's stamp cannot be read: {error}") from None
-    if stamp.address and not stamp.address.action.direction:
+    if not (address := stamp.address):
+        return stamp
+    if not address.action.direction:
         raise BadInput("an address must end in scale-out or scale-in")
-    return stamp
+    # Any publisher can write a stamp, so its fields have the same limits as a body's.
+    cluster, count = fields.name_of(address.cluster, "cluster"), fields.count_of(address.count)
+    return replace(stamp, address=Address(cluster or "", address.action, count))

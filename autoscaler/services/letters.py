@@ -5,15 +5,18 @@ from collections.abc import Collection, Iterator
 from msgspec.structs import asdict
 
 from autoscaler.alarms import stamp
+from autoscaler.alarms.boundary import failure_boundary
 from autoscaler.alarms.document import parse
-from autoscaler.alarms.read import arrivals
 from autoscaler.config.settings import Settings
-from autoscaler.engine.intake import KEPT_OF_OVERSIZED
+from autoscaler.engine.intake import KEPT_OF_OVERSIZED, items_of
 from autoscaler.model.alarms import DeadLetter, Message
 from autoscaler.model.errors import BadInput
 from autoscaler.model.values import rfc3339
 from autoscaler.services.reports import Row
 from autoscaler.store.store import Store
+
+# AMQP has no room for a longer `message_id`.
+_MAX_ID_BYTES = 255
 
 
 def received(store: Store, cluster: str | None = None) -> list[Row]:
@@ -57,15 +60,19 @@ def replay(store: Store, settings: Settings, ids: Collection[str] = ()) -> list[
                 note = f"it cannot be replayed, as its body is cut or unreadable: {letter.reason}"
                 rows.append({"id": id_, "outcome": "kept", "note": note})
                 continue
-            old, arrived = letter.message, letter.received_at
-            # With an id, a letter that is replayed twice scales once.
-            id_and_time = old.id or f"dead-letter-{id_}", min(old.time or arrived, arrived)
-            message = Message(old.body, *id_and_time)
+            message = _to_replay(id_, letter)
             note = _outlook(store, settings, message)
             publisher.publish(message)
             store.inbox.drop_dead_letter(id_)
             rows.append({"id": id_, "outcome": "replayed", "note": note})
     return rows
+
+
+def _to_replay(id_: str, letter: DeadLetter) -> Message:
+    """Returns a letter's message with its first time, and an id so that two replays scale once."""
+    old, arrived = letter.message, letter.received_at
+    own_id = old.id if old.id and len(old.id.encode()) <= _MAX_ID_BYTES else None
+    return Message(old.body, own_id or f"dead-letter-{id_}", min(old.time or arrived, arrived))
 
 
 def _chosen(store: Store, ids: Collection[str]) -> Iterator[tuple[str, DeadLetter]]:
@@ -80,7 +87,8 @@ def _is_whole(message: Message) -> bool:
     if message.defect is None:
         return True
     try:
-        parse(message.body)
+        with failure_boundary():
+            parse(message.body)
     except BadInput:
         return False
     return len(message.body) != KEPT_OF_OVERSIZED
@@ -89,14 +97,10 @@ def _is_whole(message: Message) -> bool:
 def _outlook(store: Store, settings: Settings, message: Message) -> str:
     """Why a replay will not scale, where that is plain already."""
     now, (_, routes) = store.now(), store.inbox.routes()
-    try:
-        found = arrivals(message, now, routes)
-    except BadInput as error:
-        return f"it will come back: {error}"
-    for arrival in found:
-        if fault := routes.fault(arrival):
-            return f"it will come back: {fault}"
-        if not arrival.alarm.cluster:
+    for item in items_of(message, now, routes):
+        if item.letter:
+            return f"it will come back: {item.letter.reason}"
+        if not (arrival := item.arrival) or not arrival.alarm.cluster:
             return "it will be unrouted: no cluster has a rule for it"
         if now - arrival.alarm.time > settings.worker.alarm_max_age:
             return "it will end as expired: it is older than alarm_max_age"
