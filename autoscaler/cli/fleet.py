@@ -3,6 +3,7 @@
 import itertools
 import os
 from collections.abc import Sequence
+from datetime import datetime
 from pathlib import Path
 
 import click
@@ -33,6 +34,7 @@ def validate(deployment: Deployment, files: tuple[Path, ...], as_json: bool) -> 
     if as_json:
         print_json(report)
         return
+    _print_schedules(report["schedules"])
     counts = (plural(report[f"{kind}s"], kind) for kind in ("host", "aggregate", "cluster"))
     say(f"Valid: {', '.join(counts)}.")
     if not configured:
@@ -67,10 +69,23 @@ def apply(
     _print_changes(report["changes"])
     for node in report["misplaced"]:
         say(f"node {node['name']} stays on {node['host']}, but {node['problem']}")
+    _print_schedules(report["schedules"])
     if not report["changes"]:
         say("Nothing to change.")
     else:
         say("Dry run: nothing was stored." if dry_run else "Applied.")
+
+
+def _print_schedules(schedules: Sequence[Row]) -> None:
+    def spelt(opening: str) -> str:
+        moment = datetime.fromisoformat(opening)
+        return f"{moment:%a %Y-%m-%d %H:%M:%S}".removesuffix(":00")
+
+    for row in schedules:
+        name = f"cluster {row['cluster']}, policy {row['policy']}"
+        verb = "opens" if row["enabled"] else "is disabled, and would open"
+        times = ", ".join(map(spelt, row["openings"]))
+        say(f"{name}: {verb} {times} ({row['timezone']})" if times else f"{name}: never opens")
 
 
 def _print_changes(changes: Sequence[Row]) -> None:

@@ -1,5 +1,6 @@
 """Checking fleet files, and storing them."""
 
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from autoscaler.config.settings import Settings
 from autoscaler.drivers.load import load_backends, load_drivers
 from autoscaler.fleet.load import Context, load_files
 from autoscaler.fleet.merge import Change, changes, merge
+from autoscaler.fleet.schedules import next_openings
 from autoscaler.model.errors import FleetError
 from autoscaler.model.fleet import Aggregate, Cluster, Fleet, Host, host_label
 from autoscaler.model.placement import Demand, PoolNames
@@ -37,7 +39,8 @@ def validate_files(settings: Settings | None, paths: Iterable[str | Path]) -> Ro
     counts = {
         name: len(getattr(loaded.fleet, name)) for name in ("hosts", "aggregates", "clusters")
     }
-    return {**counts, "warnings": list(loaded.warnings)}
+    schedules = next_openings(loaded.fleet, time.time())
+    return {**counts, "warnings": list(loaded.warnings), "schedules": schedules}
 
 
 def apply_files(
@@ -73,6 +76,7 @@ def apply_files(
         "changes": msgspec.to_builtins(differences),
         "warnings": list(loaded.warnings),
         "misplaced": misplaced(store, new, settings.pools) if old.version else [],
+        "schedules": next_openings(loaded.fleet, store.now()),
         "written": written,
     }
 
