@@ -4,7 +4,9 @@ They go through openstacksdk's proxies, but not its resource methods, which take
 choose their own microversion and send a create again when its connection breaks.
 """
 
+import errno
 import logging
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -49,8 +51,15 @@ class Cloud:
         from openstack.config import OpenStackConfig
         from openstack.connection import Connection
 
+        from autoscaler.drivers.deadline import obey_deadlines
+
         # Its warning about a malformed file can quote a password, as can its exceptions.
         logging.getLogger("openstack.config").disabled = True
+        try:
+            # openstacksdk would skip a file that it cannot open, and not say why.
+            self._file.open().close()
+        except OSError as error:
+            raise DriverError(f"cannot open {self._file}: {error.strerror}") from None
         try:
             config = OpenStackConfig(
                 config_files=[str(self._file)],
@@ -60,12 +69,19 @@ class Cloud:
                 load_envvars=False,
             )
             if config.config_filename is None:
-                raise DriverError(f"{self._file} is missing, unreadable or not YAML")
+                raise DriverError(f"{self._file} is not YAML")
             if self.name not in config.get_cloud_names():
                 raise DriverError(f"{self._file} has no cloud named {self.name}")
-            return Connection(config=config.get_one(self.name, region_name=self._region))
+            connection = Connection(config=config.get_one(self.name, region_name=self._region))
+            obey_deadlines(connection.session.session)
+            return connection
         except DriverError:
             raise
+        except OSError as error:
+            cause = os.strerror(error.errno) if error.errno else type(error).__name__
+            if error.errno == errno.EAFNOSUPPORT:
+                cause += "; under systemd, RestrictAddressFamilies must include AF_NETLINK"
+            raise DriverError(f"openstacksdk met an operating system error: {cause}") from None
         except Exception as error:
             problem = f"has a missing or wrong setting ({type(error).__name__})"
             raise DriverError(f"the cloud {self.name} in {self._file} {problem}") from None
@@ -172,14 +188,21 @@ class Api:
         return self._deadline - time.monotonic()
 
     def _in_time(self, function: Callable[..., T], *arguments: object) -> T:
-        """A socket's timeout bounds neither a trickling answer nor a wait for another's login."""
+        """Runs it in a thread, since no deadline on a socket ends a wait for another's login."""
+        # Here, since commands import this module only to check the driver's options.
+        from autoscaler.drivers.deadline import Deadline
+
         result: Future[T] = Future()
 
         def run() -> None:
+            deadline = Deadline(self._left())
             try:
-                result.set_result(function(*arguments))
+                with deadline:
+                    value = function(*arguments)
             except Exception as error:
-                result.set_exception(error)
+                result.set_exception(TimeoutError() if deadline.passed else error)
+            else:
+                result.set_result(value)
 
         if self._left() > 0:
             threading.Thread(target=run, daemon=True).start()
