@@ -3,6 +3,8 @@
 import base64
 import dataclasses
 import http.client
+import json
+import random
 import ssl
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -109,6 +111,69 @@ def test_slow_and_oversized_requests_hold_nothing_up(deploy):
         assert {status_of(each) for each in bodies} == {408}
         assert {each.recv(1) for each in stalled} == {b""}
     assert api.queued() == 3
+
+
+def refusals(api):
+    lines = map(json.loads, api.site.logs().splitlines())
+    return [(each["status"], each["route"]) for each in lines if each["event"] == "request refused"]
+
+
+def test_malformed_requests_are_refused_alike_and_cannot_flood_the_log(deploy):
+    api = Api(deploy).start(
+        "from autoscaler.services.api import server; server._REMIND_EVERY = 1e9"
+    )
+    starts = "GET /healthz", "PUT /healthz", "GET /nowhere", "GET /v1/clusters", f"POST {OUT}"
+    cases = [(f"{start} HTTP/1.1\r\nExpect: hush{x}", 417) for start in starts for x in "\xffa"]
+    cases += [
+        (text, 400)
+        for text in (
+            "hush\xff",
+            "GET /hush\xff\x00 HTTP/1.1",
+            "GET http://[hush HTTP/1.1",
+            "GET http://hush:99999/healthz HTTP/1.1",
+            "GET http://xn--hush-/healthz HTTP/1.1",
+            "CONNECT hush:x HTTP/1.1",
+            "CONNECT xn--hush-:1 HTTP/1.1",
+            "GET /healthz HTTP/1.1\r\nhush\xff: 1",
+            "GET /healthz HTTP/1.1\r\nContent-Length: hush\xff",
+            "GET /healthz HTTP/1.1\r\nTransfer-Encoding: hush\xff",
+        )
+    ]
+    for text, status in cases * 3:
+        with api.raw(f"{text}\r\nHost: a\r\n\r\n") as connection:
+            answer = http.client.HTTPResponse(connection)
+            answer.begin()
+            body = answer.read().decode()
+        assert (answer.status, list(json.loads(body))) == (status, ["error"]), text
+        assert "hush" not in body
+    assert refusals(api) == [(417, None), (400, None)]
+    assert "hush" not in api.site.logs()
+
+
+def test_no_damaged_request_gets_a_500_or_a_traceback(deploy):
+    api = Api(deploy).start(IMPATIENT)
+    api.site.apply(cluster())
+    chance = random.Random(28)
+    junk = "\xff", "\xed\xa0\x80", "%ff", "%00", "\x00", "[", ":", "@", "//", "\r\n", " ", "xn--"
+    targets = "/healthz", "/nowhere", "/v1/clusters/web/nodes", f"{OUT}?count=1", api.signed(), "*"
+    headers = (
+        "Expect: 100-continue",
+        "Content-Type: application/json; charset=utf-8",
+        "Content-Encoding: gzip",
+        "Connection: upgrade\r\nUpgrade: websocket",
+        "X-Openstack-Request-Id: req-1",
+        "Transfer-Encoding: chunked",
+    )
+    for _ in range(1500):
+        target = chance.choice(["", "", "http://a:1"]) + chance.choice(targets)
+        text = (
+            f"{chance.choice(['GET', 'POST', 'POST', 'OPTIONS', 'CONNECT'])} {target} HTTP/1.1\r\n"
+            f"Host: a\r\nAuthorization: Bearer {TOKEN}\r\n{chance.choice(headers)}"
+        )
+        place = chance.choice([chance.randrange(len(text)), len(text), text.index(" HTTP")])
+        text = f"{text[:place]}{chance.choice(junk)}{text[place:]}\r\n\r\n0\r\n\r\n"
+        assert status_of(api.raw(text)) < 500, text
+    assert "Traceback" not in api.site.logs()
 
 
 def test_a_frozen_broker_gives_everyone_503_and_each_202_is_queued(deploy, rabbit_server):

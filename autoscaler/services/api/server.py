@@ -5,11 +5,13 @@ import logging
 import socket
 import ssl
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import closing
+from functools import partial
 
 import structlog
 from aiohttp import web
-from aiohttp.http import HttpProcessingError
+from aiohttp.http import HttpProcessingError, RawRequestMessage
 from aiohttp.typedefs import Handler
 
 from autoscaler.bus.queue import Publisher
@@ -27,6 +29,8 @@ _BACKLOG = 1024
 _WIND_DOWN_SECONDS = 5
 _REMIND_EVERY = 10
 _LOGGED_AT = web.AppKey("logged_at", dict[object, float])
+_BAD_TARGET = web.RequestKey("bad_target", bool)
+_NOT_HTTP = "the request is not valid HTTP"
 
 
 def serve(settings: Settings) -> int:
@@ -55,25 +59,23 @@ def start(life: Life, settings: Settings, listener: socket.socket) -> None:
     app.add_routes(routes.routes)
     logging.getLogger("aiohttp.server").addFilter(_quotes_no_request)
 
-    async def open_site() -> web.AppRunner:
-        runner = web.AppRunner(
-            app,
-            # Its lines would hold the signature.
-            access_log=None,
-            auto_decompress=False,
-            # This also ends a connection whose headers never finish.
-            keepalive_timeout=routes.CLIENT_SECONDS,
-            shutdown_timeout=_WIND_DOWN_SECONDS,
-        )
+    async def open_site() -> tuple[web.AppRunner, asyncio.Server]:
+        runner = web.AppRunner(app, shutdown_timeout=_WIND_DOWN_SECONDS)
         await runner.setup()
-        await web.SockSite(runner, listener, ssl_context=tls, backlog=_BACKLOG).start()
-        return runner
+        assert runner.server
+        runner.server.request_factory = partial(_make_request, runner.server.request_factory)
+        runner.server.request_handler = partial(_screen, app, runner.server.request_handler)
+        site = await asyncio.get_running_loop().create_server(
+            partial(_Connection, app, runner.server), sock=listener, ssl=tls, backlog=_BACKLOG
+        )
+        return runner, site
 
     def run() -> None:
         with closing(backends), asyncio.Runner() as loop:
-            runner = loop.run(open_site())
+            runner, site = loop.run(open_site())
             # In slices, so that the watchdog starves if the event loop stalls.
             life.repeat("api", lambda: loop.run(asyncio.sleep(0.25)))
+            site.close()
             loop.run(runner.cleanup())
 
     life.start("api", run)
@@ -105,6 +107,59 @@ def _quotes_no_request(record: logging.LogRecord) -> bool:
     """A parser's error holds the offending line, which may be the one with the credential."""
     error = record.exc_info[1] if record.exc_info else None
     return not isinstance(error, HttpProcessingError | web.RequestPayloadError)
+
+
+class _Connection(web.RequestHandler):
+    """A client's connection, which refuses what it cannot parse as it does any other request."""
+
+    def __init__(self, app: web.Application, server: web.Server) -> None:
+        super().__init__(
+            server,
+            loop=asyncio.get_running_loop(),
+            # Its lines would hold the signature.
+            access_log=None,  # type: ignore[arg-type]
+            auto_decompress=False,
+            # This also ends a connection whose headers never finish.
+            keepalive_timeout=routes.CLIENT_SECONDS,
+        )
+        self._app = app
+
+    def handle_error(
+        self,
+        request: web.BaseRequest,
+        status: int = 500,
+        exc: BaseException | None = None,
+        message: str | None = None,
+    ) -> web.StreamResponse:
+        if status >= 500:
+            return super().handle_error(request, status, exc, message)
+        return _unrouted_refusal(self._app, request, status, _NOT_HTTP)
+
+
+def _make_request(
+    make: Callable[..., web.BaseRequest], message: RawRequestMessage, *rest: object
+) -> web.BaseRequest:
+    """Flags a target whose host cannot be decoded. aiohttp would never answer or hang up."""
+    try:
+        return make(message, *rest)
+    except ValueError:
+        request = make(message._replace(url=message.url.relative()), *rest)
+        request[_BAD_TARGET] = True
+        return request
+
+
+async def _screen(
+    app: web.Application,
+    handler: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]],
+    request: web.BaseRequest,
+) -> web.StreamResponse:
+    """Refuses a malformed request before it is routed."""
+    if request.get(_BAD_TARGET):
+        return _unrouted_refusal(app, request, 400, _NOT_HTTP)
+    # aiohttp would quote it before any middleware runs, and fail on bytes that are not UTF-8.
+    if request.headers.get("Expect", "").lower() not in ("", "100-continue"):
+        return _unrouted_refusal(app, request, 417, "Expect can only be 100-continue")
+    return await handler(request)
 
 
 @web.middleware
@@ -152,13 +207,30 @@ def _admitted(request: web.Request) -> bool:
 
 
 def _refusal(request: web.Request, status: int, why: str, headers: dict[str, str]) -> web.Response:
-    # The log gets the route's pattern and no text of the client's, and no client can flood it.
-    route, logged_at = _route(request), request.app[_LOGGED_AT]
-    if time.monotonic() >= logged_at.get((status, route), -_REMIND_EVERY) + _REMIND_EVERY:
-        logged_at[status, route] = time.monotonic()
-        cause = {"reason": why} if status == 503 else {}
-        log.warning("request refused", status=status, route=route, client=request.remote, **cause)
+    _log_refusal(request.app, request, _route(request), status, why)
     response = web.json_response({"error": why}, status=status, headers=headers)
     if not request.content.is_eof():
         response.force_close()
     return response
+
+
+def _unrouted_refusal(
+    app: web.Application, request: web.BaseRequest, status: int, why: str
+) -> web.Response:
+    """Counts, logs and answers a request that is too malformed to reach the middlewares."""
+    metrics.REQUESTS.labels("", status).inc()
+    _log_refusal(app, request, None, status, why)
+    response = web.json_response({"error": why}, status=status)
+    response.force_close()
+    return response
+
+
+def _log_refusal(
+    app: web.Application, request: web.BaseRequest, route: str | None, status: int, why: str
+) -> None:
+    # The log gets the route's pattern and no text of the client's, and no client can flood it.
+    logged_at = app[_LOGGED_AT]
+    if time.monotonic() >= logged_at.get((status, route), -_REMIND_EVERY) + _REMIND_EVERY:
+        logged_at[status, route] = time.monotonic()
+        cause = {"reason": why} if status == 503 else {}
+        log.warning("request refused", status=status, route=route, client=request.remote, **cause)
