@@ -67,8 +67,19 @@ class Driver(ABC):
     def delete(self, machine: Machine, timeout: float) -> None:
         """Makes the machine not exist. One that is already gone is no error."""
 
+    def delete_copy(self, machine: Machine, timeout: float) -> None:
+        """Deletes only the copy whose back-end id is `machine.ref`, if it has this node's mark.
+
+        It is for a back end on which overlapping creates can make twins. A copy that is already
+        gone is no error.
+        """
+        raise Unsupported("the driver cannot delete one copy of a machine")
+
     def list(self, scope: Scope, timeout: float) -> Listing | None:
-        """The machines that carry the cluster's mark, or None if this driver cannot tell."""
+        """The machines that carry the cluster's mark, or None if this driver cannot tell.
+
+        Each copy of a machine is an item of its own. Listing changes and deletes nothing.
+        """
         return None
 
     def find(self, scope: Scope, timeout: float) -> Listing:

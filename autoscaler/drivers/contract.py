@@ -1,5 +1,6 @@
 """What the engine relies on in every driver, as a pytest suite. docs/drivers.md shows its use."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,7 +9,7 @@ from msgspec.structs import replace
 
 from autoscaler.drivers.base import Driver, Scope, Unsupported
 from autoscaler.model.fleet import Host
-from autoscaler.model.nodes import Created, Listed, Machine
+from autoscaler.model.nodes import Created, Listed, Listing, Machine
 from autoscaler.model.values import new_id
 
 
@@ -38,6 +39,24 @@ class Bench:
         name, nodename = machine.host, machine.nodename
         hosts = [Host(name, nodename or name, connection=machine.connection)] if name else []
         return Scope(machine.namespace, machine.cluster, hosts)
+
+    def refs(self, machine: Machine) -> list[str | None]:
+        """Lists the `ref` of each copy of a machine. It is empty if the driver cannot list."""
+        listing = self.driver.list(self.scope(machine), self.timeout) or Listing()
+        return [each.ref for each in listing.machines if each.id == machine.id]
+
+    def delete_twins(self, machine: Machine) -> None:
+        """Deletes all copies but the first, and checks that each call removes just its own."""
+        refs = self.refs(machine)
+        while len(refs) > 1:
+            assert all(refs), f"list gave twins without a ref: {refs}"
+            assert len(set(refs)) == len(refs), f"list gave twins with the same ref: {refs}"
+            try:
+                self.driver.delete_copy(replace(machine, ref=refs.pop()), self.timeout)
+            except Unsupported:
+                raise AssertionError("list gave twins, and there is no delete_copy") from None
+            left = self.refs(machine)
+            assert Counter(left) == Counter(refs), f"list gave {left}, and not {refs}"
 
     def expect(self, machine: Machine, *present: Machine) -> tuple[Listed, ...]:
         """Checks that a machine's cluster holds just these, if the driver can list."""
@@ -86,7 +105,19 @@ class DriverContract:
     def test_overlapping_creates_make_one_machine(self, bench: Bench) -> None:
         machine = bench.new()
         _at_once(bench.create, machine)
+        bench.delete_twins(machine)
         bench.expect(machine, machine)
+
+    def test_delete_copy_removes_only_the_named_copy_of_its_node(self, bench: Bench) -> None:
+        machine, other = bench.create(bench.new()), bench.create(bench.new())
+        try:
+            bench.driver.delete_copy(replace(machine, ref=other.ref), bench.timeout)
+        except Unsupported:
+            pytest.skip("the driver cannot delete one copy")
+        bench.expect(machine, machine, other)
+        for _ in range(2):
+            bench.driver.delete_copy(machine, bench.timeout)
+            bench.expect(machine, other)
 
     def test_a_repeated_delete_removes_only_its_machine(self, bench: Bench) -> None:
         machine, other = bench.create(bench.new()), bench.create(bench.new())

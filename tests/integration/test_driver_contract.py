@@ -7,12 +7,14 @@ import sys
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
-from autoscaler.drivers import Driver, Listed, Listing, Machine, Scope, Unsupported
+from autoscaler.drivers import Created, Driver, Listed, Listing, Machine, Scope, Unsupported
 from autoscaler.drivers.contract import Bench, DriverContract
 from autoscaler.drivers.exec import ExecDriver
 from autoscaler.drivers.noop import NoopDriver
 from autoscaler.drivers.process import ProcessDriver
+from autoscaler.model.values import new_id
 from tests.lab import Lab
 
 ROOT = Path(__file__).parents[2]
@@ -53,7 +55,7 @@ def test_the_exec_guide_runs_as_written(tmp_path):
     (tmp_path / "etc").symlink_to(ROOT / "etc")
     assert '[{"id": "a1", "name": "web-a1", "host": "h1"}]' in run("sh", "-ec", GUIDE["sh"])
     (tmp_path / "test_nodes.py").write_text(GUIDE["python"])
-    assert "8 passed, 2 skipped" in run(sys.executable, "-m", "pytest", "test_nodes.py")
+    assert "8 passed, 3 skipped" in run(sys.executable, "-m", "pytest", "test_nodes.py")
 
 
 @pytest.mark.parametrize("born", [86400, "1970-01-02T01:00:00+01:00"])
@@ -102,3 +104,69 @@ class Careless(Driver):
 def test_a_careless_driver_fails(name, template):
     with pytest.raises(AssertionError, match=" gave "):
         getattr(DriverContract(), f"test_{name}")(Bench(Careless(), template))
+
+
+class Twinning(Driver):
+    """Makes another copy at every create, and cannot delete just one."""
+
+    def __init__(self):
+        self._copies = []
+
+    def create(self, machine, timeout):
+        copy = Listed(machine.id, machine.name, ref=new_id())
+        self._copies.append(copy)
+        return Created(ref=copy.ref)
+
+    def delete(self, machine, timeout):
+        self._copies = [each for each in self._copies if each.id != machine.id]
+
+    def list(self, scope, timeout):
+        return Listing(tuple(self._copies))
+
+
+class Exact(Twinning):
+    def delete_copy(self, machine, timeout):
+        self._copies = [c for c in self._copies if (c.id, c.ref) != (machine.id, machine.ref)]
+
+
+class DeletesAll(Twinning):
+    delete_copy = Twinning.delete
+
+
+class DeletesTheFirst(Twinning):
+    def delete_copy(self, machine, timeout):
+        del self._copies[0]
+
+
+class IgnoresTheMark(Twinning):
+    def delete_copy(self, machine, timeout):
+        self._copies = [each for each in self._copies if each.ref != machine.ref]
+
+
+class SharesRefs(Exact):
+    def list(self, scope, timeout):
+        return Listing(tuple(replace(each, ref="same") for each in self._copies))
+
+
+OVERLAP = DriverContract().test_overlapping_creates_make_one_machine
+ONE_COPY = DriverContract().test_delete_copy_removes_only_the_named_copy_of_its_node
+
+
+@pytest.mark.parametrize("test", [OVERLAP, ONE_COPY])
+def test_twins_are_allowed_where_each_can_be_deleted(test, template):
+    test(Bench(Exact(), template))
+
+
+@pytest.mark.parametrize(
+    ("kind", "test"),
+    [
+        (Twinning, OVERLAP),
+        (DeletesAll, OVERLAP),
+        (DeletesTheFirst, OVERLAP),
+        (SharesRefs, OVERLAP),
+        (IgnoresTheMark, ONE_COPY),
+    ],
+)
+def test_any_other_twins_fail(kind, test, template):
+    with pytest.raises(AssertionError, match="list gave "):
+        test(Bench(kind(), template))

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from autoscaler import Planner
 from autoscaler.drivers import Created, DriverError, Machine, Scope, Uncertain
-from autoscaler.drivers.contract import DriverContract
+from autoscaler.drivers.contract import Bench, DriverContract
 from autoscaler.drivers.openstack import api
 from autoscaler.drivers.openstack.driver import OpenStackDriver
 from autoscaler.model.fleet import Host
@@ -129,20 +129,28 @@ def test_creates_that_all_miss_each_other_agree_on_the_oldest(nova, driver):
     nova.before = lambda r: r.startswith("POST /compute") and together.wait()
     with ThreadPoolExecutor(3) as pool:
         made = set(pool.map(lambda _: driver.create(machine(), LONG).ref, range(3)))
-    (listed,) = driver.list(WEB, LONG).machines
-    (kept,) = nova.running()
-    assert (made, listed.ref, kept.created % 10, nova.creates) == ({kept.id}, kept.id, 1, 3)
+    oldest_first = [server.id for server in sorted(nova.running(), key=lambda s: s.created)]
+    assert [each.ref for each in driver.list(WEB, LONG).machines] == oldest_first
+    assert (made, nova.creates, nova.seen("DELETE")) == ({oldest_first[0]}, 3, 0)
+    Bench(driver, machine()).delete_twins(machine())
+    assert list(nova.servers) == oldest_first[:1]
 
 
-def test_a_listing_keeps_the_twin_on_record_and_a_delete_takes_all(nova, driver):
+def test_only_a_delete_removes_twins_and_the_one_on_record_comes_first(nova, driver):
     ref = driver.create(machine(), LONG).ref
-    twin_of(nova, ref, created=1, status="ERROR")
-    driver.list(WEB, LONG)
-    assert nova.deletes == 0
-    driver.list(replace(WEB, refs={"a1": ref}), LONG)
-    assert [server.id for server in nova.running()] == [ref]
-    twin_of(nova, ref)
-    driver.delete(machine(), LONG)
+    older = twin_of(nova, ref, created=1).id
+    broken = twin_of(nova, ref, created=2, status="ERROR").id
+    for refs, order in ({}, [older, broken, ref]), ({"a1": ref}, [ref, older, broken]):
+        listed = driver.list(replace(WEB, refs=refs), LONG).machines
+        assert [(each.id, each.ref, each.healthy) for each in listed] == [
+            ("a1", each, each != broken) for each in order
+        ]
+        assert driver.create(machine(ref=refs.get("a1")), LONG).ref == order[0]
+    assert "which copy" in failure(driver.delete_copy, machine())[1]
+    assert nova.seen("DELETE") == 0
+    driver.delete_copy(machine(ref=older), LONG)
+    assert set(nova.servers) == {ref, broken}
+    driver.delete(machine(ref=ref), LONG)
     assert not nova.servers
 
 
@@ -245,6 +253,7 @@ def test_a_server_without_our_mark_is_never_touched(nova, driver, mark):
     server.metadata = {"autoscaler:node": mark} if mark else {}
     nova.requests.clear()
     driver.delete(machine(ref=server.id), LONG)
+    driver.delete_copy(machine(ref=server.id), LONG)
     driver.unmark(machine(ref=server.id), LONG)
     assert driver.list(replace(WEB, refs={"a1": server.id}), LONG).machines == ()
     assert "another node" in failure(driver.mark, machine(ref=mark and server.id), True)[1]
@@ -282,6 +291,11 @@ def test_a_discovered_fleet_places_by_blazars_pools(nova, driver, tenant):
     assert planner.place("free", count=2).hosts == [("h3", "h3.cloud.test")] * 2
     assert planner.place("leased", count=1).hosts == [("h2", "h2.cloud.test")]
     assert "403: Policy" in failure(tenant.discover)[1]
+
+
+def test_a_clouds_file_that_cannot_be_opened_says_why(tmp_path):
+    for path, why in (tmp_path / "none.yaml", "No such file"), (tmp_path, "Is a directory"):
+        assert why in failure(OpenStackDriver(cloud="a", clouds_file=path).list, WEB)[1]
 
 
 def test_no_secret_reaches_an_error_or_a_log(nova, driver, caplog):

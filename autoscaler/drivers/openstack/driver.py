@@ -1,5 +1,6 @@
 """The `openstack` driver: one Nova server for each node."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -58,17 +59,12 @@ class OpenStackDriver(Driver):
         return Created(found.address, found.ref, found.host, found.nodename)
 
     def delete(self, machine: Machine, timeout: float) -> None:
-        api = self._api(timeout)
-        asked: set[str] = set()
-        while found := servers.marked(api, machine, *asked):
-            for server in found:
-                if server["id"] not in asked:
-                    servers.remove(api, server)
-                    asked.add(server["id"])
-                elif server["status"] == "ERROR" and not servers.leaving(server):
-                    fault = server.get("fault", {}).get("message", "it gives no reason")
-                    raise DriverError(f"Nova failed to delete the server {server['id']}: {fault}")
-            api.pause(f"the server {found[0]['id']} is still being deleted")
+        _delete(self._api(timeout), machine)
+
+    def delete_copy(self, machine: Machine, timeout: float) -> None:
+        if not machine.ref:
+            raise DriverError(f"no server id says which copy of {machine.name} to delete")
+        _delete(self._api(timeout), machine, only=machine.ref)
 
     def list(self, scope: Scope, timeout: float) -> Listing:
         api, owner = self._api(timeout), (scope.namespace, scope.cluster)
@@ -76,13 +72,13 @@ class OpenStackDriver(Driver):
         for server in servers.search(api, scope.refs.values(), tags=servers.tag(*owner)):
             if id_ := servers.node_id(server, *owner):
                 twins.setdefault(id_, []).append(server)
-        kept = {id_: servers.keep_one(api, twins[id_], scope.refs.get(id_)) for id_ in twins}
-        return _listing(kept, scope)
+        ranked = {id_: servers.ranked(twins[id_], scope.refs.get(id_)) for id_ in twins}
+        return _listing(((id_, server) for id_ in ranked for server in ranked[id_]), scope)
 
     def find(self, scope: Scope, timeout: float) -> Listing:
         found = servers.search(self._api(timeout))
         free = [s for s in found if MARK not in s["metadata"] and not servers.leaving(s)]
-        return _listing({server["id"]: server for server in free}, scope)
+        return _listing(((server["id"], server) for server in free), scope)
 
     def mark(self, machine: Machine, protected: bool, timeout: float) -> None:
         api = self._api(timeout)
@@ -118,9 +114,9 @@ class OpenStackDriver(Driver):
 
 
 def _built(api: Api, machine: Machine, refs: list[str]) -> Json | None:
-    """The machine's one server, once Nova has finished building it. None if it was deleted."""
+    """Waits until Nova has built the machine's first-ranked server. None if it was deleted."""
     while twins := servers.marked(api, machine, *refs):
-        server = servers.keep_one(api, twins, machine.ref)
+        server = servers.ranked(twins, machine.ref)[0]
         if servers.leaving(server):
             break
         if server["status"] != "BUILD":
@@ -129,6 +125,20 @@ def _built(api: Api, machine: Machine, refs: list[str]) -> Json | None:
     return None
 
 
-def _listing(found: dict[str, Json], scope: Scope) -> Listing:
+def _delete(api: Api, machine: Machine, only: str | None = None) -> None:
+    """Deletes the machine's servers, or the one with the id `only`, and waits for them to go."""
+    asked: set[str] = set()
+    while found := [s for s in servers.marked(api, machine, *asked) if only in (None, s["id"])]:
+        for server in found:
+            if server["id"] not in asked:
+                servers.remove(api, server)
+                asked.add(server["id"])
+            elif server["status"] == "ERROR" and not servers.leaving(server):
+                fault = server.get("fault", {}).get("message", "it gives no reason")
+                raise DriverError(f"Nova failed to delete the server {server['id']}: {fault}")
+        api.pause(f"the server {found[0]['id']} is still being deleted")
+
+
+def _listing(found: Iterable[tuple[str, Json]], scope: Scope) -> Listing:
     hosts = {host.key for host in scope.hosts}
-    return Listing(tuple(servers.describe(server, id_, hosts) for id_, server in found.items()))
+    return Listing(tuple(servers.describe(server, id_, hosts) for id_, server in found))

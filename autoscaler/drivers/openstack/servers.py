@@ -77,18 +77,12 @@ def remove(api: Api, server: Json) -> None:
         api.send("DELETE", f"/servers/{server['id']}")
 
 
-def keep_one(api: Api, twins: list[Json], ref: str | None) -> Json:
-    """Keeps the server on record, else the oldest, and deletes the rest.
+def ranked(twins: list[Json], ref: str | None) -> list[Json]:
+    """Puts the server on record first, then the oldest that is not being deleted.
 
-    Status plays no part in the choice, or two callers could each delete the other's.
+    Status plays no part, so that callers who look at different moments choose the same one.
     """
-    kept, *rest = sorted(twins, key=lambda s: (leaving(s), s["id"] != ref, s["created"], s["id"]))
-    for server in rest:
-        if kept["status"] != "ERROR" and not leaving(server):
-            # The next listing tries again.
-            with suppress(DriverError):
-                remove(api, server)
-    return kept
+    return sorted(twins, key=lambda s: (s["id"] != ref, leaving(s), s["created"], s["id"]))
 
 
 def describe(server: Json, id_: str, hosts: Collection[HostKey]) -> Listed:
