@@ -7,12 +7,13 @@ import shutil
 import signal
 import socket
 import tempfile
+import uuid
 from contextlib import contextmanager, suppress
 
 import psutil
 import pytest
 
-from tests.servers import Server, find_program
+from tests.servers import LOOPBACK, Server, find_program, free_port
 
 OPTIONS = {"image": "base.qcow2", "domain_type": "qemu", "network": None}
 RESOURCES = {"vcpus": 1, "memory_mb": 32}
@@ -79,6 +80,14 @@ class Libvirtd(Server):
             "<target><format type='qcow2'/></target></volume>"
         )
 
+    def migrate(self, name, to, flags=0):
+        """Moves a running guest to another daemon, whose pool must have the same folder."""
+        import libvirt
+
+        flags |= libvirt.VIR_MIGRATE_LIVE | libvirt.VIR_MIGRATE_UNSAFE
+        route = {"migrate_uri": f"tcp://{LOOPBACK}:{free_port()}", "listen_address": LOOPBACK}
+        return self.domains()[name].migrate3(to.link, route, flags)
+
     @contextmanager
     def slow_storage(self):
         """No disk gets made meanwhile. Gives a function that says whether one is waiting."""
@@ -99,6 +108,8 @@ class Libvirtd(Server):
         config = self.directory / "libvirt"
         config.mkdir(exist_ok=True)
         (config / "qemu.conf").write_text('stdio_handler = "file"\n')
+        # A migration is refused between daemons that take themselves for one host.
+        (config / "libvirtd.conf").write_text(f'host_uuid = "{uuid.uuid4()}"\n')
         gate = self.directory / "qemu-img"
         gate.write_text(
             '#!/bin/sh\nwhile [ "$1" = create ] && [ -e ~/hold ]; do touch ~/waiting; sleep 0.05\n'

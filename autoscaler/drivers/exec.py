@@ -98,7 +98,7 @@ class ExecDriver(Driver):
 def request_for(machine: Machine, **more: object) -> dict[str, object]:
     """The object that a command is given."""
     fields = msgspec.structs.asdict(machine)
-    del fields["ref"]
+    del fields["ref"], fields["fleet_connections"]
     return fields | more
 
 

@@ -131,6 +131,8 @@ class Machine(Value, frozen=True, omit_defaults=False):
     options: dict[str, Any]
     # The back end's own id for it, if the driver has given one.
     ref: str | None = None
+    # For a delete: the `connection` of each of the fleet's hosts, where a copy of it may run.
+    fleet_connections: tuple[str, ...] = ()
 
 
 class Created(Value, frozen=True):

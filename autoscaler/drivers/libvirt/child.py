@@ -12,6 +12,7 @@ import libvirt
 import msgspec
 import psutil
 
+from autoscaler.drivers.base import DriverError
 from autoscaler.drivers.libvirt import host
 from autoscaler.drivers.libvirt.protocol import Job, Reply
 from autoscaler.model.errors import AutoscalerError
@@ -47,15 +48,51 @@ def _read(job: Job, uri: str) -> Reply:
     return Reply(tuple(host.survey(link, job.owner if job.verb == "list" else None)))
 
 
-def _act(job: Job, link: Any, machine: Machine) -> None:
+class _Peers:
+    """Implements `host.Peers`, with one connection to each host."""
+
+    def __init__(self, job: Job, machine: Machine) -> None:
+        self._job, self._machine = job, machine
+        self._links: dict[str, Any] = {}
+        self._answered: list[str] = []
+
+    def find_user(self, all_must_answer: bool) -> str | None:
+        replies = _ask_each(self._job.peers, self._ask, self._job.peer_timeout)
+        self._answered = [uri for uri, reply in replies.items() if reply.error is None]
+        if user := next((uri for uri, reply in replies.items() if reply.volumes_kept), None):
+            return user
+        for uri, reply in replies.items():
+            if all_must_answer and reply.error is not None:
+                raise DriverError(
+                    f"the disk of {self._machine.name} stays until {uri} answers or leaves the "
+                    f"fleet, since a copy of the domain may be running there: {reply.error}"
+                )
+        return None
+
+    def remove_unused_volumes(self) -> None:
+        # A host that fails here keeps an unused file, which is no reason to keep the node.
+        _ask_each(self._answered, self._remove, self._job.peer_timeout)
+
+    def _ask(self, uri: str) -> Reply:
+        link = self._links[uri] = libvirt.open(uri)
+        return Reply(volumes_kept="in use" if host.needs_volumes(link, self._machine) else None)
+
+    def _remove(self, uri: str) -> Reply:
+        host.remove_unused_volumes(self._links[uri], self._machine)
+        return Reply()
+
+
+def _act(job: Job, link: Any, machine: Machine) -> Reply:
+    if job.verb == "delete":
+        kept = host.delete(link, machine, job.stop_timeout, _Peers(job, machine))
+        return Reply(volumes_kept=kept)
     if job.verb == "create":
         host.create(link, machine)
-    elif job.verb == "delete":
-        host.delete(link, machine, job.stop_timeout)
     elif job.verb == "unmark":
         host.unmark(link, machine)
     else:
         host.mark(link, machine, protected=job.verb == "protect")
+    return Reply()
 
 
 def _change(job: Job, machine: Machine) -> Reply:
@@ -71,8 +108,7 @@ def _change(job: Job, machine: Machine) -> Reply:
     pauses = iter(_PAUSES)
     while True:
         try:
-            _act(job, links[0], machine)
-            return Reply()
+            return _act(job, links[0], machine)
         except AutoscalerError as error:
             return Reply(error=str(error))
         except libvirt.libvirtError as error:

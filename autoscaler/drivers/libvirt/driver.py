@@ -89,6 +89,9 @@ class LibvirtDriver(Driver):
         if reply.error is not None:
             failure = Uncertain if verb == "create" and reply.uncertain else DriverError
             raise failure(hide_secrets(f"libvirt on {machine.host}: {reply.error}"))
+        if reply.volumes_kept:
+            why = hide_secrets(reply.volumes_kept)
+            log.warning("volumes kept", node=machine.name, host=machine.host, reason=why)
 
     def _survey(self, verb: Verb, scope: Scope, timeout: float) -> Listing:
         uris = {host.connection: None for host in scope.hosts if host.connection}
@@ -120,7 +123,10 @@ class LibvirtDriver(Driver):
         if not valid:
             return replies
         patience, grace = min(self.host_timeout, timeout / 2), min(self.stop_timeout, timeout / 2)
-        job = Job(verb, valid, patience, grace, machine, owner)
+        fleet = dict.fromkeys(machine.fleet_connections if machine else ())
+        # A connection of another form belongs to another driver's host.
+        peers = tuple(uri for uri in fleet if _URI.fullmatch(uri) and uri not in uris)
+        job = Job(verb, valid, patience, grace, machine, owner, peers, min(patience, timeout / 8))
         result = run(_CHILD, job, timeout, _MAX_REPLY_BYTES)
         if result.status == 0 and result.output:
             return replies | msgspec.json.decode(result.output, type=dict[str, Reply])

@@ -5,7 +5,7 @@ import json
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, Protocol
 from urllib.parse import urlsplit
 from xml.etree.ElementTree import fromstring
 
@@ -25,6 +25,18 @@ _UNDEFINE = (
     | libvirt.VIR_DOMAIN_UNDEFINE_CHECKPOINTS_METADATA
     | libvirt.VIR_DOMAIN_UNDEFINE_KEEP_NVRAM
 )
+_MIGRATED_AWAY = [libvirt.VIR_DOMAIN_SHUTOFF, libvirt.VIR_DOMAIN_SHUTOFF_MIGRATED]
+_SHUT_DOWN = [libvirt.VIR_DOMAIN_SHUTOFF, libvirt.VIR_DOMAIN_SHUTOFF_SHUTDOWN]
+
+
+class Peers(Protocol):
+    """The fleet's other hosts, any of which may share a pool with this one."""
+
+    def find_user(self, all_must_answer: bool) -> str | None:
+        """Returns the URI of a host that needs the node's volumes, if there is one."""
+
+    def remove_unused_volumes(self) -> None:
+        """Removes what earlier copies left in the pools of the hosts that answered."""
 
 
 def create(link: Any, machine: Machine) -> None:
@@ -60,25 +72,49 @@ def create(link: Any, machine: Machine) -> None:
     domain.create()
 
 
-def delete(link: Any, machine: Machine, stop_timeout: float) -> None:
+def delete(link: Any, machine: Machine, stop_timeout: float, peers: Peers) -> str | None:
+    """Deletes this host's copy. Returns why the node's volumes were kept, if they were."""
     domain, mark = _look_up(link, machine)
     if domain and not (mark and mark.is_of(machine)):
-        return
+        return None
+    # Now, since a domain that was migrated without being defined vanishes when it stops.
+    disks = _disk_paths(domain)
+    ran_here, kept = False, None
     if domain:
-        _stop(domain, stop_timeout)
+        ran_here = _stop(domain, stop_timeout)
         name = str(machine.options.get("pool", spec.DEFAULT_POOL))
         if (pool := _if_present(link.storagePoolLookupByName, name)) and not pool.isActive():
             raise DriverError(f"the pool {name} is not active, so its disks cannot be removed")
-    # Every pool, since the profile may name another than it did at the create.
-    for pool in link.listAllStoragePools(libvirt.VIR_CONNECT_LIST_STORAGE_POOLS_ACTIVE):
-        for name in spec.volume_names(machine):
-            if volume := _if_present(pool.storageVolLookupByName, name):
+    if volumes := _volumes(link, machine, disks):
+        if domain and _if_present(domain.state) == _MIGRATED_AWAY:
+            kept = "the guest was migrated to another host"
+        # QEMU locks a disk that it writes to, so a guest that ran here was the disk's one user.
+        elif user := peers.find_user(all_must_answer=not ran_here):
+            kept = f"a copy of the domain on {user} may use them"
+        else:
+            peers.remove_unused_volumes()
+            for volume in volumes:
                 _if_present(volume.delete)
     # The mark goes last, so that whatever a half-finished delete leaves is listed.
     if domain:
         _if_present(domain.undefineFlags, _UNDEFINE)
         # An overlapping create may have started it again.
         _stop(domain, 0)
+    return kept
+
+
+def needs_volumes(link: Any, machine: Machine) -> bool:
+    """Says whether this host has a copy that is active, or that is no longer the node's."""
+    domain, mark = _look_up(link, machine)
+    return bool(domain and (domain.isActive() or not (mark and mark.is_of(machine))))
+
+
+def remove_unused_volumes(link: Any, machine: Machine) -> None:
+    """Removes the node's volumes from a host where no later delete would."""
+    domain, _ = _look_up(link, machine)
+    if not domain or domain.state() == _MIGRATED_AWAY:
+        for volume in _volumes(link, machine, _disk_paths(domain)):
+            _if_present(volume.delete)
 
 
 def mark(link: Any, machine: Machine, protected: bool) -> None:
@@ -157,15 +193,39 @@ def _seed(machine: Machine, user_data: str) -> bytes:
     return output.getvalue()
 
 
-def _stop(domain: Any, grace: float) -> None:
-    deadline = time.monotonic() + grace
+def _disk_paths(domain: Any) -> set[str | None]:
+    xml = domain and _if_present(domain.XMLDesc)
+    return {each.get("file") for each in fromstring(xml).iter("source")} if xml else set()
+
+
+def _volumes(link: Any, machine: Machine, disks: set[str | None]) -> list[Any]:
+    """Finds the node's volumes in every pool, since the profile may now name another one."""
+    found = []
+    for pool in link.listAllStoragePools(libvirt.VIR_CONNECT_LIST_STORAGE_POOLS_ACTIVE):
+        folder = fromstring(pool.XMLDesc()).findtext("target/path")
+        for name in spec.volume_names(machine):
+            if f"{folder}/{name}" in disks and not _if_present(pool.storageVolLookupByName, name):
+                # libvirt does not notice a volume that another host made in a shared pool.
+                pool.refresh()
+            if volume := _if_present(pool.storageVolLookupByName, name):
+                found.append(volume)
+    return found
+
+
+def _stop(domain: Any, grace: float) -> bool:
+    """Stops the domain. Returns whether its guest certainly ran here until then."""
+    deadline, was_active = time.monotonic() + grace, _if_present(domain.isActive)
     while time.monotonic() < deadline and _if_present(domain.isActive):
         # Again and again, because a guest that is still booting does not hear it.
         with suppress(libvirt.libvirtError):
             domain.shutdown()
         time.sleep(max(min(1, deadline - time.monotonic()), 0))
-    if _if_present(domain.isActive):
+    state = _if_present(domain.state)
+    if state and _if_present(domain.isActive):
         domain.destroy()
+        # A paused one may be one end of a migration.
+        return bool(state[0] == libvirt.VIR_DOMAIN_RUNNING)
+    return bool(was_active and _if_present(domain.state) == _SHUT_DOWN)
 
 
 def _set_mark(domain: Any, xml: str | None) -> None:

@@ -22,6 +22,9 @@ class Job(Value, frozen=True):
     machine: Machine | None = None
     # The namespace and the cluster, for `list`.
     owner: tuple[str, str] | None = None
+    # For `delete`: the other hosts, and how long they get to answer.
+    peers: tuple[str, ...] = ()
+    peer_timeout: float = 0
 
 
 class Reply(Value, frozen=True):
@@ -32,6 +35,8 @@ class Reply(Value, frozen=True):
     error: str | None = None
     # The host may still be at work on it.
     uncertain: bool = False
+    # Why a delete left the node's volumes.
+    volumes_kept: str | None = None
 
 
 def hide_secrets(text: str) -> str:
