@@ -31,7 +31,10 @@ class Planner:
         self.fleet, self.warnings = loaded.fleet, loaded.warnings
         self._max_nodes = context.max_nodes
         self._clusters = {cluster.name: cluster for cluster in self.fleet.clusters}
-        self._hooks = {cluster.name: plugins.hooks_of(cluster) for cluster in self.fleet.clusters}
+        self._chains = {
+            cluster.name: plugins.chain_of(cluster, self._max_nodes)
+            for cluster in self.fleet.clusters
+        }
         self._demands: dict[str, Demand] = {}
         index = HostIndex(self.fleet.hosts, self.fleet.aggregates)
         self._placer = Placer(index, plugins.filter_types(), context.pools)
@@ -91,7 +94,7 @@ class Planner:
             policy=policy,
             value=value,
         )
-        hooks, moment = self._hooks[cluster], now.timestamp() if now else time.time()
+        chain, moment = self._chains[cluster], now.timestamp() if now else time.time()
         if event is Event.MEASURE and metrics is None:
             named = (spec.properties.get("metric") for spec in found.policies)
             metrics = dict.fromkeys(filter(None, named), value)
@@ -99,7 +102,7 @@ class Planner:
             moment,
             found,
             _whole("size", size),
-            hooks.bounds(found.bounds(self._max_nodes), moment),
+            chain.bounds(found.bounds(self._max_nodes), moment),
             measurements={
                 name: Measurement("what if", moment, as_number(each))
                 for name, each in (metrics or {}).items()
@@ -109,16 +112,16 @@ class Planner:
         if seconds_since_last_op is not None:
             if (since := _number("seconds_since_last_op", seconds_since_last_op)) < 0:
                 raise BadInput(f"seconds_since_last_op must be 0 or more, not {since:g}")
-            for name, each in hooks.policies.items():
+            for name, each in chain.policies.items():
                 cooldowns[name] = max(each.cooldown_length() - since, 0)
-        return hooks.before(view, alarm, cooldowns)
+        return chain.before(view, alarm, cooldowns)
 
     def place(self, cluster: str, count: int = 1, tried: Iterable[HostKey] = ()) -> Placement:
         """Where `count` new nodes would go, when creates have failed on the hosts in `tried`."""
         if cluster not in self._demands:
             found = self._cluster(cluster)
             view = View(0, found, 0, found.bounds(self._max_nodes))
-            self._demands[cluster] = Demand.of(found, self._hooks[cluster].terms(view).spread)
+            self._demands[cluster] = Demand.of(found, self._chains[cluster].terms(view).spread)
         request = Request(self._demands[cluster], frozenset(map(_host_key, tried)))
         return self._placer.place(request, _whole("count", count))
 

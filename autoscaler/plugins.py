@@ -7,13 +7,15 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from stevedore import ExtensionManager
 
+from autoscaler.isolation import Isolation
 from autoscaler.model.actions import Code
 from autoscaler.model.alarms import Alarm
 from autoscaler.model.errors import BadInput
 from autoscaler.model.fleet import Cluster, PolicySpec
+from autoscaler.model.values import describe_error
 from autoscaler.policies.base import Policy, View
+from autoscaler.policies.chain import PolicyChain
 from autoscaler.policies.effects import Effect, Reject
-from autoscaler.policies.hooks import Hooks
 
 if TYPE_CHECKING:
     from autoscaler.placement.base import Filter
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
 # Other filters run between these two groups, in order of name.
 _FIRST_FILTERS = ("enabled", "reservation", "capability", "hypervisor", "zone")
 _LAST_FILTERS = ("retry", "affinity", "capacity")
+_POLICY_CALLS = Isolation()
 
 
 @functools.cache
@@ -64,7 +67,21 @@ def policy_of(spec: PolicySpec) -> Policy:
         return msgspec.convert(spec.properties, policy_types()[spec.type])
     except msgspec.ValidationError as error:
         return _Unusable(f"the installed {spec.type} refuses the stored properties: {error}")
+    except Exception as error:
+        return _Unusable(f"the installed {spec.type} raised {describe_error(error)}")
 
 
-def hooks_of(cluster: Cluster) -> Hooks:
-    return Hooks({spec.name: policy_of(spec) for spec in cluster.policies if spec.enabled})
+def is_built_in(kind: type) -> bool:
+    """Our own rules are known not to block, and so are spared the cost of a thread."""
+    return kind.__module__.startswith("autoscaler.")
+
+
+def chain_of(cluster: Cluster, max_nodes: int, *, isolate: bool = False) -> PolicyChain:
+    """With `isolate`, a plug-in's policy that blocks fails instead of holding up the caller."""
+    policies = {spec.name: policy_of(spec) for spec in cluster.policies if spec.enabled}
+    runners = {
+        name: functools.partial(_POLICY_CALLS.run, (cluster.name, name, type(policy)))
+        for name, policy in policies.items()
+        if isolate and not is_built_in(type(policy))
+    }
+    return PolicyChain(policies, max_nodes, runners)

@@ -16,18 +16,18 @@ def violations(store, published, machines, *, lost_writes=False):
     fleet = store.fleets.read().fleet
     found, used = [], Counter()
     for cluster in fleet.clusters:
-        draft = store.clusters.read(cluster.name)
+        record = store.clusters.read(cluster.name)
         history = store.history.of(cluster.name)
         problems = [
             *(f"action {a.id} is {a.code}" for a in history if a.status is Status.PENDING),
-            *_machines(draft, [m for m in machines if m["cluster"] == cluster.name]),
-            *_claims(store, draft),
+            *_machines(record, [m for m in machines if m["cluster"] == cluster.name]),
+            *_claims(store, record),
         ]
         if not lost_writes:
             ids = {id_ for name, id_ in published if name == cluster.name}
-            problems += [*_alarms(ids, history), *_sizes(draft, history)]
+            problems += [*_alarms(ids, history), *_sizes(record, history)]
         found += [f"{cluster.name}: {problem}" for problem in problems]
-        for node in draft.nodes.values():
+        for node in record.nodes.values():
             if node.claim:
                 used.update({(node.host, name): n for name, n in node.claim.usage.items()})
 
@@ -44,7 +44,7 @@ def violations(store, published, machines, *, lost_writes=False):
 
 
 def _alarms(published, history):
-    recorded = Counter(action.alarm.id for action in history if action.alarm.id)
+    recorded = Counter(action.request.id for action in history if action.request.id)
     yield from (f"alarm {id_} was lost" for id_ in published - recorded.keys())
     yield from (f"alarm {id_} took effect {n} times" for id_, n in recorded.items() if n > 1)
     numbers = sorted(action.number for action in history if action.number)
@@ -52,31 +52,31 @@ def _alarms(published, history):
         yield f"actions are numbered {numbers}"
 
 
-def _sizes(draft, history):
-    if (total := sum(action.change for action in history)) != len(draft.members):
-        yield f"the history adds up to {total} nodes, and there are {len(draft.members)}"
-    bounds = draft.cluster.bounds(1000)
+def _sizes(record, history):
+    if (total := sum(action.change for action in history)) != len(record.members):
+        yield f"the history adds up to {total} nodes, and there are {len(record.members)}"
+    bounds = record.cluster.bounds(1000)
     for action in history:
-        if action.change and action.alarm.id:
+        if action.change and action.request.id:
             size = action.size_before + action.change
             if size > bounds.high if action.change > 0 else size < bounds.low:
                 yield f"action {action.id} took the size to {size}"
 
 
-def _machines(draft, machines):
+def _machines(record, machines):
     real = Counter((machine["id"], machine["host"]) for machine in machines)
-    recorded = Counter((node.id, node.host and node.host[0]) for node in draft.members)
+    recorded = Counter((node.id, node.host and node.host[0]) for node in record.members)
     yield from (f"extra machine {each}" for each in real - recorded)
     yield from (f"node {each} has no machine" for each in recorded - real)
-    for node in draft.nodes.values():
+    for node in record.nodes.values():
         if node.status is not NodeStatus.ACTIVE:
             yield f"node {node.name} is still {node.status}"
 
 
-def _claims(store, draft):
-    stored = store.redis.call("HGETALL", store.redis.key("claims", draft.cluster.name))
+def _claims(store, record):
+    stored = store.redis.call("HGETALL", store.redis.key("claims", record.cluster.name))
     claims = {id_.decode(): claim and decode_claim(claim) for id_, claim in stored.items()}
-    held = {node.id: node.claim for node in draft.nodes.values() if node.claim}
+    held = {node.id: node.claim for node in record.nodes.values() if node.claim}
     for id_ in claims.keys() | held.keys():
         if claims.get(id_) != held.get(id_):
             yield f"node {id_} holds {held.get(id_)}, and the claim is {claims.get(id_)}"

@@ -7,6 +7,7 @@ The driver keeps its machines in memory. Nothing runs until the test says so.
 import hashlib
 import json
 import secrets
+import time
 
 import redis
 from oslo_config.cfg import ConfigOpts
@@ -15,8 +16,8 @@ from autoscaler.config.section import Entry, Section
 from autoscaler.config.settings import RedisSettings, Settings, WorkerSettings
 from autoscaler.drivers import Driver, DriverError, Listed, Listing
 from autoscaler.drivers.hook import Hook
-from autoscaler.drivers.source import Source
-from autoscaler.engine import engine, intake, orders
+from autoscaler.drivers.source import Reading, Source
+from autoscaler.engine import intake, loop, operations
 from autoscaler.engine.placing import Placing
 from autoscaler.model.alarms import Message
 from autoscaler.services.applying import apply_files
@@ -95,16 +96,17 @@ class Meter(Source):
         self.queries.append(query)
         if isinstance(self.values[-1], Exception):
             raise self.values[-1]
-        return self.values[-1]
+        value = self.values[-1]
+        return value if isinstance(value, Reading) else Reading(value)
 
 
 class Worker:
     """`jobs` are the calls that it has started and that have not yet run."""
 
     def __init__(self, rig):
-        self.store, self.jobs = Store(rig.settings), []
+        self.store, self.jobs = rig.new_store(), []
         self.placing = Placing(self.store, rig.settings.pools)
-        self.engine = engine.Engine(
+        self.engine = loop.Engine(
             self.store,
             rig.settings,
             {"lab": rig.cloud, "hook:lb": rig.balancer, "source:prom": rig.source},
@@ -114,8 +116,6 @@ class Worker:
         )
 
     def round(self):
-        # A call to any script tells it that the clock has been moved.
-        self.store.redis.run("lease", [{"cluster": "", "creates_schema": True}])
         self.engine.run_round(0)
 
     def run_jobs(self):
@@ -128,7 +128,7 @@ class Worker:
         """Runs until calls of this verb have been committed and started, and holds them there."""
         for _ in range(20):
             self.round()
-            calls = [call for t in self.engine._turns.values() for call in t.running.values()]
+            calls = [call for t in self.engine._sessions.values() for call in t.running.values()]
             if any(call.verb == verb for call in calls):
                 held, self.jobs[:] = list(self.jobs), []
                 return held
@@ -155,11 +155,17 @@ class Rig:
         self._skew = f"{namespace}-skew"
         skewed = f"(redis.call('GET', '{self._skew}') or 0) + clock[1] * 1000"
         self.edit_scripts("clock[1] * 1000", skewed)
-        monkeypatch.setattr(engine, "POLL_SECONDS", 0)
-        self.store, self.cloud = Store(self.settings), Cloud()
+        monkeypatch.setattr(loop, "POLL_SECONDS", 0)
+        self._elapsed = 0
+        self.store, self.cloud = self.new_store(), Cloud()
         self.balancer, self.source = Balancer(), Meter()
         self.published, self.finished = [], []
         self.worker = Worker(self)
+
+    def new_store(self):
+        store = Store(self.settings)
+        store.clock.monotonic = lambda: time.monotonic() + self._elapsed
+        return store
 
     def edit_scripts(self, old, new):
         self._edits.append((old, new))
@@ -207,7 +213,7 @@ class Rig:
         worker, quiet = worker or self.worker, 0
         for _ in range(2000):
             worker.round()
-            turns = worker.engine._turns.values()
+            turns = worker.engine._sessions.values()
             awake = any(turn.wake_at == 0 for turn in turns)
             # Stands in for the beat, at which a worker reads a held cluster's news.
             for turn in turns:
@@ -218,14 +224,18 @@ class Rig:
         raise AssertionError("the engine does not come to rest")
 
     def skip(self, seconds):
-        """Moves Redis's clock, for scripts and for keys that expire."""
+        """Lets time pass on every clock, with nothing running."""
         # A little more, so that what is due in exactly so long is not missed by rounding.
-        self.redis.incrby(self._skew, round(seconds * 1000) + 5)
+        self._elapsed += round(seconds * 1000 + 5) / 1000
+        self.jump(seconds + 0.005)
+
+    def jump(self, seconds):
+        """Moves Redis's clock alone, for scripts and for keys that expire."""
+        self.redis.incrby(self._skew, round(seconds * 1000))
         for key in self.redis.keys(f"{self.settings.namespace}:cooldown:*"):
             if (left := self.redis.pttl(key)) > 0:
                 self.redis.pexpire(key, left - round(seconds * 1000))
-        for store in (self.store, self.worker.store):
-            store.redis.run("lease", [{"cluster": "", "creates_schema": True}])
+        self.store.redis.sync_clock()
 
     def wait(self, seconds, step=None):
         """Lets time pass with the worker running."""
@@ -241,7 +251,7 @@ class Rig:
         return old
 
     def order(self, order, *arguments, cluster="web", **options):
-        return orders.carry_out(
+        return operations.carry_out(
             self.store, self.settings, cluster, lambda work: order(work, *arguments, **options)
         )
 

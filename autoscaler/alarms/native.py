@@ -67,7 +67,7 @@ def _particulars(document: Document, action: Event) -> dict[str, Any]:
     batch = 1 if field("batch") is None else fields.count_of(field("batch"))
     if not isinstance(batch, int) or batch < 1:
         raise BadInput(f"'batch' must be a positive whole number, not {batch}")
-    return {**which, "batch": batch}
+    return {**which, "batch": batch, "delete_first": field("delete_first") is True}
 
 
 def encode(alarm: Alarm) -> bytes:
@@ -90,5 +90,6 @@ def encode(alarm: Alarm) -> bytes:
         "outdated": alarm.outdated or None,
         "batch": alarm.batch if alarm.action is Event.REPLACE else None,
         "metric": alarm.metric,
+        "delete_first": alarm.delete_first or None,
     }
     return json.dumps({key: value for key, value in document.items() if value is not None}).encode()

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from autoscaler.store.store import Store
 
 INTERRUPTED = 130
+_MIGRATION_WAIT = 30
 PATH = click.Path(path_type=Path, readable=False)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -38,6 +39,7 @@ class Deployment:
         from autoscaler.store.store import Store
 
         store = Store(self.settings)
+        store.redis.migration_wait = _MIGRATION_WAIT
         click.get_current_context().call_on_close(store.redis.close)
         return store
 

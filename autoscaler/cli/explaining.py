@@ -39,7 +39,7 @@ def print_explanation(action: Row) -> None:
     for name, value in facts.items():
         value = ", ".join(value) if isinstance(value, list) else value
         if value is not None and value is not False and value != "":
-            say(f"  {name.replace('_', ' '):12}{'yes' if value is True else value}")
+            say(f"  {name.replace('_', ' '):11} {'yes' if value is True else value}")
     _print_decision(action)
     attempts: Columns = {
         "call": "verb",
@@ -49,6 +49,8 @@ def print_explanation(action: Row) -> None:
         "why": lambda row: row["why"] + (f"; error: {row['error']}" if row["error"] else ""),
     }
     _section("Attempts", action["attempts"], attempts)
+    if action["attempts_omitted"]:
+        say(f"  … and {action['attempts_omitted']} more, which are not kept.")
     if action["blocked"]:
         _heading("What holds the cluster up")
         say(f"  {action['blocked']}")

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 import click
 
 from autoscaler.cli.base import Deployment, command, json_option
-from autoscaler.cli.output import Columns, Row, moment, print_json, print_rows, say
+from autoscaler.cli.output import Columns, Row, moment, print_json, print_rows, print_table, say
 
 _STATUSES = "pending", "succeeded", "partial", "failed", "rejected", "skipped"
 _HISTORY_LINES = 20
@@ -21,6 +21,7 @@ def _host(row: Row) -> str | None:
 def _state(row: Row) -> str:
     flags = {
         "unhealthy": not row["healthy"],
+        "health unknown": row["health"] == "unknown",
         **{key: row[key] for key in ("protected", "outdated")},
     }
     return ", ".join([row["status"], *(flag for flag, holds in flags.items() if holds)])
@@ -41,7 +42,7 @@ NODE_COLUMNS: Columns = {
 @click.argument("cluster", required=False)
 @json_option
 def status(deployment: Deployment, cluster: str | None, as_json: bool) -> None:
-    """List clusters, and what would stop an alarm now."""
+    """List clusters, what is wrong with them, and what would stop an alarm now."""
     from autoscaler.services import reports
 
     rows = reports.status(deployment.store, deployment.settings, cluster)
@@ -53,7 +54,27 @@ def status(deployment: Deployment, cluster: str | None, as_json: bool) -> None:
         "pending": "pending",
         "blocked": "blocked",
     }
-    print_rows(rows, columns, as_json=as_json, empty="No clusters.")
+    troubled = [row for row in rows if row["conditions"]]
+    if as_json or not troubled:
+        print_rows(rows, columns, as_json=as_json, empty="No clusters.")
+        return
+    troubled.sort(key=lambda row: row["conditions"][0]["severity"] != "unsafe")
+    columns = {"cluster": "name", "condition": _worst_condition, **columns}
+    print_table(troubled + [row for row in rows if not row["conditions"]], columns)
+    for row in troubled:
+        # Asked about one cluster, it tells everything.
+        for each in row["conditions"][: None if cluster else 1]:
+            say()
+            since = moment(each["since"])
+            say(f"{row['name']}: {each['code']} ({each['severity']}) since {since}", bold=True)
+            say(f"  {each['message']}")
+            say(f"  {each['advice']}")
+
+
+def _worst_condition(row: Row) -> str | None:
+    if not (found := row["conditions"]):
+        return None
+    return f"{found[0]['code']} +{len(found) - 1}" if found[1:] else str(found[0]["code"])
 
 
 @command("nodes web", "nodes --host kvm-01")
@@ -88,7 +109,13 @@ def hosts(deployment: Deployment, as_json: bool) -> None:
             f"{name} {row['used'][name]}/{total}" for name, total in row["capacity"].items()
         ),
     }
-    print_rows(reports.hosts(deployment.store), columns, as_json=as_json, empty="No hosts.")
+    rows = reports.hosts(deployment.store)
+    if any(row["unreachable_since"] for row in rows):
+        columns = {
+            **columns,
+            "unreachable": lambda row: (t := row["unreachable_since"]) and f"since {moment(t)}",
+        }
+    print_rows(rows, columns, as_json=as_json, empty="No hosts.")
 
 
 @command("history web", "history web --status failed --json")

@@ -26,6 +26,7 @@ _every = click.option("--all", "every", is_flag=True, help="Every host of this n
 @node_option
 @click.option("--outdated", is_flag=True, help="Every node that an earlier profile made.")
 @_batch
+@click.option("--delete-first", is_flag=True, help="Delete each node before its successor is made.")
 @sending
 def replace(deployment: Deployment, **options: Any) -> int:
     """Replace nodes. Each leaves once its successor is ready."""
@@ -56,19 +57,20 @@ def drain(
     from autoscaler.services import control, draining, reports
 
     store, settings = deployment.store, deployment.settings
-    fleet = draining.set_drained(store, host, True, every=every, dry_run=dry_run)
+    hosts = draining.hosts_named(store, host, every=every)
     fields |= {"action": "replace", "host": host}
-    names = draining.clusters_on(store, host)
+    names = draining.clusters_on(store, host) if dry_run else draining.drain(store, host, hosts)
     alarms = [control.stamp(store, fields | {"cluster": name}) for name in names]
-    for each in fleet.clusters:
-        if each.name in names and each.profile.placement == "driver":
+    for each in (record.cluster for record in store.clusters.read_many(names)):
+        if each.profile.placement == "driver":
             note(f"warning: the back end places {each.name}'s nodes, so disable {host} there too")
     actions: list[Row] = []
     if dry_run:
+        from autoscaler.services.dry_run import preview
         from autoscaler.services.rehearsal import Rehearsal
 
-        rehearsal = Rehearsal(store, settings.pools, fleet)
-        actions = [control.preview(store, settings, alarm, rehearsal) for alarm in alarms]
+        rehearsal = Rehearsal(store, settings.pools, [each.key for each in hosts])
+        actions = [preview(store, settings, alarm, rehearsal) for alarm in alarms]
     else:
         try:
             sent = [control.send(store, settings, alarm) for alarm in alarms]
@@ -123,9 +125,9 @@ def undrain(deployment: Deployment, host: str, every: bool, dry_run: bool) -> No
     from autoscaler.model.fleet import host_label
     from autoscaler.services import draining
 
-    fleet = draining.set_drained(deployment.store, host, False, every=every, dry_run=dry_run)
-    for each in fleet.hosts_in_effect():
-        if host in (each.name, label := host_label(each.key)):
-            why = f"{each.name} is drained" if each.name in fleet.drained else "the fleet says so"
-            state = "enabled" if each.enabled else f"disabled still, as {why}"
-            say(f"{label} {'would be' if dry_run else 'is'} {state}.")
+    hosts = draining.hosts_named(deployment.store, host, every=every)
+    if not dry_run:
+        draining.undrain(deployment.store, deployment.settings, host, hosts)
+    for each in hosts:
+        state = "enabled" if each.enabled else "disabled still, as the fleet says so"
+        say(f"{host_label(each.key)} {'would be' if dry_run else 'is'} {state}.")

@@ -122,9 +122,11 @@ def scale(
     store, settings = deployment.store, deployment.settings
     alarm = control.stamp(store, fields)
     if dry_run:
-        preview = control.preview(store, settings, alarm)
-        (print_json if as_json else print_preview)(preview)
-        return exit_status(preview)
+        from autoscaler.services.dry_run import preview
+
+        foreseen = preview(store, settings, alarm)
+        (print_json if as_json else print_preview)(foreseen)
+        return exit_status(foreseen)
 
     sent = control.send(store, settings, alarm)
     if wait or timeout:

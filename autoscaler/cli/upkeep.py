@@ -25,7 +25,8 @@ def doctor(deployment: Deployment, mend: bool, as_json: bool) -> int:
         say("All is well.")
     else:
         for finding in findings:
-            say(f"{finding.severity} ({finding.check}): {finding.problem}", bold=True)
+            names = ", ".join(dict.fromkeys(filter(None, (finding.check, finding.condition))))
+            say(f"{finding.severity} ({names}): {finding.problem}", bold=True)
             say(f"  {finding.advice}")
     return int(any(finding.severity != "warning" for finding in findings))
 
@@ -54,7 +55,7 @@ def restore(deployment: Deployment, file: Path, replace: bool, as_json: bool) ->
     Its unfinished actions are cancelled, and each cluster is listed before it scales again.
     """
     from autoscaler.model.values import plural
-    from autoscaler.services.backup import restore
+    from autoscaler.services.restore import restore
 
     saved = restore(deployment.store, file, overwrite=replace)
     if saved["namespace"] != deployment.settings.namespace:
@@ -62,12 +63,31 @@ def restore(deployment: Deployment, file: Path, replace: bool, as_json: bool) ->
             f"warning: the machines were made in the namespace {saved['namespace']}; "
             "those that the driver does not list in this one will count as gone"
         )
+    for name in saved["kept"]:
+        note(f"warning: the backup lacks the cluster {name}, which has nodes and so was kept")
     if as_json:
         print_json(saved)
         return
     say(f"Restored {_contents(saved)}, as of {moment(saved['taken_at'])}.")
     if saved["pending"]:
         say(f"Cancelled {plural(saved['pending'], 'unfinished action')}.")
+
+
+@command("migrate")
+@json_option
+def migrate(deployment: Deployment, as_json: bool) -> None:
+    """Bring what an earlier release stored into this release's format.
+
+    The first new worker does this by itself. Services of the earlier release then wait.
+    """
+    from autoscaler.store.connection import SCHEMA
+    from autoscaler.store.migration import migrate
+
+    migrated = migrate(deployment.store.redis)
+    if as_json:
+        print_json({"migrated": migrated, "format": int(SCHEMA)})
+    else:
+        say(f"Migrated to format {SCHEMA}." if migrated else "Nothing to migrate.")
 
 
 def _contents(saved: Row) -> str:

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 import msgspec
@@ -11,6 +12,12 @@ from autoscaler.drivers.base import DriverError
 from autoscaler.model.values import as_number, shorten
 
 
+class Reading(NamedTuple):
+    value: float
+    # What the source says is wrong with it, such as a store that did not answer.
+    warning: str = ""
+
+
 @dataclass(frozen=True)
 class Source:
     url: HttpUrl = field(repr=False)
@@ -18,7 +25,7 @@ class Source:
     timeout: Seconds = 10
     concurrency: Count = 16
 
-    def query(self, query: str, timeout: float) -> float:
+    def query(self, query: str, timeout: float) -> Reading:
         """The one finite number that an instant query gives. Anything else raises DriverError."""
         from autoscaler.drivers.http import post
 
@@ -31,7 +38,19 @@ class Source:
         reply = None
         with suppress(ValueError, RecursionError):
             reply = msgspec.json.decode(body)
-        return _value(reply, status)
+        return Reading(_value(reply, status), _warning(reply))
+
+
+def _warning(reply: object) -> str:
+    """Prometheus puts mere advice under `infos`, and what may spoil a result under `warnings`."""
+    match reply:
+        case {"warnings": [_, *_] as warnings}:
+            # Prometheus 2 has no `infos`, and marks advice by this prefix.
+            texts = [str(each) for each in warnings if not str(each).startswith("PromQL info:")]
+            return shorten("; ".join(texts), 300)
+        case {"isPartial": True}:
+            return "VictoriaMetrics marks the answer as partial"
+    return ""
 
 
 def _value(reply: object, status: int) -> float:

@@ -2,14 +2,18 @@
 
 import threading
 from collections.abc import Sequence
+from functools import partial
 
+import msgspec
 from msgspec.structs import replace
 
+from autoscaler.isolation import Isolation
 from autoscaler.model.fleet import HostKey
 from autoscaler.model.placement import Answer, Ask, Claim, Placement, PoolNames, Request
+from autoscaler.model.values import describe_error, storable
 from autoscaler.placement.index import HostIndex
 from autoscaler.placement.placer import Placer
-from autoscaler.plugins import filter_types
+from autoscaler.plugins import filter_types, is_built_in
 from autoscaler.store.claims import Bid, Standing, Survey
 from autoscaler.store.store import Store
 
@@ -25,6 +29,7 @@ class Placing:
         self._placer = Placer(HostIndex((), ()), filter_types(), pools)
         self._inventory = ""
         self._cursor: str | None = None
+        self._isolation = None if all(map(is_built_in, filter_types().values())) else Isolation()
 
     def refresh(self) -> None:
         """Catches up while idle, so that no request has to wait for a new fleet to load."""
@@ -60,14 +65,14 @@ class Placing:
                 continue
             request = _request(ask, survey, standing)
             try:
-                placement = self._placer.place(request, len(standing.waiting))
-            except Exception as error:
+                placement = self._place(request, len(standing.waiting))
+            except (Exception, SystemExit) as error:
                 # A plug-in's fault must not fail the other clusters in the batch.
-                answers[i] = Answer(error=f"a filter raised {type(error).__name__}: {error}")
+                answers[i] = Answer(error=f"a filter raised {describe_error(error)}")
                 continue
             claims = dict(zip(standing.waiting, placement.claims, strict=False))
             answers[i] = Answer(standing.claimed | claims, placement.stages)
-            bids[i] = Bid(ask.cluster, standing.stamp, claims)
+            bids[i] = Bid(ask.cluster, request.driver, standing.stamp, claims)
             if len(asks) > 1:
                 taken += placement.claims
                 for claim in placement.claims:
@@ -84,6 +89,15 @@ class Placing:
                 del answers[i]
         return answers
 
+    def _place(self, request: Request, count: int) -> Placement:
+        if self._isolation is None:
+            return self._placer.place(request, count)
+        demand = msgspec.json.encode(request.demand)
+        self._isolation.run(demand, partial(self._placer.prepare, request))
+        placement = self._placer.place(request, count)
+        stages = (replace(each, example=storable(each.example)) for each in placement.stages)
+        return replace(placement, stages=tuple(stages))
+
     def _capacity(self, host: HostKey, resource: str) -> int:
         index = self._placer.index
         return int(index.capacity(resource)[index.rows[host]])
@@ -94,12 +108,17 @@ class Placing:
         self._cursor, usage = None, survey.usage
         if survey.inventory != self._inventory:
             fleet = self._store.fleets.inventory(survey.inventory)
-            index = HostIndex(fleet.hosts_in_effect(), fleet.aggregates)
+            index = HostIndex(fleet.hosts, fleet.aggregates)
             self._placer = Placer(index, filter_types(), self._pools)
             self._inventory, usage = survey.inventory, None
         index = self._placer.index
+        states = survey.states
         if usage is None:
             index.clear_usage()
+            index.clear_states()
+            states = [(state, True) for state in self._store.hosts.states()]
+        for state, holds in states:
+            index.set_state(state, holds)
         for (host, resource), amount in self._store.claims.usage() if usage is None else usage:
             index.set_used(host, resource, amount)
         self._cursor = survey.cursor
@@ -111,7 +130,7 @@ def _request(ask: Ask, survey: Survey, standing: Standing) -> Request:
     hosts = standing.hosts
     return replace(
         ask.request,
-        shunned=survey.shunned,
+        penalized=survey.penalized,
         peers=tuple(host for node, host in hosts.items() if node not in ask.leaving),
         leaving=frozenset(host for node, host in hosts.items() if node in ask.leaving),
     )

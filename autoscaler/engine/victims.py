@@ -1,71 +1,143 @@
-"""Which nodes leave: those that an alarm names, or else the zone first and the node within it."""
+"""Which nodes leave: those that a request names, or else the zone first and the node within it."""
 
+import heapq
 from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 
-from autoscaler.engine.work import Work
+from autoscaler.engine import gate
+from autoscaler.engine.context import StepContext
 from autoscaler.model.actions import Terms
-from autoscaler.model.alarms import Alarm
-from autoscaler.model.nodes import Node
-from autoscaler.model.placement import ANYWHERE
+from autoscaler.model.errors import BadInput
+from autoscaler.model.fleet import HostKey
+from autoscaler.model.nodes import Health, Node
+from autoscaler.model.placement import Spread
+from autoscaler.model.values import some
+
+Victim = tuple[Node, str]
+# The urgency of a node that may not exist, which leaves before any zone is considered.
+_IN_DOUBT = 0
 
 
-def named(work: Work, alarm: Alarm) -> list[Node]:
-    """The members that an alarm picks by id or name, by host, or for being outdated."""
-    digest = work.draft.cluster.profile.digest
-    return [
-        node
-        for node in sorted(work.draft.members, key=lambda node: node.created_at)
-        if node.id in alarm.nodes
-        or node.name in alarm.nodes
-        or (alarm.host is not None and node.is_on(alarm.host))
-        or (alarm.outdated and node.profile != digest)
-    ]
+def find(nodes: Iterable[Node], names: Sequence[str]) -> list[Node]:
+    """The nodes of these ids or names. Raises `BadInput` for an unknown or ambiguous one."""
+    by_id: dict[str, Node] = {}
+    by_name: dict[str, list[Node]] = {}
+    for node in nodes:
+        by_id[node.id] = node
+        if not node.copy_of:
+            by_name.setdefault(node.name, []).append(node)
+    if unknown := sorted(set(names) - by_id.keys() - by_name.keys()):
+        raise BadInput(f"the cluster has no node {some(unknown)}")
+    found: dict[str, Node] = {}
+    for name in names:
+        first, *others = [by_id[name]] if name in by_id else by_name[name]
+        if others:
+            ids = some(sorted(node.id for node in by_name[name]))
+            raise BadInput(f"{len(others) + 1} nodes are named {name}; give an id: {ids}")
+        found[first.id] = first
+    return list(found.values())
 
 
-def victims(work: Work, alarm: Alarm, count: int, terms: Terms) -> list[tuple[Node, str]]:
-    """Up to `count` nodes for a scale-in, each with why it goes. None is protected."""
-    if alarm.nodes:
-        return [(node, "it was named") for node in named(work, alarm) if not node.protected][:count]
+def choose(ctx: StepContext, count: int, terms: Terms, floor: int) -> list[Victim]:
+    """Up to `count` nodes for a scale-in, each with why it goes.
 
-    hosts, members, spread = work.hosts, work.draft.members, terms.spread
-    host_of = {node.id: hosts.get(node.host) if node.host else None for node in members}
-    zone_of = {id_: host.zone if host and spread.zones else None for id_, host in host_of.items()}
-    in_zone, on_host = Counter(zone_of.values()), Counter(node.host for node in members)
-    digest = work.draft.cluster.profile.digest
+    A healthy node stays if fewer than `floor` nodes that are known to exist would be left, and
+    gives way to an unhealthy one if fewer than `floor` healthy ones would.
+    """
+    nodes = ctx.record.nodes.counted
+    known = sum(not node.in_doubt for node in nodes)
+    well = sum(node.healthy and not node.in_doubt for node in nodes)
+    chosen: list[Victim] = []
+    deferred: list[Victim] = []
+    for node, why in _in_order(ctx, terms):
+        if len(chosen) == count:
+            break
+        is_well = node.healthy and not node.in_doubt
+        if is_well and well <= floor:
+            deferred.append((node, why))
+        else:
+            chosen.append((node, why))
+            known, well = known - (not node.in_doubt), well - is_well
+    return chosen + deferred[: max(min(count - len(chosen), known - floor), 0)]
+
+
+def _in_order(ctx: StepContext, terms: Terms) -> Iterator[Victim]:
+    """Every node that may leave, the first to leave first."""
+    nodes, spread, hosts = ctx.record.nodes.counted, terms.spread, ctx.inventory.hosts
+    digest, drained = ctx.record.cluster.profile.digest, ctx.lookups.drained()
 
     def urgency(node: Node) -> tuple[int, str]:
+        # Taking another than these two would cost the cluster two.
         if node.missing_since is not None:
-            # Taking another would cost the cluster two.
-            return 0, "the last listing lacked it"
+            return _IN_DOUBT, "the last listing lacked it"
+        if node.health is Health.UNKNOWN:
+            return _IN_DOUBT, "its host is unreachable"
         if not node.healthy:
             return 1, "it is unhealthy"
-        if (host := host_of[node.id]) and not host.enabled:
+        if node.host in drained or (node.host in hosts and not hosts[node.host].enabled):
             return 2, "its host is disabled"
         if node.profile != digest:
             return 3, "it is outdated"
         return 4, terms.order_reason or "it is the newest"
 
-    def rank(node: Node) -> tuple[bool, float, int, int]:
-        zone, crowding = zone_of[node.id], spread.pull * on_host[node.host]
-        return urgent[node.id] > 0, -spread.load(zone, in_zone[zone]), urgent[node.id], crowding
+    def zone_of(node: Node) -> str | None:
+        return hosts[node.host].zone if spread.zones and node.host in hosts else None
 
-    urgent = {node.id: urgency(node)[0] for node in members}
     place = {id_: position for position, id_ in enumerate(terms.order)}
-    left = sorted(
-        (node for node in members if not node.protected and node.id not in terms.spared),
-        key=lambda node: (urgent[node.id], place.get(node.id, len(place)), -node.created_at),
+    candidates = sorted(
+        (node for node in nodes if not gate.refusal(ctx, node) and node.id not in terms.spared),
+        key=lambda node: (urgency(node)[0], place.get(node.id, len(place)), -node.created_at),
     )
-    chosen: list[tuple[Node, str]] = []
-    while left and len(chosen) < count:
-        # Only zones and affinity make one choice depend on the last.
-        node = left[0] if spread == ANYWHERE else min(left, key=rank)
-        why = urgency(node)[1]
+    zones = {zone: _Zone(zone, size, spread) for zone, size in Counter(map(zone_of, nodes)).items()}
+    on_host = Counter(node.host for node in nodes)
+    for position, node in reversed(list(enumerate(candidates))):
+        zones[zone_of(node)].waiting.setdefault(node.host, []).append((urgency(node)[0], position))
+    heap = [(zone.fill(on_host), name or "", zone) for name, zone in zones.items() if zone.waiting]
+    heapq.heapify(heap)
+    while heap:
+        _, name, zone = heapq.heappop(heap)
+        node = candidates[zone.pop(on_host)]
+        urgent, why = urgency(node)
         if spread.pull:
             why += f" of those that {spread.affinity} can best spare"
-        if spread.zones and urgent[node.id]:
-            why = f"the zone {zone_of[node.id]} is furthest over its share; there, {why}"
-        chosen.append((node, why))
-        left.remove(node)
-        in_zone[zone_of[node.id]] -= 1
-        on_host[node.host] -= 1
-    return chosen
+        if spread.zones and urgent != _IN_DOUBT:
+            why = f"the zone {zone.name} is furthest over its share; there, {why}"
+        yield node, why
+        if zone.heads:
+            heapq.heappush(heap, (zone.rank(), name, zone))
+
+
+_Rank = tuple[bool, float, int, int, int]
+
+
+class _Zone:
+    """The candidates of one zone. Taking one changes the rank of its own host and zone alone."""
+
+    def __init__(self, name: str | None, size: int, spread: Spread) -> None:
+        self.name, self._size, self._spread = name, size, spread
+        # By host: each candidate's urgency and position, the first to leave last.
+        self.waiting: dict[HostKey | None, list[tuple[int, int]]] = {}
+        # A heap of each host's first: urgency, crowding, position and host.
+        self.heads: list[tuple[int, int, int, HostKey | None]] = []
+
+    def fill(self, on_host: Counter[HostKey | None]) -> _Rank:
+        for host in self.waiting:
+            self._offer(host, on_host)
+        return self.rank()
+
+    def rank(self) -> _Rank:
+        urgency, crowding, position, _ = self.heads[0]
+        load = self._spread.load(self.name, self._size)
+        return urgency != _IN_DOUBT, -load, urgency, crowding, position
+
+    def pop(self, on_host: Counter[HostKey | None]) -> int:
+        *_, position, host = heapq.heappop(self.heads)
+        self._size -= 1
+        on_host[host] -= 1
+        if self.waiting[host]:
+            self._offer(host, on_host)
+        return position
+
+    def _offer(self, host: HostKey | None, on_host: Counter[HostKey | None]) -> None:
+        urgency, position = self.waiting[host].pop()
+        heapq.heappush(self.heads, (urgency, self._spread.pull * on_host[host], position, host))

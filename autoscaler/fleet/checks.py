@@ -85,7 +85,11 @@ def review_policies(
                 yield f"cluster {cluster.name}, policy {spec.name}: {warning}"
         except Invalid as error:
             raise Invalid(str(error), "policies", at, "properties", *error.path) from None
-    spread = plugins.hooks_of(cluster).terms(View(0, cluster, 0, setting.bounds)).spread
+    spread = (
+        plugins.chain_of(cluster, setting.max_nodes)
+        .terms(View(0, cluster, 0, setting.bounds))
+        .spread
+    )
     if spread.zones == {}:
         raise Invalid("have no zone that all of them allow", "policies")
     if spread != ANYWHERE and cluster.profile.placement == "driver":

@@ -35,9 +35,7 @@ def merge(stored: Fleet, given: Fleet, *, prune: bool) -> Fleet:
             if name not in names:
                 message = f"names the host {name}, which would not be in the fleet"
                 raise FleetError(f"aggregate {aggregate.name} {message}")
-    if stored.drained:
-        names |= {host_label(host.key) for host in fleet.hosts}
-    return msgspec.structs.replace(fleet, drained=tuple(n for n in stored.drained if n in names))
+    return fleet
 
 
 def changes(old: Fleet, new: Fleet) -> list[Change]:

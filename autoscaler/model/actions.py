@@ -1,11 +1,12 @@
-"""An alarm's life in the record: what was decided, what was tried and how it ended."""
+"""A request's life in the record: what was decided, what was tried and how it ended."""
 
 from enum import StrEnum
 
-from autoscaler.model.alarms import Alarm
-from autoscaler.model.fleet import Profile
-from autoscaler.model.nodes import DELETE, Step
-from autoscaler.model.placement import ANYWHERE, Request, Spread, Stage
+from autoscaler.model.fleet import HostKey, Profile
+from autoscaler.model.nodes import HookCall
+from autoscaler.model.placement import ANYWHERE, Spread, Stage
+from autoscaler.model.requests import Request
+from autoscaler.model.times import Time
 from autoscaler.model.values import Value, rfc3339
 
 
@@ -61,6 +62,11 @@ _STATUS = {
 }
 
 
+def is_refusal(code: Code) -> bool:
+    """Whether an action that has done nothing can end with this code."""
+    return _STATUS.get(code) not in (Status.PENDING, Status.SUCCEEDED)
+
+
 class Verdict(Value, frozen=True):
     """One thing that a policy's hook said."""
 
@@ -79,9 +85,9 @@ class Terms(Value, frozen=True):
     order_reason: str = ""
     # Why each of these nodes may not be picked.
     spared: dict[str, str] = {}
-    # What follows a node's create, and all of its removal.
-    way_in: tuple[Step, ...] = ()
-    way_out: tuple[Step, ...] = (DELETE,)
+    # The hooks that each node calls as it comes and goes, and the wait before each delete.
+    hooks: tuple[HookCall, ...] = ()
+    grace: float = 0
 
 
 NO_TERMS = Terms()
@@ -103,7 +109,7 @@ class Decision(Value, frozen=True):
 
 
 class Attempt(Value, frozen=True):
-    """How one of a node's steps ended."""
+    """How one call for a node ended."""
 
     verb: str
     node: str
@@ -118,12 +124,12 @@ class Failure(Value, frozen=True):
 
 
 class Rollout(Value, frozen=True):
-    """Ids of the nodes that wait to be replaced, and of those whose successors are being made."""
+    """How far a replacement has come."""
 
+    # The ids of the nodes that have no successor yet.
     remaining: tuple[str, ...]
-    batch: tuple[str, ...] = ()
-    # New nodes of earlier batches whose old ones had vanished meanwhile.
-    surplus: int = 0
+    # Those of the present batch that were retired ahead of their successors.
+    removed: tuple[str, ...] = ()
 
 
 class Plan(Value, frozen=True):
@@ -131,19 +137,28 @@ class Plan(Value, frozen=True):
 
     change: int
     reason: str
-    deadline: float
+    # When it began, or its present batch did, and by when that must be done.
+    started_at: Time
+    deadline: Time
     profile: Profile
-    request: Request
-    way_in: tuple[Step, ...] = ()
-    way_out: tuple[Step, ...] = (DELETE,)
+    spread: Spread = ANYWHERE
+    hooks: tuple[HookCall, ...] = ()
+    grace: float = 0
+    # The hosts on which its creates have failed.
+    tried: frozenset[HostKey] = frozenset()
+    # How many of the nodes that it retired have been deleted.
+    deleted: int = 0
     failure: Failure | None = None
+    failed_at: Time = 0
+    # Set while a pause holds it. That time does not count against the deadline.
+    paused_at: Time | None = None
     rollout: Rollout | None = None
 
 
-class Action(Value, frozen=True):
+class Action(Value, frozen=True, tag_field="kind", tag="action"):
     id: str
-    alarm: Alarm
-    received_at: float
+    request: Request
+    received_at: Time
     # Its place in the cluster's order, from 1, once a worker has seen it.
     number: int = 0
     code: Code = Code.QUEUED
@@ -153,10 +168,12 @@ class Action(Value, frozen=True):
     change: int = 0
     replaced: int = 0
     to_replace: int = 0
-    finished_at: float | None = None
+    finished_at: Time | None = None
     verdicts: tuple[Verdict, ...] = ()
     placements: tuple[tuple[Stage, ...], ...] = ()
     attempts: tuple[Attempt, ...] = ()
+    # How many more there were than are kept.
+    attempts_omitted: int = 0
     plan: Plan | None = None
 
     @property
@@ -173,10 +190,10 @@ class Action(Value, frozen=True):
         before = self.size_before
         return {
             "id": self.id,
-            "cluster": self.alarm.cluster,
-            "message_id": self.alarm.id,
-            "alarm": self.alarm.name,
-            "action": self.alarm.action.value,
+            "cluster": self.request.cluster,
+            "message_id": self.request.id,
+            "alarm": self.request.name,
+            "action": self.request.action.value,
             "status": self.status.value,
             "code": self.code.value,
             "reason": self.reason,

@@ -1,4 +1,4 @@
-"""Requests to change a cluster, and the messages that carry them."""
+"""Alarms as senders spell them, and the messages that carry them."""
 
 from enum import StrEnum
 
@@ -28,6 +28,7 @@ class Event(StrEnum):
     VANISH = "vanish"
     MOVE = "move"
     REPAIR = "repair"
+    UNDRAIN = "undrain"
 
     @classmethod
     def _missing_(cls, value: object) -> "Event | None":
@@ -47,6 +48,8 @@ class AlarmState(StrEnum):
 
 
 class Alarm(Value, frozen=True):
+    """What a message says, with every field that any action can have. Policies see this too."""
+
     cluster: str
     action: Event
     # Epoch seconds, and never later than its arrival.
@@ -71,15 +74,17 @@ class Alarm(Value, frozen=True):
     batch: int = 1
     # What a measurement is of.
     metric: str | None = None
+    # Each replaced node leaves before its successor is made.
+    delete_first: bool = False
 
     @property
     def is_order(self) -> bool:
-        """An order says what should be, and stays true. It is never dropped from the queue."""
+        """For policies: whether it says what should be, which stays true however long it waits."""
         return self.action in (Event.RESIZE, Event.REPLACE)
 
     @property
     def overrides(self) -> bool:
-        """Whether this is an operator's resize, which a pause does not stop."""
+        """For policies: whether this is an operator's resize, which a pause does not stop."""
         return self.action is Event.RESIZE and not self.automatic
 
 

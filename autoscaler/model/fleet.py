@@ -137,15 +137,3 @@ class Fleet(Value, frozen=True):
     hosts: tuple[Host, ...] = ()
     aggregates: tuple[Aggregate, ...] = ()
     clusters: tuple[Cluster, ...] = ()
-    # Hosts that an operator has drained, by name or `name/nodename`. No fleet file says this.
-    drained: tuple[str, ...] = ()
-
-    def hosts_in_effect(self) -> list[Host]:
-        """The hosts, with the drained ones disabled."""
-        drained = set(self.drained)
-        return [
-            structs.replace(host, enabled=False)
-            if drained and drained & {host.name, host_label(host.key)}
-            else host
-            for host in self.hosts
-        ]

@@ -4,25 +4,27 @@ from enum import StrEnum
 from typing import Any
 
 from autoscaler.model.fleet import HostKey, host_label
+from autoscaler.model.hosts import Inventory
+from autoscaler.model.lifecycle import Goal, Phase
 from autoscaler.model.placement import Claim
+from autoscaler.model.times import Time
 from autoscaler.model.values import Value
 
 
 class NodeStatus(StrEnum):
+    """A node's goal and phase in one word, for operators and policies."""
+
     CREATING = "creating"
     ACTIVE = "active"
     DELETING = "deleting"
+    STRAY = "stray"
 
 
-class Verb(StrEnum):
-    PLACE = "place"
-    CREATE = "create"
-    DELETE = "delete"
-    HOOK = "hook"
-    WAIT = "wait"
-    # These two are about a whole cluster.
-    LIST = "list"
-    QUERY = "query"
+class Health(StrEnum):
+    HEALTHY = "healthy"
+    UNHEALTHY = "unhealthy"
+    # Listings cannot reach its host.
+    UNKNOWN = "unknown"
 
 
 class HookEvent(StrEnum):
@@ -31,29 +33,44 @@ class HookEvent(StrEnum):
     AFTER_DELETE = "after_delete"
 
 
-class Step(Value, frozen=True):
-    """One stage of a node's way in or out."""
+_EVENTS = {
+    Phase.JOINING: HookEvent.AFTER_CREATE,
+    Phase.LEAVING: HookEvent.BEFORE_DELETE,
+    Phase.CLEANUP: HookEvent.AFTER_DELETE,
+}
 
-    verb: Verb
-    # How long a wait lasts, or for how long a hook is tried.
-    seconds: float = 0
-    hook: str = ""
-    event: HookEvent | None = None
+
+class HookCall(Value, frozen=True):
+    """A call of `[hook:NAME]` that a node owes, and for how long it is tried."""
+
+    hook: str
+    event: HookEvent
+    timeout: float
 
     def __str__(self) -> str:
-        return f"{self.event} hook {self.hook}" if self.hook else self.verb.value
+        return f"{self.event} hook {self.hook}"
 
 
-PLACE, CREATE, DELETE = Step(Verb.PLACE), Step(Verb.CREATE), Step(Verb.DELETE)
+class Operation(Value, frozen=True):
+    """A call for one node. It is stored before it starts, since it may outlive its worker."""
+
+    id: str
+    started: Time
+    deadline: Time
+
+
+def generated_name(cluster: str, node_id: str) -> str:
+    """Returns a name that is short enough for a host name, and that never repeats."""
+    return f"{cluster[:50]}-{node_id[:12]}"
 
 
 class Node(Value, frozen=True):
-    """One attempt on one host. It holds all that its own delete will need."""
+    """One attempt to run a machine on one host. It holds all that its own delete will need."""
 
     id: str
     name: str
-    status: NodeStatus
-    created_at: float
+    phase: Phase
+    created_at: Time
     driver: str
     options: dict[str, Any] = {}
     claim: Claim | None = None
@@ -63,54 +80,94 @@ class Node(Value, frozen=True):
     # The digest of the profile that it was made from.
     profile: str = ""
     protected: bool = False
-    # What it has yet to go through. An active node has none.
-    steps: tuple[Step, ...] = ()
-    # The action that waits to hear how this node's create or delete ends.
+
+    goal: Goal = Goal.SERVING
+    # When it entered its phase.
+    since: Time = 0
+    operation: Operation | None = None
+    # The hooks that it has yet to call, and the wait before its delete.
+    hooks: tuple[HookCall, ...] = ()
+    grace: float = 0
+    # The action that waits for it, and which try of that action's slot it is.
     action: str | None = None
-    # Which try of its slot this is.
     attempt: int = 1
-    # Why it is leaving.
+    # The id of the node that it succeeds, until one of the two has been retired for the other.
+    replaces: str | None = None
+    # Why it is leaving, and since when.
     why: str = ""
-    # Set before a driver call starts, and cleared when its result is known.
-    call_deadline: float | None = None
-    # When a failing hook is given up.
-    step_deadline: float | None = None
-    # Until then, a create whose result nobody saw may still bring the machine up.
-    unsettled_until: float = 0
-    # Failed tries of its present step, the last error, and when the next may start.
-    failures: int = 0
-    error: str | None = None
-    not_before: float = 0
+    retired_at: Time = 0
     # Its create failed, so it may half exist.
     leftover: bool = False
-    healthy: bool = True
+
+    # Failed tries of its present call, the last error, and when the next may start.
+    failures: int = 0
+    error: str | None = None
+    not_before: Time = 0
+    # When a failing hook is given up.
+    hook_deadline: Time | None = None
+    # A create that was given up while it ran, and the last deadline of any earlier such create.
+    abandoned: Operation | None = None
+    unsettled_until: Time = 0
+    # How often a listing has shown it after a delete that succeeded.
+    undeleted: int = 0
+
+    health: Health = Health.HEALTHY
     # When an unbroken run of listings began that gave it that health, or that lacked it.
-    health_since: float | None = None
-    missing_since: float | None = None
+    health_since: Time | None = None
+    missing_since: Time | None = None
+    # Some listing has shown it.
+    listed: bool = False
+    # Nothing but a listing says that it is this cluster's.
+    unproven: bool = False
+    # For a stray: the id that it shares with a node. Its own `id` only keys its record.
+    copy_of: str | None = None
 
     @property
     def host(self) -> HostKey | None:
         return self.claim.key if self.claim else None
 
     @property
+    def status(self) -> NodeStatus:
+        if self.phase is Phase.STRAY:
+            return NodeStatus.STRAY
+        if self.goal is Goal.GONE:
+            return NodeStatus.DELETING
+        return NodeStatus.ACTIVE if self.phase is Phase.ACTIVE else NodeStatus.CREATING
+
+    @property
+    def healthy(self) -> bool:
+        """False only if a listing has said so, and true for a node whose health is unknown."""
+        return self.health is not Health.UNHEALTHY
+
+    @property
+    def in_doubt(self) -> bool:
+        """Whether the last listing failed to show that it exists."""
+        return self.health is Health.UNKNOWN or self.missing_since is not None
+
+    @property
     def untouched(self) -> bool:
         """Whether it is still only a record, of which no driver has been told."""
-        return CREATE in self.steps and self.call_deadline is None
+        return self.phase is Phase.PLACING or self.phase is Phase.PLACED
 
-    def machine(self, namespace: str, cluster: str) -> "Machine":
+    @property
+    def next_hook(self) -> HookCall | None:
+        """The first hook that it owes in its present phase."""
+        event = _EVENTS.get(self.phase)
+        return next((hook for hook in self.hooks if hook.event is event), None)
+
+    @property
+    def settles_at(self) -> float:
+        """Until then, a create whose end nobody saw may still bring its machine up."""
+        return max(self.unsettled_until, self.abandoned.deadline if self.abandoned else 0)
+
+    def machine(self, namespace: str, cluster: str, hosts: Inventory) -> "Machine":
+        """Returns what a driver is given, with the connections that the fleet has now."""
         host, nodename = self.host or (None, None)
-        return Machine(
-            namespace,
-            cluster,
-            self.id,
-            self.name,
-            host,
-            nodename,
-            self.claim.connection if self.claim else None,
-            self.claim.resources if self.claim else {},
-            self.options,
-            self.ref,
-        )
+        resources = self.claim.resources if self.claim else {}
+        identity = namespace, cluster, self.copy_of or self.id, self.name
+        where = host, nodename, hosts.connection(self.host)
+        others = hosts.connections if self.goal is Goal.GONE else ()
+        return Machine(*identity, *where, resources, self.options, self.ref, others)
 
     def is_on(self, host: str) -> bool:
         """`host` is a host's name, or `name/nodename`."""
@@ -158,6 +215,12 @@ class Listed(Value, frozen=True):
     # Epoch seconds.
     created_at: float | None = None
     metadata: dict[str, str] = {}
+
+    def is_on(self, claim: Claim | None) -> bool:
+        """Whether nothing says that it is on another host than the claim."""
+        if self.host is None or claim is None:
+            return True
+        return self.host == claim.host and self.nodename in (None, claim.nodename)
 
 
 class Listing(Value, frozen=True):

@@ -3,7 +3,7 @@
 import math
 from enum import StrEnum
 
-from autoscaler.model.fleet import Cluster, HostKey, Weigher
+from autoscaler.model.fleet import Cluster, HostKey, Profile, Weigher
 from autoscaler.model.values import Value
 
 # Usage counts a host's nodes as a resource of this name, which no fleet file can spell.
@@ -62,8 +62,11 @@ class Demand(Value, frozen=True):
     spread: Spread = ANYWHERE
 
     @classmethod
-    def of(cls, cluster: Cluster, spread: Spread = ANYWHERE) -> "Demand":
-        profile = cluster.profile
+    def of(
+        cls, cluster: Cluster, spread: Spread = ANYWHERE, profile: Profile | None = None
+    ) -> "Demand":
+        """`profile` stands in for the cluster's own, which may change during an action."""
+        profile = profile or cluster.profile
         return cls(
             cluster.project_id,
             profile.hypervisor,
@@ -79,11 +82,13 @@ class Request(Value, frozen=True):
     demand: Demand
     tried: frozenset[HostKey] = frozenset()
     # Hosts on which a create failed lately. They rank last.
-    shunned: frozenset[HostKey] = frozenset()
+    penalized: frozenset[HostKey] = frozenset()
     # The host of each node of the cluster that stays, and the hosts of those on their way out.
     # They are given only if the demand has a spread.
     peers: tuple[HostKey, ...] = ()
     leaving: frozenset[HostKey] = frozenset()
+    # The hosts that this driver cannot reach get no node.
+    driver: str = ""
 
 
 class Claim(Value, frozen=True):
@@ -92,6 +97,7 @@ class Claim(Value, frozen=True):
     host: str
     nodename: str
     resources: dict[str, int] = {}
+    # As it was when the host was chosen. A call looks up the present one.
     connection: str | None = None
     why: str = ""
 

@@ -1,58 +1,136 @@
 """What the engine remembers of a cluster, apart from its nodes and actions."""
 
+import math
 from typing import Any
 
 from autoscaler.model.alarms import Alarm, Event
+from autoscaler.model.times import Time
 from autoscaler.model.values import Value
 
 
 class Pause(Value, frozen=True):
     reason: str = ""
     only: Event | None = None
-    until: float | None = None
+    until: Time | None = None
 
 
 class Measurement(Value, frozen=True):
     # Tells it from the last one, even if that had the same time.
     id: str
-    time: float
+    time: Time
     value: float | None = None
     # Why there is no value.
     problem: str = ""
+    # Why the value may be too low, as when the source could read only part of its data.
+    warning: str = ""
+
+    @property
+    def defect(self) -> str:
+        """Says why the value cannot be relied on in both directions, if that is so."""
+        if self.value is None or not 0 <= self.value < math.inf:
+            return self.problem or f"it is {self.value}"
+        return self.warning and f"the source warned: {self.warning}"
 
 
 class Backoff(Value, frozen=True):
-    """The brake after a scale-out that created nothing."""
+    """A wait after a failure, which doubles each time that the failure repeats."""
 
-    until: float
+    until: Time
     seconds: float
     reason: str
-    # A digest of the profile that failed. Another profile is not held back.
-    profile: str
+    # Names the circumstances of the failure, such as the profile. Under others it does not hold.
+    scope: str
+
+
+class Trouble(Value, frozen=True):
+    """Something that is wrong, and since when."""
+
+    since: Time
+    message: str
+
+
+class Fault(Trouble, frozen=True):
+    """An error that a policy, a filter, a driver's result or the record itself keeps raising."""
+
+    # How often in a row.
+    count: int = 1
+    # What a policy failed on, so that it can be asked again.
+    alarm: Alarm | None = None
+
+
+class GrowthFailure(Trouble, frozen=True, kw_only=True):
+    """How the last try to add nodes failed."""
+
+    no_host: bool
+    # It is shown until then, even if no more nodes are wanted.
+    until: Time
+
+
+class Vanishing(Value, frozen=True):
+    """New nodes that were dropped from the record because no listing ever showed them."""
+
+    since: Time
+    nodes: int
+    # A round ends when one vanishes that was created after the last round ended.
+    rounds: int
+    round_ended_at: Time
+
+
+class ListingState(Value, frozen=True):
+    """How the driver's listings of the cluster have gone."""
+
+    # The driver whose listing the record has been compared with at least once.
+    driver: str | None = None
+    next_at: Time = 0
+    # Set while one waits for its turn or runs.
+    pending_since: Time | None = None
+    # When the last one began that ended in any way, and the last one that gave machines.
+    ended_at: Time = 0
+    good_at: Time = 0
+    failure: Fault | None = None
+    # The hosts that the last one could not reach, each with when that began.
+    unreachable: dict[str, Time] = {}
+    # Set while they show machines that belong to another cluster.
+    foreign: Trouble | None = None
 
 
 class ClusterState(Value, frozen=True):
     actions_seen: int = 0
     pause: Pause | None = None
-    backoff: Backoff | None = None
-    scaled_out_at: float = 0
-    # The maximum that was last acted on. Only a lower one shrinks the cluster.
-    ceiling: int = 0
-    shrink_at: float = 0
-    # Growing to the minimum failed, and waits until then unless the fleet's version changes.
-    regrow_at: float = 0
-    regrow_fleet: str = ""
-    # The driver whose listing the record has been compared with at least once.
-    listed_by: str | None = None
-    list_at: float = 0
-    list_failures: int = 0
-    list_error: str | None = None
-    listed_at: float = 0
+    listing: ListingState = ListingState()
     # Machines that were let go but may still carry the mark, so that they are not adopted again.
     forgotten: frozenset[str] = frozenset()
+
+    # After creates that all failed, and after a repair that failed.
+    backoff: Backoff | None = None
+    repair_backoff: Backoff | None = None
+    growth_failure: GrowthFailure | None = None
+    vanishing: Vanishing | None = None
+    # Growing to the minimum failed, and waits until then unless the hosts on offer change.
+    regrow_at: Time = 0
+    regrow_hosts: str = ""
+    # The maximum that was last acted on. Only a lower one shrinks the cluster.
+    ceiling: int = 0
+    shrink_at: Time = 0
+    above_max_since: Time | None = None
+
+    scaled_out_at: Time = 0
+    scaled_in_at: Time = 0
+    # The named scale-out alarms that could not be met, each with when it last fired.
+    unmet: dict[str, Time] = {}
+    # A copy of when the cooldown keys expire, to set them again after the clock has jumped.
+    cooldowns: dict[str, Time] = {}
+
     measurements: dict[str, Measurement] = {}
+    # When each metric that a policy needs was last usable, or else was first needed.
+    usable_at: dict[str, Time] = {}
     # By policy: what it remembers, and the action that it has asked for.
     memory: dict[str, dict[str, Any]] = {}
     submitted: dict[str, Alarm] = {}
     # The last refusal on each subject that the history was told of, so as not to repeat it.
     reported: dict[str, str] = {}
+
+    # By the part at fault, such as `policy grow` or `placement`.
+    faults: dict[str, Fault] = {}
+    # Set while calls wait for their back end's `concurrency`.
+    busy: Trouble | None = None

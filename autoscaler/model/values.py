@@ -3,6 +3,8 @@
 import math
 import re
 import secrets
+import traceback
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 import msgspec
@@ -58,3 +60,21 @@ def plural(count: int, noun: str) -> str:
 
 def shorten(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def storable(text: str, limit: int = 1000) -> str:
+    """Returns a plug-in's text cut to length, and without what UTF-8 cannot encode."""
+    return shorten(text, limit).encode(errors="replace").decode()
+
+
+def describe_error(error: BaseException) -> str:
+    """Returns an unexpected error's type and text, fit to be stored."""
+    # The traceback module survives an exception whose `__str__` raises.
+    text = str(traceback.TracebackException(type(error), error, None, lookup_lines=False))
+    return storable(f"{type(error).__name__}: {text}" if text else type(error).__name__)
+
+
+def some(names: Sequence[str], most: int = 5) -> str:
+    """Joins the first few names, and counts the rest."""
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest

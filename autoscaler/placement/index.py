@@ -1,5 +1,6 @@
-"""The hosts of one fleet as columns, with what is claimed on each."""
+"""The hosts of one fleet as columns, with what is claimed on each and which are out of use."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autoscaler.model.fleet import Aggregate, Host, HostKey
+from autoscaler.model.hosts import Drained, HostState
 from autoscaler.model.placement import Claim
 
 Mask = NDArray[np.bool_]
@@ -43,6 +45,9 @@ class HostIndex:
         self._kinds: dict[tuple[str, ...], Kinds] = {}
         self._capacity: dict[str, Column] = {}
         self._free: dict[str, Column] = {}
+        self.drained: set[int] = set()
+        # By driver.
+        self.unreachable: dict[str, set[int]] = {}
 
     def __len__(self) -> int:
         return len(self.hosts)
@@ -107,5 +112,20 @@ class HostIndex:
         for resource, amount in claim.usage.items():
             self.free(resource)[self.rows[claim.key]] -= times * amount
 
+    def set_state(self, state: HostState, holds: bool) -> None:
+        if isinstance(state, Drained):
+            rows, marked = self.rows_of([state.key]), self.drained
+        else:
+            first = bisect_left(self.hosts, state.name, key=lambda host: host.name)
+            last = bisect_right(self.hosts, state.name, key=lambda host: host.name)
+            rows, marked = (
+                list(range(first, last)),
+                self.unreachable.setdefault(state.driver, set()),
+            )
+        (marked.update if holds else marked.difference_update)(rows)
+
     def clear_usage(self) -> None:
         self._free.clear()
+
+    def clear_states(self) -> None:
+        self.drained, self.unreachable = set(), {}

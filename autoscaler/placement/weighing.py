@@ -23,7 +23,7 @@ Rows = NDArray[np.intp]
 class _Rank(NamedTuple):
     """The lowest wins."""
 
-    shunned: bool
+    penalized: bool
     crowding: int
     weight: float
     row: int
@@ -63,7 +63,7 @@ class _Scale:
     def __init__(self, index: HostIndex, request: Request, passing: Mask) -> None:
         self._index, self._demand = index, request.demand
         self._passed = int(np.count_nonzero(passing))
-        self._shunned = {row for row in index.rows_of(request.shunned) if passing[row]}
+        self._penalized = {row for row in index.rows_of(request.penalized) if passing[row]}
         self._taken: dict[int, int] = {}
         self._sign = 1 if request.demand.weigher is Weigher.PACK else -1
         self._pull = request.demand.spread.pull
@@ -72,7 +72,7 @@ class _Scale:
     def shortlist(self, mask: Mask, count: int) -> list[_Rank]:
         """A heap of all the hosts in `mask` that could be chosen for `count` nodes."""
         # The few hosts that rank by more than their weight are all listed.
-        special = [row for row in {*self._shunned, *self.peers} if mask[row]]
+        special = [row for row in {*self._penalized, *self.peers} if mask[row]]
         if special:
             mask = mask.copy()
             mask[special] = False
@@ -91,7 +91,7 @@ class _Scale:
     def rank(self, row: int) -> _Rank:
         taken = self._taken.get(row, 0)
         crowding = -self._pull * (self.peers[row] + taken)
-        return _Rank(row in self._shunned, crowding, float(self._weights(row, taken)), row)
+        return _Rank(row in self._penalized, crowding, float(self._weights(row, taken)), row)
 
     def take(self, row: int) -> bool:
         """Counts a node on a host, and says whether there is room for another."""
@@ -120,10 +120,10 @@ class _Scale:
         if self._pull:
             why += f" and that suit {spread.affinity} best"
         why += f", with {room}"
-        if rank.shunned:
+        if rank.penalized:
             return f"{why}; a create failed there lately, but no other host is left"
-        if self._shunned:
-            return f"{why}, leaving aside {len(self._shunned)} where a create failed lately"
+        if self._penalized:
+            return f"{why}, leaving aside {len(self._penalized)} where a create failed lately"
         return why
 
 

@@ -36,6 +36,8 @@ class View(Value, frozen=True):
     cooldown_left: float = 0
     # What the policy last asked to remember.
     memory: Mapping[str, Any] = {}
+    # By the id of each node that is being replaced: its successor, which is not among `nodes`.
+    successors: Mapping[str, Node] = {}
 
 
 class Outcome(Value, frozen=True):
@@ -76,6 +78,14 @@ class Policy(Value, frozen=True):
     def cooldown_length(self) -> float:
         """When a new fleet changes this, a running cooldown changes by as much."""
         return 0
+
+    def metrics(self) -> Mapping[str, float]:
+        """The metrics that it needs, each with for how long it can do without a measurement."""
+        return {}
+
+    def shift_memory(self, memory: Mapping[str, Any], seconds: float) -> Mapping[str, Any]:
+        """Runs when the clock has jumped by so much, to move the times that it remembers."""
+        return memory
 
     def bounds(self, now: float) -> Iterable[MoveBounds]:
         """Runs ahead of the other hooks, which see the bounds that result."""

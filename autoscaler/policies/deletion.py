@@ -58,6 +58,7 @@ class Deletion(Policy, frozen=True):
             # Ids are random already, and this way a dry run names the nodes that will go.
             return sorted(oldest, key=lambda node: hashlib.sha256(node.id.encode()).digest())
         if self.criteria is Criteria.OLDEST_PROFILE_FIRST:
-            profiles = list(dict.fromkeys(node.profile for node in oldest))
-            return sorted(oldest, key=lambda node: profiles.index(node.profile))
+            profiles = dict.fromkeys(node.profile for node in oldest)
+            ranks = {profile: rank for rank, profile in enumerate(profiles)}
+            return sorted(oldest, key=lambda node: ranks[node.profile])
         return oldest

@@ -90,7 +90,7 @@ class Linger(Value, frozen=True):
 
 
 class CallHook(Value, frozen=True):
-    """From `before`. It adds calls of `[hook:NAME]` to each node's way in and out."""
+    """From `before`. It adds calls of `[hook:NAME]` as each node comes and goes."""
 
     hook: str
     events: tuple[HookEvent, ...]

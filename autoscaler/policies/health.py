@@ -1,25 +1,32 @@
 """Replaces nodes that stay unhealthy, and stops when the check is the likelier fault."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta
+from msgspec.structs import replace
 
 from autoscaler.model.actions import Code
 from autoscaler.model.alarms import Event
 from autoscaler.model.errors import Invalid
-from autoscaler.model.nodes import NodeStatus
+from autoscaler.model.nodes import Node, NodeStatus
+from autoscaler.model.times import Time, shifted
 from autoscaler.model.values import Value, duration, plural
 from autoscaler.policies.base import Policy, Seconds, Setting, View
 from autoscaler.policies.effects import Effect, Reject, Remember, Submit
 
+# For so long, a replacement that did not help counts against `max_unhealthy`.
+_BUDGET_SECONDS = 3600
+
 
 class _Memory(Value, frozen=True):
-    # The nodes that it has asked to replace since the cluster was last wholly well.
+    # The nodes that it has asked to replace since the cluster was last well, and those of their
+    # successors that were unhealthy too.
     asked: tuple[str, ...] = ()
+    asked_at: Time = 0
     # The listing on which it last asked. It asks once on each.
-    listed_at: float = 0
+    listed_at: Time = 0
 
 
 class Health(Policy, frozen=True):
@@ -42,36 +49,62 @@ class Health(Policy, frozen=True):
                 raise Invalid(f"{message}; use RECREATE", "recovery", "actions")
             yield "recovery is ignored: an unhealthy node is replaced by a new one"
 
+    def shift_memory(self, memory: Mapping[str, Any], seconds: float) -> Mapping[str, Any]:
+        return dict(msgspec.to_builtins(shifted(msgspec.convert(memory, _Memory), seconds)))
+
     def tick(self, view: View) -> Iterator[Effect]:
-        memory = msgspec.convert(view.memory, _Memory)
-        unhealthy = [node for node in view.nodes if not node.healthy]
-        # Only what listings have confirmed counts, so a list that fails condemns nobody.
-        confirmed = [
+        known = msgspec.convert(view.memory, _Memory)
+        memory = self._updated(view, known)
+        due = [
             node
             for node in view.nodes
-            if node.health_since is not None
-            and view.listed_at - node.health_since >= self.unhealthy_for
+            if not (node.healthy or node.protected or node.id in view.successors)
+            and self._confirmed(view, node)
         ]
-        well = [node for node in confirmed if node.healthy or node.protected]
-        if memory.asked and len(well) == view.size:
-            yield Remember({})
-        due = [node for node in confirmed if not node.healthy and not node.protected]
-        growing = any(node.status is NodeStatus.CREATING for node in view.nodes)
-        if not due or growing or memory.listed_at == view.listed_at:
-            return
-        most = f"max_unhealthy is {self.max_unhealthy}, so the check may be at fault"
-        if len(unhealthy) > self.max_unhealthy:
-            yield Reject(
-                Code.BACKOFF, f"not repairing: {len(unhealthy)} nodes are unhealthy; {most}"
-            )
-            return
-        # One at a time, and first one that it has asked for before.
-        node = min(due, key=lambda node: (node.id not in memory.asked, node.health_since))
-        asked = tuple(dict.fromkeys((*memory.asked, node.id)))
-        if len(asked) > self.max_unhealthy:
-            spent = plural(len(memory.asked), "replacement")
-            yield Reject(Code.BACKOFF, f"not repairing: {spent} did not help; {most}")
-            return
-        reason = f"{node.name} has been unhealthy for {duration(self.unhealthy_for)}"
-        yield Submit(Event.REPLACE, reason, nodes=(node.id,))
-        yield Remember(msgspec.to_builtins(_Memory(asked, view.listed_at)))
+        repairing = any(id_ in view.successors for id_ in memory.asked)
+        if due and not repairing and memory.listed_at != view.listed_at:
+            # One at a time, and first one that it has asked for before.
+            node = min(due, key=lambda node: (node.id not in memory.asked, node.health_since))
+            asking = _with(memory, node, view.now)
+            if refusal := self._refusal(view, len(asking.asked)):
+                most = f"max_unhealthy is {self.max_unhealthy}, so the check may be at fault"
+                yield Reject(Code.BACKOFF, f"not repairing: {refusal}; {most}")
+            else:
+                reason = f"{node.name} has been unhealthy for {duration(self.unhealthy_for)}"
+                yield Submit(Event.REPLACE, reason, nodes=(node.id,))
+                memory = replace(asking, listed_at=view.listed_at)
+        if memory != known:
+            yield Remember(msgspec.to_builtins(memory))
+
+    def _confirmed(self, view: View, node: Node) -> bool:
+        """Only what listings have shown counts, so a list that fails condemns nobody."""
+        since = node.health_since
+        return since is not None and view.listed_at - since >= self.unhealthy_for
+
+    def _updated(self, view: View, memory: _Memory) -> _Memory:
+        """Counts the repairs that did not help, and forgets them once they no longer matter."""
+        if not memory.asked:
+            return memory
+        for id_, successor in view.successors.items():
+            if id_ in memory.asked and not successor.healthy:
+                memory = _with(memory, successor, view.now)
+        well = all(
+            (node.healthy or node.protected) and self._confirmed(view, node)
+            for node in view.nodes
+            if node.status is NodeStatus.ACTIVE and not node.in_doubt
+        )
+        settled = well and not any(node.replaces for node in view.nodes)
+        return _Memory() if settled or view.now >= memory.asked_at + _BUDGET_SECONDS else memory
+
+    def _refusal(self, view: View, asked: int) -> str | None:
+        if (unhealthy := sum(not node.healthy for node in view.nodes)) > self.max_unhealthy:
+            return f"{unhealthy} nodes are unhealthy"
+        if asked > self.max_unhealthy:
+            return f"{plural(self.max_unhealthy, 'replacement')} in the last hour did not help"
+        return None
+
+
+def _with(memory: _Memory, node: Node, now: float) -> _Memory:
+    if node.id in memory.asked:
+        return memory
+    return replace(memory, asked=(*memory.asked, node.id), asked_at=now)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from autoscaler.model.actions import NO_TERMS, Code, Decision, Terms, Verdict
 from autoscaler.model.alarms import Alarm, Event
 from autoscaler.model.fleet import Bounds
-from autoscaler.model.nodes import DELETE, HookEvent, Step, Verb
+from autoscaler.model.nodes import HookCall
 from autoscaler.model.placement import Spread
 from autoscaler.model.values import plural
 from autoscaler.policies.base import View, counted
@@ -25,7 +25,7 @@ from autoscaler.policies.effects import (
 )
 
 
-class Said(NamedTuple):
+class PolicyEffect(NamedTuple):
     """An effect and the policy that it came from."""
 
     policy: str
@@ -39,7 +39,7 @@ class Said(NamedTuple):
         return f"policy {self.policy}: {self.effect.reason}" if self.policy else self.effect.reason
 
 
-def bounds(usual: Bounds, heard: Iterable[Said]) -> Bounds:
+def bounds(usual: Bounds, heard: Iterable[PolicyEffect]) -> Bounds:
     """When in doubt, more nodes."""
     moves = [effect for _, effect in heard if isinstance(effect, MoveBounds)]
     low = max((move.low for move in moves if move.low is not None), default=usual.low)
@@ -58,12 +58,17 @@ def unaided(view: View, alarm: Alarm) -> Reject | Size:
     return Size(alarm.size, alarm.reason if alarm.automatic else f"resize to {alarm.size}")
 
 
-def fitted(effect: Effect, view: View, action: Event) -> Effect:
-    """Holds a proposed size to the action's direction and the cluster's bounds."""
+def fitted(effect: Effect, view: View, alarm: Alarm, *, strict: bool = True) -> Effect:
+    """Holds a proposed size to the action's direction and the cluster's bounds.
+
+    Senlin refuses a scale-in that ends above the maximum. That is kept for a policy's `strict`
+    step, unless the nodes were named.
+    """
     if not isinstance(effect, Size):
         return effect
     size, low, high, reason = view.size, view.bounds.low, view.bounds.high, effect.reason
-    if action.direction and (effect.target - size) * action.direction <= 0:
+    direction = alarm.action.direction
+    if direction and (effect.target - size) * direction <= 0:
         return replace(effect, target=size)
     if effect.best_effort:
         # A cluster that is already past a bound stays where it is, and is not pulled back.
@@ -75,14 +80,14 @@ def fitted(effect: Effect, view: View, action: Event) -> Effect:
         return Reject(
             Code.BELOW_MIN, f"{reason}, but a size of {effect.target} is below min_size {low}"
         )
-    elif effect.target > high:
+    elif effect.target > high and (direction >= 0 or (strict and not alarm.nodes)):
         return Reject(
             Code.ABOVE_MAX, f"{reason}, but a size of {effect.target} is above max_size {high}"
         )
     return effect
 
 
-def decision(heard: Sequence[Said], view: View, alarm: Alarm) -> Decision:
+def decision(heard: Sequence[PolicyEffect], view: View, alarm: Alarm) -> Decision:
     verdicts = tuple(said.verdict("before") for said in heard)
     for said in heard:
         if isinstance(said.effect, Reject):
@@ -99,24 +104,21 @@ def decision(heard: Sequence[Said], view: View, alarm: Alarm) -> Decision:
 
 
 def terms(effects: Iterable[Effect]) -> Terms:
-    """Merges all that bears on where nodes go, which leave, and their ways in and out."""
+    """Merges all that bears on where nodes go, which leave, and which hooks they call."""
     if not (effects := [each for each in effects if not isinstance(each, Size)]):
         return NO_TERMS
     ranking = next((each for each in effects if isinstance(each, RankVictims)), RankVictims((), ""))
     grace = max((each.seconds for each in effects if isinstance(each, Linger)), default=0)
     calls = [each for each in effects if isinstance(each, CallHook)]
-
-    def hooks(event: HookEvent) -> list[Step]:
-        return [Step(Verb.HOOK, c.timeout, c.hook, event) for c in calls if event in c.events]
-
-    wait = [Step(Verb.WAIT, grace)] if grace else []
     return Terms(
         _spread([each for each in effects if isinstance(each, Constrain)]),
         ranking.nodes,
         ranking.reason,
         {id_: each.reason for each in effects if isinstance(each, Spare) for id_ in each.nodes},
-        tuple(hooks(HookEvent.AFTER_CREATE)),
-        (*hooks(HookEvent.BEFORE_DELETE), *wait, DELETE, *hooks(HookEvent.AFTER_DELETE)),
+        tuple(
+            HookCall(c.hook, event, c.timeout) for c in calls for event in dict.fromkeys(c.events)
+        ),
+        grace,
     )
 
 

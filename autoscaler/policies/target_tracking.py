@@ -1,9 +1,9 @@
 """Holds a metric at a target, as the Kubernetes HPA and AWS Auto Scaling do."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from fractions import Fraction
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta
@@ -14,6 +14,7 @@ from autoscaler.model.alarms import Alarm, Event
 from autoscaler.model.errors import Invalid
 from autoscaler.model.fleet import MAX_AMOUNT, Label, Name
 from autoscaler.model.nodes import NodeStatus
+from autoscaler.model.times import Time, shifted
 from autoscaler.model.values import Value, duration, plural
 from autoscaler.policies.base import Outcome, Policy, PositiveSeconds, Seconds, Setting, View
 from autoscaler.policies.effects import Effect, Query, Remember, Size, Submit, WakeAt
@@ -25,13 +26,15 @@ class _Memory(Value, frozen=True):
     seen: str = ""
     wanted: int | None = None
     why: str = ""
+    # The size at that moment. A larger cluster holds nodes that the measurement says nothing of.
+    size: int = MAX_AMOUNT
     # Earlier wishes that still hold a scale-in back, as (until, size), the largest first.
     peaks: tuple[tuple[float, int], ...] = ()
     # Until then, only the `warm` nodes that were there before a scale-out count as serving.
-    warm_until: float = 0
+    warm_until: Time = 0
     warm: int = 0
     # When the size last changed, and from what.
-    changed_at: float = -1
+    changed_at: Time = -1
     changed_from: int = 0
     # What it last submitted for.
     submitted: str = ""
@@ -71,6 +74,14 @@ class TargetTracking(Policy, frozen=True):
     def sizes(self, action: Event) -> bool:
         return action is Event.MEASURE
 
+    def metrics(self) -> Mapping[str, float]:
+        return {self.metric: self.max_age}
+
+    def shift_memory(self, memory: Mapping[str, Any], seconds: float) -> Mapping[str, Any]:
+        moved = shifted(msgspec.convert(memory, _Memory), seconds)
+        peaks = tuple((until + seconds, size) for until, size in moved.peaks)
+        return dict(msgspec.to_builtins(replace(moved, peaks=peaks)))
+
     def tick(self, view: View) -> Iterator[Effect]:
         if self.source and self.query:
             yield Query(self.source, self.query, self.metric, self.interval)
@@ -98,10 +109,12 @@ class TargetTracking(Policy, frozen=True):
 
     def after(self, view: View, outcome: Outcome) -> Iterator[Effect]:
         memory = msgspec.convert(view.memory, _Memory)
-        memory = replace(memory, changed_at=view.now, changed_from=outcome.size_before)
+        # Other actions' nodes may have been booting when this one began, and bore no load.
+        before = min(outcome.size_before, _ready(view) - outcome.size_after + outcome.size_before)
+        memory = replace(memory, changed_at=view.now, changed_from=before)
         reason = ""
         if outcome.action is Event.SCALE_OUT and self.warmup:
-            warm = memory.warm if memory.warm_until > view.now else outcome.size_before
+            warm = memory.warm if memory.warm_until > view.now else before
             memory = replace(memory, warm=warm, warm_until=view.now + self.warmup)
             reason = f"new nodes warm up for {duration(self.warmup)}"
         yield Remember(msgspec.to_builtins(memory), reason)
@@ -119,11 +132,13 @@ class TargetTracking(Policy, frozen=True):
             kept = (peak for peak in peaks if peak[1] > last)
             peaks = (*kept, (view.now + self.stabilization, last))
         wanted, why = self._wanted(view, memory, reading.value)
-        return replace(memory, seen=reading.id, wanted=wanted, why=why, peaks=peaks)
+        if reading.warning:
+            # The true value may be higher by any amount, so only growth can be justified.
+            wanted, why = max(wanted, view.size), f"{why}, and {reading.defect}"
+        return replace(memory, seen=reading.id, wanted=wanted, why=why, size=view.size, peaks=peaks)
 
     def _wanted(self, view: View, memory: _Memory, value: float) -> tuple[int, str]:
-        # A node that is being created, for a replacement too, is not yet part of the picture.
-        serving = ready = view.size - sum(node.status is NodeStatus.CREATING for node in view.nodes)
+        serving = ready = _ready(view)
         if memory.warm_until > view.now:
             serving = min(serving, memory.warm) or serving
         if view.measurements[self.metric].time <= memory.changed_at:
@@ -136,9 +151,12 @@ class TargetTracking(Policy, frozen=True):
         else:
             need, basis = serving * exact / target, serving
             sum_ = f"{plural(serving, 'node')} x {value:g} / {self.target:g}"
-        if basis and abs(need / basis - 1) <= Fraction(repr(self.tolerance)):
-            return ready, f"{self.metric}: {sum_} is within {self.tolerance:.0%} of the size"
-        wanted = min(max(math.ceil(need), int(self.kind == "average")), MAX_AMOUNT)
+        if basis and need != ready and abs(need / basis - 1) <= Fraction(repr(self.tolerance)):
+            within = f"is within {self.tolerance * 100:g}% of {plural(basis, 'node')}"
+            return ready, f"{self.metric}: {sum_} {within}, and so asks for {ready}"
+        if self.kind == "average" and not need:
+            return 1, f"{self.metric}: {sum_} is 0, but an average is kept on at least 1 node"
+        wanted = min(math.ceil(need), MAX_AMOUNT)
         return wanted, f"{self.metric}: {sum_} asks for {plural(wanted, 'node')}"
 
     def _unusable(self, view: View) -> str | None:
@@ -155,15 +173,23 @@ class TargetTracking(Policy, frozen=True):
         if (problem := self._unusable(view)) or memory.wanted is None:
             return Size(view.size, f"{self.metric} {problem}", True, Code.NO_VALUE)
         wanted, why = memory.wanted, memory.why
+        reading = view.measurements[self.metric]
+        if reading.warning and wanted <= view.size:
+            return Size(view.size, why, True, Code.NO_VALUE)
         if wanted >= view.size:
             return Size(wanted, why, True)
-        measured_at = view.measurements[self.metric].time
+        measured_at = reading.time
         if measured_at < memory.warm_until:
             return Size(view.size, f"{why}, but new nodes were still warming up", True)
-        if measured_at <= memory.changed_at:
+        if measured_at <= memory.changed_at or view.size > memory.size:
             return Size(view.size, f"{why}, but the size has changed since it was measured", True)
         peak = max((size for until, size in memory.peaks if until > view.now), default=0)
         if peak > wanted:
             window = duration(self.stabilization)
             return Size(min(peak, view.size), f"{why}, but {peak} within the last {window}", True)
         return Size(wanted, why, True)
+
+
+def _ready(view: View) -> int:
+    """The size without the nodes that are still being created, which bear no load."""
+    return view.size - sum(node.status is NodeStatus.CREATING for node in view.nodes)

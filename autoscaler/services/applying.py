@@ -117,9 +117,9 @@ def _foresee_refusals(store: Store, old: Fleet, new: Fleet) -> None:
     must_idle = [
         each.name for each in old.clusters if drivers.get(each.name) != each.profile.driver
     ]
-    for draft in store.clusters.read_many(must_idle):
-        if draft.nodes or pending(draft):
-            name = draft.cluster.name
+    for record in store.clusters.read_many(must_idle):
+        if record.nodes or pending(record):
+            name = record.cluster.name
             what = "change the driver of" if name in drivers else "remove"
             raise FleetError(
                 f"cannot {what} the cluster {name}: it still has nodes or unfinished actions"
@@ -137,9 +137,9 @@ def misplaced(store: Store, fleet: Fleet, pools: PoolNames) -> list[Row]:
             aggregates.setdefault(name, []).append(aggregate)
 
     rows = []
-    for draft in store.clusters.read_many(list(clusters)):
-        cluster = clusters[draft.cluster.name]
-        for node in sorted(draft.members, key=lambda node: node.name):
+    for record in store.clusters.read_many(list(clusters)):
+        cluster = clusters[record.cluster.name]
+        for node in sorted(record.members, key=lambda node: node.name):
             if node.claim is None or (host := hosts.get(node.claim.key)) is None:
                 continue
             problems = [

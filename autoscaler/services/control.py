@@ -4,7 +4,7 @@ import json
 import time
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -12,22 +12,15 @@ from autoscaler.alarms import native
 from autoscaler.alarms.fields import reason_of
 from autoscaler.alarms.read import read
 from autoscaler.config.settings import Settings
-from autoscaler.engine import nodes, orders, replacing, ticking
-from autoscaler.engine.judging import judge
-from autoscaler.engine.victims import named, victims
-from autoscaler.model.actions import Action, Code, Status
+from autoscaler.engine import operations, victims
+from autoscaler.model.actions import Action, Status
 from autoscaler.model.alarms import Alarm, Event, Message
 from autoscaler.model.errors import AutoscalerError, Unavailable
-from autoscaler.model.fleet import host_label
-from autoscaler.model.placement import Demand, Request
-from autoscaler.model.state import Measurement
-from autoscaler.model.values import duration, new_id, plural
+from autoscaler.model.requests import request_of
+from autoscaler.model.values import duration, new_id
 from autoscaler.services import reports
 from autoscaler.services.reports import NO_FILTER_WORKER, NO_WORKER, Row, cluster_names
 from autoscaler.store.store import Store
-
-if TYPE_CHECKING:
-    from autoscaler.services.rehearsal import Rehearsal
 
 # Long enough for Redis to restart or fail over.
 _LONGEST_OUTAGE = 30
@@ -54,6 +47,11 @@ def stamp(store: Store, fields: Mapping[str, object]) -> Alarm:
     """Reads a message's fields as a worker will, and gives it an id and Redis's time."""
     cluster_names(store, str(fields["cluster"]))
     (alarm,) = read(Message(json.dumps(fields).encode(), new_id()), store.now())
+    if alarm.nodes:
+        # A name that no node has yet is left to the worker, which may know more by then.
+        members = store.clusters.read(alarm.cluster).members
+        known = {each for node in members for each in (node.id, node.name)}
+        victims.find(members, [name for name in alarm.nodes if name in known])
     return alarm
 
 
@@ -62,7 +60,7 @@ def send(store: Store, settings: Settings, alarm: Alarm) -> Sent:
     from autoscaler.bus.queue import Publisher
 
     # Asked first, so that a message that has gone out is never reported as a failure.
-    sent = Sent(alarm, _action_id(store, alarm), not store.services()["worker"])
+    sent = Sent(alarm, action_id_of(store, alarm), not store.services()["worker"])
     with Publisher(settings) as publisher:
         publisher.publish(Message(native.encode(alarm), time=alarm.time))
     return sent
@@ -72,8 +70,9 @@ def patience(store: Store, settings: Settings, alarm: Alarm) -> float:
     """How long an action may take. Each batch of a roll-out has a deadline of its own."""
     batches = 1
     if alarm.action is Event.REPLACE:
-        work = reports.work_on(store, settings, store.clusters.read(alarm.cluster))
-        batches += len(named(work, alarm)) // alarm.batch
+        batches += (
+            len(alarm.nodes) or store.clusters.read(alarm.cluster).nodes.size
+        ) // alarm.batch
     return settings.worker.alarm_max_age + batches * settings.worker.action_timeout
 
 
@@ -83,7 +82,7 @@ def follow(store: Store, sent: Sent, timeout: float, show: Callable[[str], None]
     action_id, shown = sent.duplicate_of, ""
     while True:
         try:
-            action_id = action_id or _action_id(store, sent.alarm)
+            action_id = action_id or action_id_of(store, sent.alarm)
             action = _find(store, sent.alarm.cluster, action_id)
             if action and action.status is not Status.PENDING:
                 return action.summary() | {"duplicate": _is_earlier(action, sent)}
@@ -100,7 +99,7 @@ def follow(store: Store, sent: Sent, timeout: float, show: Callable[[str], None]
         time.sleep(min(0.005 + waited / 20, _SLOWEST_POLL))
 
 
-def _action_id(store: Store, alarm: Alarm) -> str | None:
+def action_id_of(store: Store, alarm: Alarm) -> str | None:
     return store.inbox.action_id(alarm.cluster, alarm.id) if alarm.id else None
 
 
@@ -125,85 +124,23 @@ def _state(store: Store, action: Action | None) -> str:
     if action.to_replace:
         bar = ("#" * (_BAR * action.replaced // action.to_replace)).ljust(_BAR, "-")
         count = f"{action.replaced}/{action.to_replace}"
-        return f"{action.alarm.cluster} [{bar}] {count} {action.code}: {action.reason}"
+        return f"{action.request.cluster} [{bar}] {count} {action.code}: {action.reason}"
     done = f" ({action.change} of {action.plan.change} done)" if action.plan else ""
     return f"{action.code}: {action.reason}{done if action.change > 0 else ''}"
 
 
 def _is_earlier(action: Action, sent: Sent) -> bool:
     """Another message with this id may still have been on the broker when ours was sent."""
-    ours = replace(sent.alarm, time=min(sent.alarm.time, action.received_at))
-    return sent.duplicate_of is not None or action.alarm != ours
-
-
-def preview(
-    store: Store, settings: Settings, alarm: Alarm, rehearsal: "Rehearsal | None" = None
-) -> Row:
-    """The action that the alarm would become now, if every driver call succeeded."""
-    work = reports.work_on(store, settings, store.clusters.read(alarm.cluster))
-    if alarm.metric:
-        ticking.measure(work, alarm.metric, Measurement(new_id(), alarm.time, alarm.value))
-    action = Action("", alarm, work.now, size_before=len(work.draft.members))
-    decision = judge(work, action)
-    action = replace(
-        action,
-        code=decision.code,
-        reason=decision.reason,
-        change=decision.change,
-        verdicts=decision.verdicts,
-    )
-    spread, placed = decision.terms.spread, work.draft.cluster.profile.placement == "filters"
-    leaving, found, wanted = [], None, decision.count
-    # The two imports bring NumPy, which nothing else here needs.
-    if alarm.action is Event.REPLACE and decision.code is Code.OK:
-        from autoscaler.services.rehearsal import Rehearsal
-
-        old = [node for node in named(work, alarm) if not node.protected]
-        wanted = len(old)
-        if placed:
-            rehearsal = rehearsal or Rehearsal(store, settings.pools, store.fleets.read().fleet)
-            found = rehearsal.replace(work, old, alarm.batch, spread)
-            old = old[: len(found.claims)]
-        leaving = [(node, "once its successor is ready") for node in old]
-        action = replace(action, replaced=len(old), to_replace=wanted)
-        action = replace(action, reason=replacing.summary(work, action))
-    elif decision.change < 0:
-        leaving = victims(work, alarm, wanted, decision.terms)
-    elif decision.change > 0 and placed:
-        from autoscaler.engine.placing import Placing
-
-        ask = nodes.ask_for(work, Request(Demand.of(work.draft.cluster, spread)), ())
-        found = Placing(store, settings.pools).preview(ask, wanted)
-        action = replace(action, change=len(found.claims))
-    claims = found.claims if found else ()
-    if found:
-        action = replace(action, placements=(found.stages,))
-        if len(claims) < wanted:
-            reason = f"there are hosts for {len(claims)} of {plural(wanted, 'node')}"
-            action = replace(action, code=Code.NO_VALID_HOST, reason=reason)
-    return reports.details(store, action) | {
-        "id": None,
-        "dry_run": True,
-        "hosts": [{"host": host_label(claim.key), "why": claim.why} for claim in claims],
-        "victims": [
-            {
-                "id": node.id,
-                "name": node.name,
-                "host": node.host and host_label(node.host),
-                "why": why,
-            }
-            for node, why in leaving
-        ],
-        "pending": reports.pending(work.draft),
-        "duplicate_of": _action_id(store, alarm),
-    }
+    alarm = replace(sent.alarm, time=min(sent.alarm.time, action.received_at))
+    ours = request_of(alarm, action.request.actor)
+    return sent.duplicate_of is not None or action.request != ours
 
 
 def cancel(store: Store, settings: Settings, wanted: str) -> Row:
     """Returns the action as it has then ended."""
     action = reports.explain(store, settings, wanted)
-    cancelling = partial(orders.cancel, action_id=action["id"])
-    orders.carry_out(store, settings, action["cluster"], cancelling)
+    cancelling = partial(operations.cancel, action_id=action["id"])
+    operations.carry_out(store, settings, action["cluster"], cancelling)
     return reports.explain(store, settings, action["id"])
 
 
@@ -217,17 +154,17 @@ def pause(
 ) -> None:
     cluster_names(store, cluster)
     event = Event(only) if only else None
-    pausing = partial(orders.pause, reason=reason_of(reason), only=event, seconds=seconds)
-    orders.carry_out(store, settings, cluster, pausing)
+    pausing = partial(operations.pause, reason=reason_of(reason), only=event, seconds=seconds)
+    operations.carry_out(store, settings, cluster, pausing)
 
 
 def resume(store: Store, settings: Settings, cluster: str) -> bool:
     """Whether it was paused."""
     cluster_names(store, cluster)
-    return orders.carry_out(store, settings, cluster, orders.resume)
+    return operations.carry_out(store, settings, cluster, operations.resume)
 
 
 def clear_cooldowns(store: Store, settings: Settings, cluster: str) -> list[str]:
     """Names what it lifted."""
     cluster_names(store, cluster)
-    return orders.carry_out(store, settings, cluster, orders.clear_cooldowns)
+    return operations.carry_out(store, settings, cluster, operations.clear_cooldowns)

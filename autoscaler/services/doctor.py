@@ -3,10 +3,10 @@
 import re
 import stat
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import msgspec
 
@@ -14,15 +14,18 @@ from autoscaler import plugins
 from autoscaler.bus.queue import Publisher
 from autoscaler.config.settings import Settings
 from autoscaler.drivers.load import load_drivers
-from autoscaler.engine import brakes, reconciling
-from autoscaler.engine.work import Work
+from autoscaler.engine import backoff, conditions
+from autoscaler.engine.conditions import Condition
+from autoscaler.engine.context import StepContext
+from autoscaler.engine.operations import context_of
 from autoscaler.model.errors import AutoscalerError, BadInput, Unavailable
 from autoscaler.model.fleet import host_label
-from autoscaler.model.values import duration, plural
+from autoscaler.model.values import duration, plural, some
 from autoscaler.services import reports
 from autoscaler.services.applying import misplaced
 from autoscaler.store import health
 from autoscaler.store.backup import UNFINISHED
+from autoscaler.store.clusters import BrokenRecord
 from autoscaler.store.connection import NoFleet
 from autoscaler.store.store import Store
 
@@ -35,7 +38,7 @@ CHECKS: dict[str, tuple[Severity, str]] = {
     "writes": ("down", "Free Redis's memory or disk, and make sure that it is the master."),
     "replicas": ("down", "Bring the replicas back, or lower wait_for_replicas."),
     "no_fleet": ("down", "If Redis has lost its data, `autoscaler restore FILE` is better still."),
-    "schema": ("down", "Install the release that wrote the data."),
+    "schema": ("down", "Run `autoscaler migrate`, or install the newer release that wrote it."),
     "restore": ("down", "Let it finish, or run `autoscaler restore FILE --replace`."),
     "worker": ("down", "Start one: systemctl start autoscaler-worker@1"),
     "filter_worker": ("down", "Start one: systemctl start autoscaler-filter-worker@1"),
@@ -60,13 +63,16 @@ CHECKS: dict[str, tuple[Severity, str]] = {
     "bounds": ("warning", "See why with `autoscaler history CLUSTER`, and resize if you wish."),
     "misplaced": ("warning", "Move the machine, or correct the fleet."),
 }
-_KEEPS_FAILING = 3
+# The checks whose names are older than the conditions that they now report.
+_CHECK_OF = {
+    "listing_failing": "listing",
+    "creates_failing": "backoff",
+    "deletes_failing": "deletes",
+    "above_max": "bounds",
+}
 _NEARLY_FULL = 0.9
 _STALLED_SECONDS = 30
 _SECRET = re.compile(r"(password|token|secret|_keys)=.|://[^/@\s]*:[^@\s]+@")
-
-# Each is a check's name and the problem.
-Problems = Iterator[tuple[str, str]]
 
 
 class Finding(NamedTuple):
@@ -74,6 +80,13 @@ class Finding(NamedTuple):
     check: str
     problem: str
     advice: str
+    # For a finding that is one of a cluster's conditions.
+    cluster: str | None = None
+    condition: str | None = None
+
+
+# A plain pair is a check's name and the problem.
+Problems = Iterator[tuple[str, str] | Finding]
 
 
 def examine(store: Store, settings: Settings) -> list[Finding]:
@@ -85,8 +98,18 @@ def examine(store: Store, settings: Settings) -> list[Finding]:
             found.append(problem)
     except Unavailable as error:
         found.append(("redis", str(error)))
-    found.sort(key=lambda each: list(CHECKS).index(each[0]))
-    return [Finding(CHECKS[name][0], name, problem, CHECKS[name][1]) for name, problem in found]
+    order = [*CHECKS, *conditions.CODES]
+    return sorted(
+        map(_finding, found),
+        key=lambda each: (get_args(Severity).index(each.severity), order.index(each.check)),
+    )
+
+
+def _finding(problem: tuple[str, str] | Finding) -> Finding:
+    if isinstance(problem, Finding):
+        return problem
+    check, text = problem
+    return Finding(CHECKS[check][0], check, text, CHECKS[check][1])
 
 
 def _here(settings: Settings) -> Problems:
@@ -148,10 +171,13 @@ def _redis(store: Store, settings: Settings) -> Problems:
     if letters := store.inbox.dead_letter_count():
         yield "dead_letters", f"{plural(letters, 'message')} could not be used"
     if alive["worker"] and (late := health.overdue(store, _STALLED_SECONDS)):
-        yield "stalled", f"no worker has attended to {_some(late)} for {_STALLED_SECONDS} s"
+        yield "stalled", f"no worker has attended to {some(late)} for {_STALLED_SECONDS} s"
     for name in store.clusters.names():
-        yield from _readable(f"the cluster {name}", _cluster, store, settings, name)
-    yield from _readable("the fleet or a node", _hosts, store, settings)
+        yield from _cluster(store, settings, name)
+    try:
+        yield from _hosts(store, settings)
+    except msgspec.DecodeError as error:
+        yield "unreadable", f"the record of the fleet or a node cannot be read: {error}"
 
 
 def _server(store: Store, settings: Settings) -> Problems:
@@ -172,45 +198,45 @@ def _server(store: Store, settings: Settings) -> Problems:
         yield "replicas", f"wait_for_replicas is {wanted}, and Redis has {connected} connected"
 
 
-def _readable(what: str, check: Callable[..., Problems], *arguments: object) -> Problems:
-    try:
-        yield from check(*arguments)
-    except msgspec.DecodeError as error:
-        yield "unreadable", f"the record of {what} cannot be read: {error}"
-
-
 def _cluster(store: Store, settings: Settings, name: str) -> Problems:
-    for draft in store.clusters.read_many([name]):
-        for check, problem in _troubles(reports.work_on(store, settings, draft)):
+    for record in store.clusters.read_all([name]):
+        if isinstance(record, BrokenRecord):
+            (fault,) = reports.unreadable(store, record)
+            yield _of_condition(name, fault, "unreadable")
+            continue
+        ctx = context_of(store, settings, record)
+        for condition in conditions.of(ctx):
+            check = _CHECK_OF.get(condition.code, condition.code)
+            if check == "deletes" and backoff.stuck_hosts(ctx):
+                yield _of_condition(name, condition, "leftovers")
+                if all(node.leftover for node in record.nodes.values() if node.error):
+                    continue
+            yield _of_condition(name, condition, check)
+        for check, problem in _setup(ctx):
             yield check, f"{name}: {problem}"
 
 
-def _troubles(work: Work) -> Problems:
-    draft, settings = work.draft, work.settings
-    state, nodes = draft.state, draft.nodes.values()
-    used = {draft.cluster.profile.driver, *(node.driver for node in nodes)}
+def _of_condition(cluster: str, condition: Condition, check: str) -> Finding:
+    advice = CHECKS[check][1] if check == "unreadable" else condition.advice
+    problem = f"{cluster}: {condition.message}"
+    return Finding(condition.severity, check, problem, advice, cluster, condition.code)
+
+
+def _setup(ctx: StepContext) -> Iterator[tuple[str, str]]:
+    """What is no condition: it depends on this machine, or is no trouble for the cluster yet."""
+    record, settings = ctx.record, ctx.settings
+    nodes = record.nodes.values()
+    used = {record.cluster.profile.driver, *(node.driver for node in nodes)}
     for driver in sorted(used - settings.drivers.keys()):
         yield "driver", f"the configuration has no [driver:{driver}]"
-    for spec in draft.cluster.policies:
+    for spec in record.cluster.policies:
         installed = plugins.policy_types().get(spec.type)
         if spec.enabled and type(plugins.policy_of(spec)) is not installed:
             yield "policy", f"the policy {spec.name} needs a type {spec.type} that is not here"
-    if state.list_error and (state.list_failures >= _KEEPS_FAILING or not reconciling.listed(work)):
-        yield "listing", f"its machines cannot be listed: {state.list_error}"
-    if reason := brakes.growth_stopped(work):
-        yield "backoff", reason
-    failing = [node for node in nodes if node.error]
-    if stuck := [node for node in failing if node.leftover]:
-        names = _some([node.name for node in stuck])
-        yield "leftovers", f"the failed create of {names} cannot be deleted: {stuck[0].error}"
-    if stuck := [node for node in failing if not node.leftover and node.failures >= _KEEPS_FAILING]:
-        names = _some([node.name for node in stuck])
-        yield "deletes", f"the delete of {names} keeps failing: {stuck[0].error}"
-    view = work.view()
-    if reconciling.listed(work) and not view.bounds.low <= view.size <= view.bounds.high:
-        yield "bounds", f"its size is {view.size}, outside {view.bounds.low} to {view.bounds.high}"
-    waited = max((work.now - a.received_at for a in (*work.queued(), *draft.arrivals)), default=0)
-    count, limits = len(work.queued()) + draft.inbox_length, settings.worker
+    if ctx.listed and ctx.size < (low := ctx.bounds().low):
+        yield "bounds", f"its size is {ctx.size}, and min_size is {low}"
+    waited = max((ctx.now - a.received_at for a in (*ctx.queued(), *record.arrivals)), default=0)
+    count, limits = len(ctx.queued()) + record.inbox_length, settings.worker
     if waited > limits.alarm_max_age / 2 or count > limits.max_pending / 2:
         yield "queued", f"{plural(count, 'alarm')} undecided, the oldest for {duration(waited)}"
 
@@ -220,10 +246,6 @@ def _hosts(store: Store, settings: Settings) -> Problems:
     for name, (_, claims) in drift.claims.items():
         yield "claims", f"{name}: the nodes do not bear out {plural(len(claims), 'claim')}"
     if hosts := sorted({host_label(host) for host, _ in drift.usage}):
-        yield "claims", f"the claims do not add up to the usage of {_some(hosts)}"
+        yield "claims", f"the claims do not add up to the usage of {some(hosts)}"
     for row in misplaced(store, store.fleets.read().fleet, settings.pools):
         yield "misplaced", f"{row['name']} on {row['host']}: {row['problem']}"
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if names[5:] else "")

@@ -81,12 +81,12 @@ class Life:
                     complaint = ""
         self._beats.pop(name, None)
 
-    def announce(self, store: Store, kind: str) -> None:
-        """Keeps this service on the list of live ones, for `status` and `doctor`."""
+    def announce(self, store: Store, kind: str, holds: Callable[[], bool] = lambda: True) -> None:
+        """Keeps this service on the list of live ones of a kind, for as long as `holds`."""
         name = f"{socket.gethostname()} {os.getpid()} {new_id()}"
 
         def step() -> None:
-            store.announce(kind, name, _ALIVE_FOR)
+            store.announce(kind, name, _ALIVE_FOR if holds() else 0)
             self.stopping.wait(_ANNOUNCE_EVERY)
 
         def loop() -> None:

@@ -1,13 +1,15 @@
-"""Orders that need the driver. It is told first, so that the record never claims a false mark."""
+"""Operations that need the driver. It is told first, so that no mark on record is false."""
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from autoscaler.config.settings import Settings
+from autoscaler.drivers import validation
 from autoscaler.drivers.base import Driver, DriverError, Scope, Unsupported
 from autoscaler.drivers.load import load_drivers
-from autoscaler.engine import brakes, orders
+from autoscaler.engine import operations, pause
+from autoscaler.engine.operations import context_of
 from autoscaler.model.errors import AutoscalerError, BadInput
 from autoscaler.model.nodes import Listed, Machine, Node, NodeStatus
 from autoscaler.model.values import plural
@@ -26,10 +28,10 @@ class Machines:
     ) -> None:
         reports.cluster_names(store, cluster)
         self._name, self._namespace, self._warn = cluster, settings.namespace, warn
-        self._order = partial(orders.carry_out, store, settings, cluster)
-        # Never saved, so an order can be tried on it before any machine is touched.
-        self._trial = reports.work_on(store, settings, store.clusters.read(cluster))
-        self._cluster = self._trial.draft.cluster
+        self._carry_out = partial(operations.carry_out, store, settings, cluster)
+        # Never saved, so an operation can be tried on it before any machine is touched.
+        self._trial = context_of(store, settings, store.clusters.read(cluster))
+        self._cluster = self._trial.record.cluster
         self._drivers = load_drivers(settings)
 
     @property
@@ -45,14 +47,17 @@ class Machines:
             raise BadInput("name the machines to adopt, or give --match KEY=VALUE")
         trial, driver = self._trial, self._driver
         # Passed over, so that a command which failed midway can be repeated.
-        known = {each for node in trial.draft.members for each in (node.id, node.name)}
+        known = {each for node in trial.record.members for each in (node.id, node.name)}
         free = [m for m in self._free() if all(m.metadata.get(k) == v for k, v in match)]
         chosen = _choose(free, names, known)
-        orders.adopt(trial, list(chosen.values()))
-        nodes = [trial.draft.nodes[id_] for id_ in chosen]
-        if (size := len(trial.draft.members)) > (high := trial.view().bounds.high):
+        operations.prepare_adoption(trial, list(chosen.values()))
+        operations.adopt(trial, list(chosen.values()))
+        nodes = [trial.record.nodes[id_] for id_ in chosen]
+        if (size := len(trial.record.members)) > (high := trial.view().bounds.high):
             self._warn(f"{self._name} would have {size} nodes, and its maximum is {high}")
-        strange = {node.host[0] for node in nodes if node.host and node.host not in trial.hosts}
+        strange = {
+            node.host[0] for node in nodes if node.host and node.host not in trial.inventory.hosts
+        }
         if strange and self._cluster.profile.placement == "filters":
             self._warn(f"the fleet lacks these hosts: {', '.join(sorted(strange))}")
         if dry_run:
@@ -61,22 +66,23 @@ class Machines:
         def mark(machine: Machine) -> None:
             driver.mark(machine, chosen[machine.id].protected, driver.timeout)
 
+        self._carry_out(partial(operations.prepare_adoption, machines=list(chosen.values())))
         rows = []
         for node, error in self._each(nodes, mark):
             if error is None:
-                self._order(partial(orders.adopt, machines=[chosen[node.id]]))
+                self._carry_out(partial(operations.adopt, machines=[chosen[node.id]]))
             rows.append(self._row(node, error))
         return rows
 
     def forget(self, names: Sequence[str] | None, timeout: float) -> list[Row]:
         """None is every node. One that cannot be unmarked is forgotten all the same."""
         trial = self._trial
-        found = [orders.find_node(trial, name) for name in names or trial.draft.nodes]
+        found = [operations.find_node(trial, name) for name in names or trial.record.nodes]
         nodes = {node.id: node for node in found}
         for id_ in nodes:
-            orders.forget(trial, id_, unmarked=True)
+            operations.forget(trial, id_, unmarked=True)
         view = trial.view()
-        if nodes and view.size < view.bounds.low and not brakes.paused(trial, 1):
+        if nodes and view.size < view.bounds.low and not pause.paused(trial, 1):
             regrows = f"{self._name} will create nodes to reach its minimum of {view.bounds.low}"
             if names is None:
                 raise BadInput(f"{regrows}; first run `autoscaler pause {self._name}`")
@@ -87,12 +93,12 @@ class Machines:
 
         rows = []
         for node, error in self._each(list(nodes.values()), unmark):
-            self._order(partial(orders.forget, name=node.id, unmarked=error is None))
+            self._carry_out(partial(operations.forget, name=node.id, unmarked=error is None))
             rows.append(self._row(node, error))
         return rows
 
     def protect(self, name: str, protected: bool) -> Row:
-        node = orders.find_node(self._trial, name)
+        node = operations.find_node(self._trial, name)
         if node.status is not NodeStatus.ACTIVE:
             raise AutoscalerError(f"{node.name} is {node.status}, and must be active")
         ((_, error),) = self._each(
@@ -101,29 +107,36 @@ class Machines:
         if error and not protected and not isinstance(error, Unsupported):
             # The next listing would bring the protection back.
             raise AutoscalerError(f"{node.name} is unchanged, as its mark is: {error}")
-        self._order(partial(orders.protect, name=node.id, protected=protected))
+        self._carry_out(partial(operations.protect, name=node.id, protected=protected))
         return self._row(node, error) | {"protected": protected}
 
     def _free(self) -> list[Listed]:
-        """The machines of no cluster, and those that this one forgot but could not unmark."""
-        driver, forgotten = self._driver, self._trial.draft.state.forgotten
-        scope = Scope(self._namespace, self._name, list(self._trial.hosts.values()))
-        found = driver.find(scope, driver.timeout)
+        """The machines of no cluster, and those with this one's mark that it has not adopted."""
+        driver, record = self._driver, self._trial.record
+        scope = Scope(self._namespace, self._name, list(self._trial.inventory.hosts.values()))
+        found = validation.listing(driver.find(scope, driver.timeout))
         if found.unreachable:
             self._warn(f"these hosts could not be asked: {', '.join(sorted(found.unreachable))}")
-        marked = driver.list(scope, driver.timeout) if forgotten else None
-        return [*found.machines, *(m for m in (marked or found).machines if m.id in forgotten)]
+        doubts = record.state.forgotten or record.state.listing.foreign
+        marked = driver.list(scope, driver.timeout) if doubts else None
+        unadopted = (
+            (m for m in validation.listing(marked).machines if m.id not in record.nodes)
+            if marked
+            else ()
+        )
+        return [*found.machines, *unadopted]
 
     def _each(
         self, nodes: Sequence[Node], call: Callable[[Machine], None]
     ) -> Iterator[tuple[Node, DriverError | None]]:
         def attempt(node: Node) -> tuple[Node, DriverError | None]:
             try:
-                call(node.machine(self._namespace, self._name))
+                call(node.machine(self._namespace, self._name, hosts))
             except DriverError as error:
-                return node, error
+                return node, error if str(error) else DriverError("the driver gave no reason")
             return node, None
 
+        hosts = self._trial.inventory
         driver = self._drivers.get(self._cluster.profile.driver)
         pool = ThreadPoolExecutor((driver and driver.concurrency) or _CALLS_AT_ONCE)
         try:

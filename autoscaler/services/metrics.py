@@ -12,12 +12,12 @@ from typing import get_args
 import prometheus_client as prometheus
 
 from autoscaler.config.options import Address
-from autoscaler.engine.work import Result
+from autoscaler.engine.calls import Result, Verb
 from autoscaler.model.actions import Action, Code, Status
-from autoscaler.model.alarms import Alarm, Event
+from autoscaler.model.alarms import Event
 from autoscaler.model.errors import AutoscalerError, BadInput
-from autoscaler.model.nodes import Verb
 from autoscaler.model.placement import Answer, Ask
+from autoscaler.model.requests import AuditEntry
 
 REGISTRY = prometheus.CollectorRegistry()
 prometheus.ProcessCollector(namespace="autoscaler", registry=REGISTRY)
@@ -66,7 +66,9 @@ def serve(bind: str | None) -> None:
 def start_from_zero(backends: Iterable[str]) -> None:
     """`increase()` misses the first event of a series that appears with it."""
     for event, code, change in product(_ASKED, Code, (0, 1)):
-        status = Action("", Alarm("", event, 0), 0, code=code, change=change).status
+        status = Action(
+            "", AuditEntry(cluster="", action=event, time=0), 0, code=code, change=change
+        ).status
         if status is not Status.PENDING:
             _outcome(event, status, code)
     for backend in backends:
@@ -75,12 +77,12 @@ def start_from_zero(backends: Iterable[str]) -> None:
 
 
 def finished(action: Action) -> None:
-    alarm = action.alarm
-    count, seconds = _outcome(alarm.action, action.status, action.code)
+    request = action.request
+    count, seconds = _outcome(request.action, action.status, action.code)
     count.inc()
     # The rest are notes in the history, which take no time.
-    if alarm.action in _ASKED and action.finished_at:
-        seconds.observe(max(action.finished_at - alarm.time, 0))
+    if request.action in _ASKED and action.finished_at:
+        seconds.observe(max(action.finished_at - request.time, 0))
 
 
 @cache

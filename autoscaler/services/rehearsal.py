@@ -1,10 +1,17 @@
 """Where replacements would go, batch by batch, for `--dry-run`."""
 
-from autoscaler.engine.nodes import ask_for
-from autoscaler.engine.work import Work
-from autoscaler.model.fleet import Fleet
-from autoscaler.model.nodes import Node, NodeStatus
-from autoscaler.model.placement import Claim, Demand, Placement, PoolNames, Request, Spread, Stage
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from autoscaler.engine.context import StepContext
+from autoscaler.engine.node_calls import ask_for
+from autoscaler.model.fleet import HostKey
+from autoscaler.model.hosts import Drained
+from autoscaler.model.lifecycle import Goal
+from autoscaler.model.nodes import Node
+from autoscaler.model.placement import Claim, Placement, PoolNames, Spread, Stage
+from autoscaler.model.requests import Replace
 from autoscaler.placement.index import HostIndex
 from autoscaler.placement.placer import Placer
 from autoscaler.plugins import filter_types
@@ -14,31 +21,42 @@ from autoscaler.store.store import Store
 class Rehearsal:
     """It keeps what it has placed, so that the clusters of one drain compete for room."""
 
-    def __init__(self, store: Store, pools: PoolNames, fleet: Fleet) -> None:
-        self._index = HostIndex(fleet.hosts_in_effect(), fleet.aggregates)
+    def __init__(self, store: Store, pools: PoolNames, draining: Iterable[HostKey] = ()) -> None:
+        fleet = store.fleets.read().fleet
+        self._index = HostIndex(fleet.hosts, fleet.aggregates)
         for (host, resource), amount in store.claims.usage():
             self._index.set_used(host, resource, amount)
+        for state in (*store.hosts.states(), *(Drained(*host) for host in draining)):
+            self._index.set_state(state, True)
         self._placer = Placer(self._index, filter_types(), pools)
-        self._shunned = store.claims.survey(None, ()).shunned
+        self._penalized = store.claims.survey(None, ()).penalized
 
-    def replace(self, work: Work, old: list[Node], batch: int, spread: Spread) -> Placement:
+    def replace(
+        self, ctx: StepContext, old: list[Node], request: Replace, spread: Spread
+    ) -> Placement:
         """Like a roll-out, it stops after a batch that does not wholly fit."""
-        demand, nodes = Demand.of(work.draft.cluster, spread), work.draft.nodes.values()
-        staying = {node.id: node.host for node in work.draft.members if node.host}
-        deleting = {node.host for node in nodes if node.host and node.status is NodeStatus.DELETING}
+        asked, nodes = ask_for(ctx, ctx.record.cluster.profile, spread).request, ctx.record.nodes
+        staying = {node.id: node.host for node in nodes.members if node.host}
+        deleting = {node.host for node in nodes.values() if node.host and node.goal is Goal.GONE}
         claims: list[Claim] = []
         stages: tuple[Stage, ...] = ()
         while old:
-            going, old = old[:batch], old[batch:]
-            leaving = frozenset(deleting | {staying.pop(node.id) for node in going if node.host})
+            going, old = old[: request.batch], old[request.batch :]
+            hosts = {staying.pop(node.id) for node in going if node.host}
+            self._free(going if request.delete_first else ())
+            leaving = frozenset(deleting if request.delete_first else deleting | hosts)
             peers = (*staying.values(), *(claim.key for claim in claims))
-            request = Request(demand, shunned=self._shunned, peers=peers, leaving=leaving)
-            found = self._placer.place(ask_for(work, request, ()).request, len(going))
+            asked = replace(asked, penalized=self._penalized, peers=peers, leaving=leaving)
+            found = self._placer.place(asked, len(going))
             claims, stages = [*claims, *found.claims], found.stages
-            for node, claim in zip(going, found.claims, strict=False):
+            for claim in found.claims:
                 self._index.take(claim)
-                if node.claim and node.host in self._index.rows:
-                    self._index.take(node.claim, -1)
+            self._free(() if request.delete_first else going[: len(found.claims)])
             if len(found.claims) < len(going):
                 break
         return Placement(tuple(claims), stages)
+
+    def _free(self, nodes: Iterable[Node]) -> None:
+        for node in nodes:
+            if node.claim and node.host in self._index.rows:
+                self._index.take(node.claim, -1)

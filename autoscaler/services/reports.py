@@ -2,23 +2,26 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import msgspec
 
 from autoscaler.alarms.fields import spelling
 from autoscaler.config.settings import Settings
-from autoscaler.engine import brakes, reconciling
-from autoscaler.engine.work import Work, host_cache
+from autoscaler.engine import backoff, conditions, pause
+from autoscaler.engine.conditions import Condition
+from autoscaler.engine.context import StepContext
+from autoscaler.engine.operations import context_of
 from autoscaler.model.actions import Action, Code, Status
 from autoscaler.model.errors import BadInput
-from autoscaler.model.fleet import HostKey, host_label
+from autoscaler.model.fleet import HostKey
 from autoscaler.model.nodes import Node
 from autoscaler.model.placement import NODES
 from autoscaler.model.values import rfc3339
 from autoscaler.policies.base import cooling
-from autoscaler.store.draft import Draft
+from autoscaler.store.clusters import BrokenRecord
+from autoscaler.store.record import ClusterRecord
 from autoscaler.store.store import Store
 
 Row = dict[str, Any]
@@ -35,45 +38,61 @@ def cluster_names(store: Store, only: str | None = None) -> list[str]:
     return names if only is None else [only]
 
 
-def work_on(store: Store, settings: Settings, draft: Draft) -> Work:
-    return Work(draft, store.now(), settings, host_cache(store))
-
-
-def pending(draft: Draft) -> int:
-    return len(draft.actions) + draft.inbox_length
+def pending(record: ClusterRecord) -> int:
+    return len(record.actions) + record.inbox_length
 
 
 def status(store: Store, settings: Settings, cluster: str | None = None) -> list[Row]:
     names, alive = cluster_names(store, cluster), store.services()
-    works = (work_on(store, settings, draft) for draft in store.clusters.read_many(names))
-    return [
-        {
-            "name": work.draft.cluster.name,
-            "size": len(work.draft.members),
-            "min_size": work.draft.cluster.min_size,
-            "max_size": work.draft.cluster.max_size,
-            "pending": pending(work.draft),
-            "paused": brakes.paused(work) is not None,
-            "blocked": blocked(work, alive),
-        }
-        for work in works
-    ]
+    rows: list[Row] = []
+    for record in store.clusters.read_all(names):
+        if isinstance(record, BrokenRecord):
+            unknown = dict.fromkeys(("size", "min_size", "max_size", "pending", "paused"))
+            found = condition_rows(unreadable(store, record))
+            rows.append(
+                {"name": record.cluster, **unknown, "blocked": str(record), "conditions": found}
+            )
+            continue
+        ctx = context_of(store, settings, record)
+        rows.append(
+            {
+                "name": record.cluster.name,
+                "size": record.nodes.size,
+                "min_size": record.cluster.min_size,
+                "max_size": record.cluster.max_size,
+                "pending": pending(record),
+                "paused": pause.paused(ctx) is not None,
+                "blocked": blocked(ctx, alive),
+                "conditions": condition_rows(conditions.of(ctx)),
+            }
+        )
+    return rows
 
 
-def blocked(work: Work, alive: Mapping[str, int]) -> str | None:
+def unreadable(store: Store, broken: BrokenRecord) -> list[Condition]:
+    return conditions.of_unreadable(str(broken), store.clusters.fault(broken.cluster), store.now())
+
+
+def condition_rows(found: Iterable[Condition]) -> list[Row]:
+    return [each._asdict() | {"since": rfc3339(each.since)} for each in found]
+
+
+def blocked(ctx: StepContext, alive: Mapping[str, int]) -> str | None:
     """The first thing that would stop an alarm now. `alive` counts the services by kind."""
     if not alive.get("worker"):
         return NO_WORKER
-    if reason := brakes.paused(work):
+    if ctx.record.fault:
+        return ctx.record.fault.message
+    if reason := pause.paused(ctx):
         return reason
-    if not reconciling.listed(work) and (error := work.draft.state.list_error):
-        return f"its machines must be listed before it can scale, and that fails: {error}"
-    if reason := brakes.growth_stopped(work):
+    if not ctx.listed and (failure := ctx.record.state.listing.failure):
+        return f"its machines must be listed before it can scale, and that fails: {failure.message}"
+    if reason := backoff.growth_stopped(ctx):
         return reason
-    enabled = {policy.name for policy in work.draft.cluster.policies if policy.enabled}
+    enabled = {policy.name for policy in ctx.record.cluster.policies if policy.enabled}
     cooldowns = [
         f"policy {policy} is {cooling(left).reason}"
-        for policy, left in work.cooldowns().items()
+        for policy, left in ctx.cooldowns().items()
         if policy in enabled
     ]
     return ", and ".join(cooldowns) or (None if alive.get("filter-worker") else NO_FILTER_WORKER)
@@ -81,11 +100,14 @@ def blocked(work: Work, alive: Mapping[str, int]) -> str | None:
 
 def nodes(store: Store, cluster: str | None = None, host: str | None = None) -> list[Row]:
     """`host` is a host's name, or `name/nodename`."""
+    names = cluster_names(store, cluster)
     return [
-        node_row(draft.cluster.name, node, digest)
-        for draft in store.clusters.read_many(cluster_names(store, cluster))
-        for digest in [draft.cluster.profile.digest]
-        for node in sorted(draft.nodes.values(), key=lambda node: (node.created_at, node.name))
+        node_row(record.cluster.name, node, digest)
+        for record in (
+            [store.clusters.read(cluster)] if cluster else store.clusters.read_many(names)
+        )
+        for digest in [record.cluster.profile.digest]
+        for node in sorted(record.nodes.values(), key=lambda node: (node.created_at, node.name))
         if host is None or node.is_on(host)
     ]
 
@@ -103,6 +125,7 @@ def node_row(cluster: str, node: Node, digest: str) -> Row:
         "address": node.address,
         "created_at": rfc3339(node.created_at),
         "healthy": node.healthy,
+        "health": node.health.value,
         "protected": node.protected,
         "outdated": node.profile != digest,
         "error": node.error,
@@ -121,8 +144,9 @@ def hosts(store: Store) -> list[Row]:
     cluster_names(store)
     usage = usage_by_host(store)
     fleet, rows = store.fleets.read().fleet, []
-    drained = set(fleet.drained)
-    for host in fleet.hosts_in_effect():
+    drained, unreachable = store.hosts.summary()
+    for host in fleet.hosts:
+        since = unreachable.get(host.name)
         used = dict.fromkeys(host.resources, 0) | usage.get(host.key, {})
         count = used.pop(NODES, 0)
         rows.append(
@@ -131,8 +155,9 @@ def hosts(store: Store) -> list[Row]:
                 "nodename": host.nodename,
                 "hypervisor": host.hypervisor,
                 "zone": host.zone,
-                "enabled": host.enabled,
-                "drained": bool(drained & {host.name, host_label(host.key)}),
+                "enabled": host.enabled and host.key not in drained,
+                "drained": host.key in drained,
+                "unreachable_since": since and rfc3339(since),
                 "nodes": count,
                 "capacity": {resource: host.capacity(resource) for resource in used},
                 "used": used,
@@ -148,9 +173,9 @@ def history(store: Store, cluster: str, status: str | None = None) -> list[Row]:
 
 def cooldowns(store: Store) -> list[Row]:
     rows = []
-    for draft in store.clusters.read_many(cluster_names(store)):
-        cluster = draft.cluster.name
-        for policy, end in draft.cooldowns.items():
+    for record in store.clusters.read_many(cluster_names(store)):
+        cluster = record.cluster.name
+        for policy, end in record.cooldowns.items():
             left = None if math.isinf(end) else max(math.ceil(end - store.now()), 1)
             if (since := store.cooldown_since(cluster, policy)) is not None:
                 names = {"cluster": cluster, "policy": policy}
@@ -170,13 +195,13 @@ def explain(store: Store, settings: Settings, wanted: str) -> Row:
     if action is None:
         raise BadInput(f"there is no action {wanted!r}; `autoscaler history CLUSTER` lists them")
     waits = action.status is Status.PENDING
-    held_by = status(store, settings, action.alarm.cluster)[0]["blocked"] if waits else None
+    held_by = status(store, settings, action.request.cluster)[0]["blocked"] if waits else None
     return details(store, action) | {"blocked": held_by}
 
 
 def details(store: Store, action: Action) -> Row:
     """An action's summary, and all that led to it. Its plan stays out: it holds the options."""
-    alarm, asdict = action.alarm, msgspec.structs.asdict
+    alarm, asdict = action.request.as_alarm(), msgspec.structs.asdict
     asked = "state", "value", "count", "size", "policy", "reason", "force", "automatic"
     cooldown = None
     if action.code is Code.COOLDOWN and action.verdicts:
@@ -195,10 +220,12 @@ def details(store: Store, action: Action) -> Row:
             "nodes": list(alarm.nodes),
             "host": alarm.host,
             "outdated": alarm.outdated,
+            "delete_first": alarm.delete_first,
             "time": rfc3339(alarm.time),
         },
         "verdicts": [asdict(verdict) for verdict in action.verdicts],
         "cooldown": cooldown,
         "placements": [[asdict(stage) for stage in stages] for stages in action.placements],
         "attempts": [asdict(attempt) for attempt in action.attempts],
+        "attempts_omitted": action.attempts_omitted,
     }

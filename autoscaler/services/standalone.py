@@ -24,6 +24,7 @@ from autoscaler.services.api import access, server
 from autoscaler.services.applying import apply_files
 from autoscaler.services.lifecycle import Life
 from autoscaler.services.logs import setup_logging
+from autoscaler.store.migration import migrate
 from autoscaler.store.private import private_redis
 from autoscaler.store.store import Store
 
@@ -48,6 +49,7 @@ def serve(fleets: Sequence[Path], state_dir: Path | None, config_file: Path | No
         _write_config(written, redis.url, listener, base)
         settings = load_settings(written)
         drivers = load_backends(settings)
+        migrate(Store(settings).redis)
         if fleets:
             for warning in apply_files(Store(settings), settings, fleets)["warnings"]:
                 structlog.get_logger().warning(warning)

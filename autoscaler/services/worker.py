@@ -11,17 +11,21 @@ from autoscaler.bus.queue import Consumer, Publisher
 from autoscaler.config.settings import Settings
 from autoscaler.drivers.load import Backend, load_backends
 from autoscaler.engine import intake
-from autoscaler.engine.engine import Engine
+from autoscaler.engine.loop import Engine
 from autoscaler.model.actions import Action, Status
 from autoscaler.model.errors import Unavailable
 from autoscaler.services import metrics
 from autoscaler.services.lifecycle import Life
+from autoscaler.store.connection import OldFormat
+from autoscaler.store.migration import migrate
 from autoscaler.store.store import Store
 
 log = structlog.get_logger()
 
 # How long a stopping worker lets its calls run before another worker repeats them.
 WIND_DOWN_SECONDS = 20
+# The kind under which a worker announces that it reaches the broker.
+_CONSUMER = "consumer"
 
 
 def serve(settings: Settings) -> int:
@@ -36,8 +40,8 @@ def start(life: Life, settings: Settings, backends: Mapping[str, Backend]) -> No
     def on_finished(action: Action) -> None:
         troubled = action.status in (Status.FAILED, Status.PARTIAL)
         (log.warning if troubled else log.info)(
-            f"{action.alarm.action} {action.status}",
-            cluster=action.alarm.cluster,
+            f"{action.request.action} {action.status}",
+            cluster=action.request.cluster,
             action=action.id,
             code=action.code.value,
             reason=action.reason,
@@ -50,16 +54,26 @@ def start(life: Life, settings: Settings, backends: Mapping[str, Backend]) -> No
         store, settings, backends, placement.place, on_finished, on_result=metrics.called
     )
 
+    def run_round() -> None:
+        try:
+            engine.run_round()
+        except OldFormat:
+            log.info("migrating the stored data")
+            migrate(store.redis)
+            log.info("migrated")
+
     def work() -> None:
         placement.warm()
-        life.repeat("engine", engine.run_round)
+        life.repeat("engine", run_round)
         engine.wind_down(WIND_DOWN_SECONDS)
         life.repeat("engine", engine.run_round, until=lambda: engine.idle)
         outcomes.close()
 
-    life.start("intake", _Intake(life, settings, store, engine).run)
+    consumer = _Intake(life, settings, store, engine)
+    life.start("intake", consumer.run)
     life.start("engine", work)
     life.announce(store, "worker")
+    life.announce(store, _CONSUMER, consumer.check_link)
     log.info("worker started", namespace=settings.namespace, backends=sorted(backends))
 
 
@@ -70,7 +84,14 @@ class _Intake:
         self._life, self._store, self._engine = life, store, engine
         self._consumer, self._publisher = Consumer(settings), Publisher(settings)
         self._open = ExitStack()
-        self._declared = self._consuming = False
+        self._declared = self._consuming = self._announced = False
+
+    def check_link(self) -> bool:
+        """Says whether this worker reaches the broker, and tells the engine if only others do."""
+        consuming = self._consuming
+        others = 0 if consuming else self._store.services()[_CONSUMER] - self._announced
+        self._engine.cut_off, self._announced = others > 0, consuming
+        return consuming
 
     def run(self) -> None:
         with self._open:
@@ -96,5 +117,5 @@ class _Intake:
             self._declared = True
         self._store.inbox.check_writable()
         self._open.enter_context(self._consumer)
-        self._consuming = True
+        self._consuming, self._engine.cut_off = True, False
         log.info("consuming alarms")

@@ -36,7 +36,7 @@ class Replay:
     def __init__(self, fleet: Fleet, cluster: Cluster, settings: Settings, model: Model) -> None:
         self._cluster, self._model, self._load = cluster, model, math.nan
         self._world = World(fleet, cluster, settings, self._measure)
-        policies = self._world.work.hooks.policies.values()
+        policies = self._world.ctx.policies.policies.values()
         trackers = [policy for policy in policies if isinstance(policy, TargetTracking)]
         self._totals = {each.metric for each in trackers if each.kind == "total"}
         metrics = {each.metric for each in trackers}
@@ -57,7 +57,7 @@ class Replay:
 
     def run(self, name: str, history: History, advance: Callable[[float], None]) -> Run:
         """`advance` is told of each stretch of the history's seconds that has been played."""
-        world, model, draft = self._world, self._model, self._world.work.draft
+        world, model, record = self._world, self._model, self._world.ctx.record
         start = needed(history.loads[0], model.capacity) if model.start is None else model.start
         world.begin(history.times[0], int(start), model.boot)
         pause = min(max(model.repeat or math.inf, 1), _LONGEST_PAUSE)
@@ -67,11 +67,11 @@ class Replay:
                 world.end_boots(now)
                 self._monitor(now)
                 world.run_before(min(time + (look + 1) * pause, end))
-            if draft.finished:
-                self._tally(draft.finished)
-                draft.mark_stored()
+            if record.finished:
+                self._tally(record.finished)
+                record.mark_stored()
             advance(end - time)
-        self._tally(draft.actions.values())
+        self._tally(record.actions.values())
         changes = [self._changes[id_] for id_ in world.decided if id_ in self._changes]
         return Run(name, world.sizes, changes, dict(self._refusals.most_common()))
 

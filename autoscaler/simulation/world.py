@@ -7,20 +7,38 @@ from msgspec.structs import replace
 from oslo_config.cfg import ConfigOpts
 
 from autoscaler.config.settings import RedisSettings, Settings
-from autoscaler.engine import nodes
-from autoscaler.engine.turn import Turn
-from autoscaler.engine.work import Call, Result, Work
+from autoscaler.engine.calls import Call, PlaceCall, QueryCall, Result, Verb, ticket
+from autoscaler.engine.context import StepContext
+from autoscaler.engine.session import ClusterSession
 from autoscaler.model.actions import Action
 from autoscaler.model.alarms import Alarm, Event
-from autoscaler.model.fleet import Cluster, Fleet
-from autoscaler.model.nodes import Created, NodeStatus, Verb
+from autoscaler.model.fleet import Cluster, Fleet, HostKey
+from autoscaler.model.hosts import Inventory
 from autoscaler.model.placement import Answer, Ask
+from autoscaler.model.requests import Sample, request_of
 from autoscaler.model.state import ClusterState
 from autoscaler.model.values import new_id
 from autoscaler.placement.index import HostIndex
 from autoscaler.placement.placer import Placer
-from autoscaler.plugins import filter_types
-from autoscaler.store.draft import Draft
+from autoscaler.plugins import chain_of, filter_types
+from autoscaler.store.identities import Identities
+from autoscaler.store.record import ClusterRecord
+
+
+class _FixedHosts:
+    """The lookups of a cluster that has its hosts to itself."""
+
+    def __init__(self, fleet: Fleet) -> None:
+        self._inventory = Inventory(fleet.hosts)
+
+    def inventory(self, name: str) -> Inventory:
+        return self._inventory
+
+    def drained(self) -> tuple[HostKey, ...]:
+        return ()
+
+    def identities(self, record: ClusterRecord, ids: list[str], clusters: list[str]) -> Identities:
+        return Identities()
 
 
 def default_settings() -> Settings:
@@ -38,38 +56,44 @@ class World:
         settings: Settings,
         meter: Callable[[str], float | None],
     ) -> None:
-        hosts = {host.key: host for host in fleet.hosts}
-        draft = Draft(cluster, "", "", "", ClusterState(), {}, {})
-        self.work = Work(draft, 0, settings, lambda _: hosts)
+        self.ctx = StepContext(
+            ClusterRecord(cluster), 0, settings, _FixedHosts(fleet), can_list=False
+        )
+        self.ctx.policies = chain_of(cluster, settings.max_nodes_per_cluster)
         self.serving = 0
         # Each change, as the time, the nodes that serve, and the nodes that exist.
         self.sizes: list[tuple[float, int, int]] = []
         # When each action was decided, which for a held alarm is long after it arrived.
         self.decided: dict[str, float] = {}
-        self._meter, self._turn, self._boot = meter, Turn(), 0.0
+        self._meter, self._session, self._boot = meter, ClusterSession(ctx=self.ctx), 0.0
         index = HostIndex(fleet.hosts, fleet.aggregates)
         self._placer = Placer(index, filter_types(), settings.pools)
-        self._queries: dict[str, Call] = {}
+        self._queries: dict[str, QueryCall] = {}
         self._due = math.inf
 
     def begin(self, now: float, size: int, boot: float) -> None:
         """Starts with as near to `size` nodes as bounds and hosts allow, and with no past."""
-        work, draft = self.work, self.work.draft
-        work.now = now
-        bounds, meter = work.view().bounds, self._meter
+        ctx, record = self.ctx, self.ctx.record
+        ctx.now = now
+        bounds, meter = ctx.view().bounds, self._meter
         size = min(max(size, bounds.low), bounds.high)
         self._meter = lambda _: None
-        self.send(Alarm(draft.cluster.name, Event.RESIZE, now, size=size))
+        self.send(Alarm(record.cluster.name, Event.RESIZE, now, size=size))
         self.step(now)
-        for node in draft.members:
-            work.change_node(node, created_at=0)
-        draft.state, draft.cooldowns, draft.finished = ClusterState(), {}, []
+        for node in record.members:
+            ctx.update_node(node, created_at=0)
+        record.state, record.cooldowns, record.finished = ClusterState(), {}, []
         self._meter, self._boot, self._due = meter, boot, now
         self._queries.clear()
-        self.sizes = [(now, self.serving, len(draft.nodes))]
+        self.sizes = [(now, self.serving, len(record.nodes))]
 
     def send(self, alarm: Alarm) -> None:
-        self.work.draft.arrivals.append(Action(new_id(), alarm, alarm.time))
+        arrival: Action | Sample
+        if alarm.action is Event.MEASURE:
+            arrival = Sample.of(new_id(), alarm, alarm.time)
+        else:
+            arrival = Action(new_id(), request_of(alarm, "sender:simulation"), alarm.time)
+        self.ctx.record.arrivals.append(arrival)
         self._due = min(self._due, alarm.time)
 
     def run_before(self, time: float) -> None:
@@ -83,52 +107,56 @@ class World:
             self.step(now)
 
     def _booted(self, now: float) -> bool:
-        return any(call.deadline <= now for call in self._turn.running.values())
+        return any(call.deadline <= now for call in self._session.running.values())
 
     def step(self, now: float) -> None:
-        work, turn = self.work, self._turn
-        work.now = now
+        ctx, session = self.ctx, self._session
+        ctx.now = now
         # Answering a query before it is asked again saves the step that would only ask.
-        turn.wanted = [
+        session.wanted = [
             call
             for call in self._queries.values()
-            if call.query and call.started + call.query.interval <= now and not self._booted(now)
+            if call.started + call.query.interval <= now and not self._booted(now)
         ]
         while True:
-            for call in turn.wanted:
+            for call in session.wanted:
                 self._start(call)
-            ended = [call for call in turn.running.values() if call.deadline <= now]
-            turn.results = [self._answer(turn.running.pop(call.ticket)) for call in ended]
-            turn.step(work, lambda *_: {}, can_list=False)
+            ended = [call for call in session.running.values() if call.deadline <= now]
+            session.results = [self._answer(session.running.pop(ticket(call))) for call in ended]
+            session.step(ctx)
             self._count()
-            if not turn.wanted:
+            if not session.wanted:
                 break
-        self._due = min([turn.due or math.inf, *(c.deadline for c in turn.running.values())])
+        self._due = min([session.due or math.inf, *(c.deadline for c in session.running.values())])
 
     def _count(self) -> None:
-        for action in self.work.draft.actions.values():
+        for action in self.ctx.record.actions.values():
             if action.plan:
-                self.decided.setdefault(action.id, self.work.now)
-        known = self.work.draft.nodes.values()
-        self.serving = [node.status for node in known].count(NodeStatus.ACTIVE)
+                self.decided.setdefault(action.id, self.ctx.now)
+        known = self.ctx.record.nodes
+        self.serving = known.size - known.creating
         if not self.sizes or self.sizes[-1][1:] != (self.serving, len(known)):
-            self.sizes.append((self.work.now, self.serving, len(known)))
+            self.sizes.append((self.ctx.now, self.serving, len(known)))
 
     def _start(self, call: Call) -> None:
-        now = self.work.now
-        call = replace(call, started=now, deadline=now + self._boot * (call.verb is Verb.CREATE))
-        nodes.begin(self.work, call)
-        self._turn.running[call.ticket] = call
+        seconds = self._boot * (call.verb is Verb.CREATE)
+        self._session.running[ticket(call)] = self._session.begin(
+            call, seconds, self.ctx.now + seconds
+        )
 
     def _answer(self, call: Call) -> Result:
-        if call.query:
+        if isinstance(call, QueryCall):
             self._queries[call.query.metric] = call
             value = self._meter(call.query.metric)
-            return Result(call, value, "the history has a gap" if value is None else None)
-        return Result(call, self._place(call.ask) if call.ask else Created())
+            return Result(call, "the history has a gap" if value is None else None, value=value)
+        return (
+            Result(call, answer=self._place(call.ask))
+            if isinstance(call, PlaceCall)
+            else Result(call)
+        )
 
     def _place(self, ask: Ask) -> Answer:
-        claims = {node.id: node.claim for node in self.work.draft.nodes.values() if node.claim}
+        claims = {node.id: node.claim for node in self.ctx.record.nodes.values() if node.claim}
         self._placer.index.clear_usage()
         for claim in claims.values():
             self._placer.index.take(claim)

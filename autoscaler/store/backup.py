@@ -9,16 +9,20 @@ import msgspec
 import tenacity
 
 from autoscaler.model.errors import BadInput, Unavailable
-from autoscaler.model.fleet import Cluster
+from autoscaler.model.fleet import Cluster, HostKey
+from autoscaler.model.hosts import Drained
 from autoscaler.model.values import Value, new_id
 from autoscaler.store.connection import HISTORY_LENGTH, SCHEMA, Command, Connection, milliseconds
-from autoscaler.store.encoding import decode_node, encode_claim, usage_field
+from autoscaler.store.encoding import decode_node, encode, encode_claim, holder_field, usage_field
 from autoscaler.store.fleets import FleetChanged
+from autoscaler.store.hosts import Hosts
 
 # `schema` starts so during a restore, which keeps workers and `apply` off half a state.
 UNFINISHED = "unfinished-restore"
 # What belongs to running processes, and not to the state. `bus` is standalone's queue.
-_LIVE = "services", "permits", "bus"
+_LIVE = "presence", "services", "permits", "bus"
+# What a restore keeps of the data that it replaces. It outlasts one that is cut short.
+_KEPT = "restore-kept"
 _BATCH = 200
 
 # A string's value and the milliseconds left to it, or -1 if it does not expire.
@@ -37,6 +41,8 @@ class SavedCluster(Value, frozen=True):
     pending: list[str]
     changed: list[str]
     unchanged: list[str]
+    # Nodes that listings ceased to show.
+    vanished: list[str] = []
 
 
 class Saved(Value, frozen=True):
@@ -50,6 +56,7 @@ class Saved(Value, frozen=True):
     counts: dict[str, int]
     # The last alarms, oldest first: each one's id in the stream, entry and fate.
     received: tuple[tuple[str, str, str], ...] = ()
+    drained: tuple[HostKey, ...] = ()
 
 
 @tenacity.retry(
@@ -87,12 +94,21 @@ def dump(redis: Connection) -> Saved:
     if redis.call("HGETALL", redis.key("fleet")) != fleet:
         raise FleetChanged("the fleet kept changing while it was being read; try again")
     namespace = redis.key().removesuffix(":")
-    return Saved(namespace, taken_at, _texts(chunks), clusters, letters, seen, counts, received)
+    drained = tuple(sorted(Hosts(redis).summary().drained))
+    return Saved(
+        namespace, taken_at, _texts(chunks), clusters, letters, seen, counts, received, drained
+    )
+
+
+def kept_by_last_restore(redis: Connection) -> Saved | None:
+    """What a restore that was cut short had kept of the data before it."""
+    stored = redis.call("GET", redis.key(_KEPT))
+    return msgspec.json.decode(stored, type=Saved) if stored else None
 
 
 def _dump_cluster(redis: Connection, name: str, spec: str) -> SavedCluster:
     ((_, (_, nodes, _, rest)),) = redis.run("snapshot", [{"cluster": name, "whole": True}])
-    state, tombstones, cooldowns, actions, inbox, opened, changed, unchanged = rest
+    state, tombstones, cooldowns, actions, inbox, opened, changed, unchanged, vanished = rest
     by_id = _pairs(actions)
     return SavedCluster(
         spec,
@@ -101,11 +117,14 @@ def _dump_cluster(redis: Connection, name: str, spec: str) -> SavedCluster:
         {id_.decode(): int(float(expiry)) for id_, expiry in _pairs(tombstones).items()},
         # An operator may have set the value.
         {name.decode(): (since.decode(errors="replace"), left) for name, since, left in cooldowns},
-        *(_texts([by_id[id_] for id_ in ids]) for ids in (opened + inbox, changed, unchanged)),
+        _texts([by_id[id_] for id_ in opened + inbox]),
+        _texts([by_id[id_] for id_ in changed]),
+        _texts([by_id[id_] for id_ in unchanged]),
+        _texts(vanished),
     )
 
 
-def load(redis: Connection, saved: Saved, *, replace: bool) -> None:
+def load(redis: Connection, saved: Saved, *, replace: bool, kept: Saved | None = None) -> None:
     """Writes a state that has no pending action. Every cluster is due, and waits for a listing."""
     # Whatever cannot be read shows here, before the first write.
     commands = list(_commands(redis, saved))
@@ -114,36 +133,45 @@ def load(redis: Connection, saved: Saved, *, replace: bool) -> None:
     if occupied or not redis.call("SET", schema, mark, *(() if replace else ("NX",))):
         name = redis.key().removesuffix(":")
         raise BadInput(f"the namespace {name} holds data; --replace discards it")
+    if kept:
+        redis.call("SET", redis.key(_KEPT), msgspec.json.encode(kept))
     for keys in _stored_keys(redis):
-        redis.calls(("UNLINK", key) for key in keys if key != schema)
+        redis.calls(("UNLINK", key) for key in keys if key not in (schema, redis.key(_KEPT)))
     remaining = iter(commands)
     while batch := list(islice(remaining, _BATCH)):
         redis.calls(batch)
     if redis.call("GET", schema) != mark.encode():
         raise Unavailable("Redis was emptied or restored meanwhile; restore again with --replace")
-    redis.call("SET", schema, SCHEMA)
+    redis.calls([("SET", schema, SCHEMA), ("UNLINK", redis.key(_KEPT))])
 
 
 def _commands(redis: Connection, saved: Saved) -> Iterator[Command]:
     key, version, now = redis.key, new_id(), milliseconds(redis.now())
+    written = milliseconds(saved.taken_at)
     yield "HSET", key("fleet"), "version", version, "inventory", version
     yield from (("RPUSH", key("inventory", version), chunk) for chunk in saved.inventory)
     usage = Counter[str]()
+    holders: dict[str, list[str]] = {}
     for name, cluster in saved.clusters.items():
         policies = " ".join(
             p.name for p in msgspec.json.decode(cluster.spec, type=Cluster).policies
         )
         fields = "state", cluster.state, "policies", policies, "revision", version
         yield "HSET", key("clusters"), name, cluster.spec
-        yield "HSET", key("cluster", name), *fields, "claims", version
+        yield "HSET", key("cluster", name), *fields, "claims", version, "written", written
         yield "ZADD", key("unlisted"), "+inf", name
         yield "ZADD", key("due"), now, name
         for text in cluster.nodes:
             node = decode_node(text)
             yield "HSET", key("nodes", name), node.id, text
+            holders.setdefault(holder_field(node.driver, node.id), []).append(name)
             if claim := node.claim:
                 yield "HSET", key("claims", name), node.id, encode_claim(claim)
                 usage.update({usage_field(claim.key, each): n for each, n in claim.usage.items()})
+        for text in cluster.vanished:
+            node = decode_node(text)
+            yield "HSET", key("vanished", name), node.id, text
+            yield "ZADD", key("vanished-order", name), "+inf" if node.protected else now, node.id
         for id_, expiry in cluster.tombstones.items():
             yield "ZADD", key("tombstones", name), expiry, id_
         yield "PEXPIREAT", key("tombstones", name), max(cluster.tombstones.values(), default=0)
@@ -154,11 +182,17 @@ def _commands(redis: Connection, saved: Saved) -> Iterator[Command]:
                 id_ = msgspec.json.decode(text)["id"]
                 yield "HSET", key("actions", name), id_, text
                 yield "RPUSH", key("history", name, history), id_
+    for field, names in holders.items():
+        yield "HSET", key("holders"), field, " ".join(names)
+        yield from (("SADD", key("shared", name), field) for name in names if names[1:])
+    yield from (("HSET", key("host-states"), encode(Drained(*h)), now) for h in saved.drained)
+    yield "SET", key("unclaimed"), 1
     yield from (("HSET", key("usage"), *each) for each in usage.items() if each[1])
     # With no entry to catch up from, filter workers would read all usage for every request.
     yield "XADD", key("usage-log"), "*", "used", "[]"
     for id_, letter in saved.dead_letters.items():
         yield "XADD", key("dead-letters"), id_, "letter", letter
+        yield "HSET", key("dead-letter-sizes"), id_, len(letter.encode())
     for id_, entry, fate in saved.received:
         yield "XADD", key("received"), id_, "entry", entry, "fate", fate
     yield from (_set(key("seen", name), *each) for name, each in saved.seen.items())

@@ -7,13 +7,15 @@ from typing import Any, NamedTuple
 import msgspec
 
 from autoscaler.model.fleet import HostKey
+from autoscaler.model.hosts import Drained, HostState, Unreachable
 from autoscaler.model.placement import ANYWHERE, NODES, Ask, Claim
 from autoscaler.model.values import new_id
 from autoscaler.store.connection import Command, Connection, milliseconds
-from autoscaler.store.encoding import decode_claim, encode_claim, usage_field
+from autoscaler.store.encoding import decode_claim, encode, encode_claim, usage_field
 
 Usage = tuple[tuple[HostKey, str], int]
 _decode_entry = msgspec.json.Decoder(list[Usage]).decode
+_decode_states = msgspec.json.Decoder(list[tuple[HostState, bool]]).decode
 _decode_field = msgspec.json.Decoder(tuple[HostKey, str]).decode
 
 
@@ -33,13 +35,16 @@ class Survey(NamedTuple):
     inventory: str
     # The usage that has changed since the given cursor, or None if that is no longer known.
     usage: list[Usage] | None
+    # The host states that have begun or ended since then.
+    states: list[tuple[HostState, bool]]
     cursor: str | None
-    shunned: frozenset[HostKey]
+    penalized: frozenset[HostKey]
     standings: list[Standing]
 
 
 class Bid(NamedTuple):
     cluster: str
+    driver: str
     stamp: str
     claims: Mapping[str, Claim]
 
@@ -71,7 +76,7 @@ class Claims:
             commands.append(("HGET", redis.key("cluster", ask.cluster), "claims"))
             key, alone = redis.key("claims", ask.cluster), ask.request.demand.spread == ANYWHERE
             commands.append(("HMGET", key, *(ask.nodes or [""])) if alone else ("HGETALL", key))
-        *per_ask, schema, inventory, shunned, entries = redis.calls(
+        *per_ask, schema, inventory, penalized, entries = redis.calls(
             [
                 *commands,
                 ("GET", redis.key("schema")),
@@ -86,11 +91,13 @@ class Claims:
         # If our own last entry is gone, the log was trimmed past it or Redis has lost writes.
         unbroken = bool(entries) and entries[0][0].decode() == cursor
         changes = (each for _, fields in entries[1:] for each in _decode_entry(fields[b"used"]))
+        states = (_decode_states(fields.get(b"states", b"[]")) for _, fields in entries[1:])
         return Survey(
             inventory.decode(),
             list(changes) if unbroken else None,
+            [each for entry in states for each in entry],
             entries[-1][0].decode() if entries else None,
-            frozenset(msgspec.json.decode(host, type=HostKey) for host in shunned),
+            frozenset(msgspec.json.decode(host, type=HostKey) for host in penalized),
             list(map(_standing, asks, per_ask[::2], per_ask[1::2])),
         )
 
@@ -125,6 +132,11 @@ class Claims:
                         for (host, resource), amount in wanted.items()
                         if resource != NODES
                     },
+                    "states": [
+                        encode(state)
+                        for host in {claim.key for claim in bid.claims.values()}
+                        for state in (Drained(*host), Unreachable(host[0], bid.driver))
+                    ],
                 }
             )
         return [reply.status == "ok" for reply in self._redis.run("claim", inputs)]

@@ -1,6 +1,7 @@
 """Leases, commits and the due set: how a cluster's record is read and changed."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from enum import StrEnum
 from typing import NamedTuple, TypeVar
 
@@ -8,32 +9,55 @@ import msgspec
 import tenacity
 
 from autoscaler.config.settings import WorkerSettings
-from autoscaler.model.errors import BadInput, Unavailable
-from autoscaler.model.values import new_id
-from autoscaler.store.connection import Connection, milliseconds
-from autoscaler.store.draft import TOMBSTONE_SECONDS, Draft
+from autoscaler.model.errors import AutoscalerError, BadInput, Unavailable
+from autoscaler.model.state import Fault
+from autoscaler.model.values import describe_error, new_id
+from autoscaler.store.connection import Connection, NoFleet, Reply, milliseconds
+from autoscaler.store.encoding import decode_fault, encode
+from autoscaler.store.record import ClusterRecord
 
 T = TypeVar("T")
 DUE_BATCH = 100
+# The longest that a command which has lost a race keeps workers from writing.
+_LONGEST_RESERVATION = 8
 
 
 class Committed(StrEnum):
     KEPT = "ok"
     RELEASED = "released"
-    # Something that the draft rested on has changed. Read it again.
+    # Something that the step rested on has changed. Read the record again.
     STALE = "stale"
+    # An operator's command has reserved the next write. Read the record again in a moment.
+    RESERVED = "reserved"
     # Another worker has taken over.
     LOST = "lost"
 
 
 class Commit(NamedTuple):
-    draft: Draft
+    record: ClusterRecord
     token: str | None = None
     # Let go of the lease unless alarms have arrived. `due` is when to come back, if ever.
     release: bool = False
     due: float | None = None
     # Let go in any case, for another worker to go on at once.
     hand_over: bool = False
+    # The step has shown that whatever made earlier ones fail is over.
+    recovered: bool = False
+
+
+class Due(NamedTuple):
+    # The longest overdue first.
+    names: list[str]
+    # Those with news for the worker that holds their lease.
+    nudged: set[str]
+
+
+class BrokenRecord(AutoscalerError):
+    """One cluster's record cannot be read or written, while Redis itself works."""
+
+    def __init__(self, cluster: str, what: str) -> None:
+        super().__init__(f"the record of the cluster {cluster} {what}")
+        self.cluster = cluster
 
 
 class _Overtaken(Unavailable):
@@ -45,6 +69,8 @@ class Clusters:
         self._redis = redis
         self._lease_ttl = milliseconds(settings.lease_ttl)
         self._listing_grace = milliseconds(settings.reconcile_interval)
+        # The sum of the clock's jumps, as it was before any that this process has yet to report.
+        self._shift = 0
 
     def names(self) -> list[str]:
         redis = self._redis
@@ -54,60 +80,91 @@ class Clusters:
         redis.check_schema(schema)
         return sorted(name.decode() for name in names)
 
-    def due(self) -> list[str]:
-        """Some of the clusters that need attention now, longest overdue first."""
-        redis = self._redis
-        now = milliseconds(redis.now())
-        names = redis.call("ZRANGEBYSCORE", redis.key("due"), "-inf", now, "LIMIT", 0, DUE_BATCH)
-        return [name.decode() for name in names]
+    def due(self, limit: int = DUE_BATCH) -> Due:
+        """Some of the clusters that need attention now.
 
-    def lease(self, tokens: dict[str, str]) -> dict[str, Draft | msgspec.DecodeError]:
+        It also reports a jump of the clock, so that all stored times move with it.
+        """
+        clock = self._redis.clock
+        jumped = clock.jumped
+        given = {"limit": limit, "shift": self._shift, "jump": round(jumped * 1000)}
+        try:
+            ((_, (shift, names, nudged)),) = self._redis.run("due", [given])
+        except NoFleet:
+            shift, names, nudged = 0, [], []
+        clock.settle(jumped)
+        if not clock.jumped:
+            self._shift = int(shift)
+        return Due([name.decode() for name in names], {name.decode() for name in nudged})
+
+    def lease(self, tokens: dict[str, str]) -> dict[str, ClusterRecord | BrokenRecord]:
         """Leases and reads clusters, each with its token. One that is not to be had is left out."""
         times = {"lease_ttl": self._lease_ttl, "listing_grace": self._listing_grace}
         inputs = [{"cluster": name, "token": token, **times} for name, token in tokens.items()]
-        drafts: dict[str, Draft | msgspec.DecodeError] = {}
-        for name, reply in zip(tokens, self._redis.run("lease", inputs), strict=True):
-            if reply.status == "ok":
-                try:
-                    drafts[name] = Draft.read(reply.value, self._redis.now())
-                except msgspec.DecodeError as error:
-                    drafts[name] = error
-        return drafts
+        replies = zip(tokens, self._redis.run("lease", inputs, apart=True), strict=True)
+        return {name: found for name, reply in replies if (found := self._record(name, reply))}
 
-    def read(self, name: str) -> Draft:
-        """Reads a cluster without leasing it."""
-        for draft in self.read_many([name]):
-            return draft
-        raise BadInput(f"there is no cluster {name!r}; `autoscaler status` lists them")
+    def read(self, name: str, reserve: float = 0) -> ClusterRecord:
+        """Reads a cluster without leasing it. For `reserve` seconds, no worker may change it."""
+        given = {"cluster": name, "reserve": milliseconds(reserve)}
+        found = self._record(name, self._redis.run("lease", [given], apart=True)[0])
+        if isinstance(found, BrokenRecord):
+            raise found
+        if found is None:
+            raise BadInput(f"there is no cluster {name!r}; `autoscaler status` lists them")
+        return found
 
-    def read_many(self, names: Sequence[str]) -> Iterator[Draft]:
+    def read_all(self, names: Sequence[str]) -> Iterator[ClusterRecord | BrokenRecord]:
+        """Gives the error in place of a cluster that cannot be read."""
         for start in range(0, len(names), 10):
-            inputs = [{"cluster": name} for name in names[start : start + 10]]
-            for reply in self._redis.run("lease", inputs):
-                if reply.status == "ok":
-                    yield Draft.read(reply.value, self._redis.now())
+            page = names[start : start + 10]
+            replies = self._redis.run("lease", [{"cluster": name} for name in page], apart=True)
+            yield from filter(None, map(self._record, page, replies))
 
-    def commit(self, commits: Sequence[Commit]) -> list[Committed]:
-        inputs = [self._input(commit) for commit in commits]
-        replies = self._redis.run("commit", inputs, durable=True)
-        outcomes = [Committed(reply.status) for reply in replies]
-        for commit, given, reply, outcome in zip(commits, inputs, replies, outcomes, strict=True):
-            if outcome is Committed.KEPT:
-                commit.draft.revision = str(given["next_revision"])
-                commit.draft.mark_stored()
-                commit.draft.hear(reply.value, self._redis.now())
+    def read_many(self, names: Sequence[str]) -> Iterator[ClusterRecord]:
+        """Leaves out a cluster that cannot be read, which `status` reports."""
+        return (each for each in self.read_all(names) if isinstance(each, ClusterRecord))
+
+    def _record(self, name: str, reply: Reply) -> ClusterRecord | BrokenRecord | None:
+        if reply.status == "error":
+            return BrokenRecord(name, f"cannot be read: {reply.value}")
+        try:
+            now = self._redis.clock.now()
+            return ClusterRecord.read(reply.value, now) if reply.status == "ok" else None
+        except Exception as error:
+            return BrokenRecord(name, f"cannot be read: {describe_error(error)}")
+
+    def commit(self, commits: Sequence[Commit]) -> dict[str, Committed | BrokenRecord]:
+        """Stores the steps of many clusters in one round trip. Each succeeds or fails alone."""
+        outcomes: dict[str, Committed | BrokenRecord] = {}
+        sent: list[tuple[ClusterRecord, dict[str, object]]] = []
+        for commit in commits:
+            try:
+                sent.append((commit.record, self._input(commit)))
+            except Exception as error:
+                name = commit.record.cluster.name
+                outcomes[name] = BrokenRecord(name, f"cannot be stored: {describe_error(error)}")
+        replies = self._redis.run("commit", [given for _, given in sent], durable=True, apart=True)
+        for (record, given), reply in zip(sent, replies, strict=True):
+            outcomes[record.cluster.name] = self._outcome(record, given, reply)
         return outcomes
 
     def _input(self, commit: Commit) -> dict[str, object]:
-        draft = commit.draft
-        given = draft.changes()
+        record = commit.record
+        given = record.changes()
+        if commit.token and record.unannounced:
+            given["announced"] = len(record.unannounced)
+        if given:
+            record.written_at = max(record.written_at, self._redis.clock.steady())
+            given["written"] = milliseconds(record.written_at)
+            given["shift"] = round(record.written_shift * 1000)
         given.update(
             # A renewal keeps the revision, so that it does not spoil an operator's edit.
-            next_revision=new_id() if given else draft.revision,
-            cluster=draft.cluster.name,
-            revision=draft.revision,
-            fleet=draft.fleet_version,
-            cooling=draft.cooling,
+            next_revision=new_id() if given else record.revision,
+            cluster=record.cluster.name,
+            revision=record.revision,
+            fleet=record.fleet_version,
+            cooling=record.cooling,
             lease_ttl=self._lease_ttl,
             release=commit.release,
             hand_over=commit.hand_over,
@@ -116,40 +173,54 @@ class Clusters:
             given["token"] = commit.token
         if commit.due is not None:
             given["due"] = milliseconds(commit.due)
+        if commit.recovered and record.fault:
+            given["recovered"] = True
         return given
 
-    def edit(self, name: str, change: Callable[[Draft], T]) -> T:
-        """Changes a cluster without its lease. A worker that holds it must then read it again."""
+    def _outcome(
+        self, record: ClusterRecord, given: dict[str, object], reply: Reply
+    ) -> Committed | BrokenRecord:
+        if reply.status == "error":
+            return BrokenRecord(record.cluster.name, f"cannot be stored: {reply.value}")
+        if (outcome := Committed(reply.status)) is Committed.KEPT:
+            record.revision = str(given["next_revision"])
+            record.fault = None if "recovered" in given else record.fault
+            record.mark_stored()
+            try:
+                record.hear(reply.value, self._redis.clock.now())
+            except Exception as error:
+                return BrokenRecord(record.cluster.name, f"cannot be read: {describe_error(error)}")
+        return outcome
 
-        def attempt() -> T:
-            draft = self.read(name)
-            result = change(draft)
-            if self.commit([Commit(draft)]) != [Committed.RELEASED]:
-                raise _Overtaken(f"the cluster {name} keeps changing; try again")
-            return result
+    def fault(self, name: str) -> Fault | None:
+        """Why the cluster's last steps failed, if they did. It needs no readable record."""
+        with suppress(Unavailable, msgspec.DecodeError):
+            if stored := self._redis.call("HGET", self._redis.key("cluster", name), "fault"):
+                return decode_fault(stored)
+        return None
 
-        return tenacity.Retrying(
+    def set_aside(self, name: str, token: str, fault: Fault, seconds: float) -> None:
+        """Stores why a step failed, and keeps every worker off the cluster for so long."""
+        given = {"cluster": name, "token": token, "fault": encode(fault)}
+        self._redis.run("set_aside", [given | {"lease_ttl": milliseconds(seconds)}], apart=True)
+
+    def edit(self, name: str, change: Callable[[ClusterRecord], T]) -> T:
+        """Changes a cluster without its lease. A worker that holds it must then read it again.
+
+        If a worker gets in between, the next try reserves the cluster, and so cannot lose too.
+        """
+        for attempt in tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(_Overtaken),
             wait=tenacity.wait_random(0, 0.02),
-            stop=tenacity.stop_after_delay(8),
+            stop=tenacity.stop_after_delay(20),
             reraise=True,
-        )(attempt)
-
-    def tombstones(self, draft: Draft, ids: Sequence[str]) -> dict[str, float]:
-        """When each of these nodes was deleted, for those that were."""
-        key = self._redis.key("tombstones", draft.cluster.name)
-        expiries = self._redis.calls(("ZSCORE", key, each) for each in ids)
-        stored = {
-            each: float(expiry) / 1000 - TOMBSTONE_SECONDS
-            for each, expiry in zip(ids, expiries, strict=True)
-            if expiry is not None
-        }
-        return stored | draft.buried
-
-    def permits(
-        self, driver: str, limit: int, lifetime: float, wanted: list[str], returned: list[str]
-    ) -> set[str]:
-        """Returns permits to call a driver, and asks for others. Gives those granted."""
-        given = {"driver": driver, "limit": limit, "wanted": wanted, "returned": returned}
-        (reply,) = self._redis.run("permits", [{**given, "lifetime": milliseconds(lifetime)}])
-        return {ticket.decode() for ticket in reply.value}
+        ):
+            with attempt:
+                lost = attempt.retry_state.attempt_number - 1
+                record = self.read(name, min(lost, _LONGEST_RESERVATION))
+                result = change(record)
+                if isinstance(outcome := self.commit([Commit(record)])[name], BrokenRecord):
+                    raise outcome
+                if outcome is not Committed.RELEASED:
+                    raise _Overtaken(f"the cluster {name} keeps changing; try again")
+        return result

@@ -3,7 +3,7 @@
 import functools
 import hashlib
 import math
-import time
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib import resources
@@ -11,22 +11,39 @@ from typing import Any, NamedTuple
 
 import msgspec
 import redis
+import tenacity
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from autoscaler.config.settings import RedisSettings
 from autoscaler.model.errors import ConfigError, Unavailable
+from autoscaler.store.clock import JUMP_SECONDS, Clock
 
-SCHEMA = "1"
+SCHEMA = "2"
+# What `schema` holds while the data is still, or is partly, in the format before that.
+OLD_SCHEMA, MIGRATING = "1", "migrating-to-2"
 HISTORY_LENGTH = 1000
 _REPLICA_WAIT_MS = 2000
 _MAX_CONNECTIONS = 1000
+# What a script needs besides common.lua.
+_INCLUDES = {
+    "apply": ["host_states"],
+    "commit": ["host_states", "nodes"],
+    "drain": ["host_states"],
+    "migrate": ["host_states", "nodes"],
+}
+# Errors of a script that come from the data that it met, and not from the server's state.
+_BAD_DATA = re.compile("WRONGTYPE|attempt to|bad argument|not an integer|Expected value")
 
 Command = tuple[object, ...]
 
 
 class NoFleet(Unavailable):
     """Redis answers, but holds nothing of this namespace."""
+
+
+class OldFormat(Unavailable):
+    """Redis holds an earlier release's data, which has yet to be migrated."""
 
 
 class Reply(NamedTuple):
@@ -41,8 +58,10 @@ def milliseconds(seconds: float) -> int:
 @functools.cache
 def _script(name: str) -> tuple[str, str]:
     folder = resources.files("autoscaler.store") / "lua"
-    constants = f"local SCHEMA, HISTORY_LENGTH = '{SCHEMA}', {HISTORY_LENGTH}\n"
-    text = constants + "".join((folder / f"{part}.lua").read_text() for part in ("common", name))
+    values = f"'{SCHEMA}', {HISTORY_LENGTH}, {milliseconds(JUMP_SECONDS)}"
+    parts = "common", *_INCLUDES.get(name, ()), name
+    text = f"local SCHEMA, HISTORY_LENGTH, JUMP = {values}\n"
+    text += "".join((folder / f"{part}.lua").read_text() for part in parts)
     return text, hashlib.sha1(text.encode(), usedforsecurity=False).hexdigest()
 
 
@@ -84,17 +103,21 @@ class Connection:
         self.address = f"service {settings.service_name}" if settings.sentinels else address
         self._replicas = settings.wait_for_replicas
         self._prefix = f"{namespace}:"
-        self._clock_offset: float | None = None
+        self.clock = Clock()
+        # For how long it waits when it finds data that has yet to be migrated.
+        self.migration_wait = 0.0
 
     def key(self, *parts: str) -> str:
         return self._prefix + ":".join(parts)
 
     def now(self) -> float:
-        """Redis's time as of its last script, plus what has passed here since."""
-        if self._clock_offset is None:
-            seconds, microseconds = self.call("TIME")
-            self._clock_offset = seconds + microseconds / 1e6 - time.monotonic()
-        return self._clock_offset + time.monotonic()
+        """Redis's time, by a reading that is at most a second old."""
+        if self.clock.age > 1:
+            self.sync_clock()
+        return self.clock.now()
+
+    def sync_clock(self) -> None:
+        self.run("time", [{"any_schema": True}])
 
     def call(self, *command: object) -> Any:
         with self._guard():
@@ -105,10 +128,13 @@ class Connection:
         with self._guard():
             return self._pipeline(commands)
 
-    def run(self, script: str, inputs: Sequence[object], *, durable: bool = False) -> list[Reply]:
+    def run(
+        self, script: str, inputs: Sequence[object], *, durable: bool = False, apart: bool = False
+    ) -> list[Reply]:
         """Runs a script once for each input, in one round trip.
 
-        With `durable`, it returns only when the configured replicas have the writes too.
+        With `durable`, it returns only when the configured replicas have the writes too. With
+        `apart`, a run that fails on damaged data has the status `error`, and the others count.
         """
         if not inputs:
             return []
@@ -118,25 +144,52 @@ class Connection:
         ]
         if waits := durable and self._replicas > 0:
             commands.append(("WAIT", self._replicas, _REPLICA_WAIT_MS))
+        sent = self.clock.monotonic()
         with self._guard():
             try:
-                replies = self._pipeline(commands)
+                replies = self._pipeline(commands, apart=apart)
             except redis.exceptions.NoScriptError:
                 # Another process may have loaded it halfway through, so some may have run.
                 # Each script is safe to repeat.
-                replies = self._pipeline([("SCRIPT LOAD", text), *commands])[1:]
+                replies = self._pipeline([("SCRIPT LOAD", text), *commands], apart=apart)[1:]
         if waits and (confirmed := replies.pop()) < self._replicas:
             raise Unavailable(f"only {confirmed} of {self._replicas} Redis replicas confirmed")
-        self._clock_offset = replies[-1][0] / 1000 - time.monotonic()
-        results = [Reply(status.decode(), *rest) for _, status, *rest in replies]
+        if isinstance(replies[-1], list):
+            self.clock.observe(replies[-1][0] / 1000, sent, self.clock.monotonic())
+        results = [
+            Reply(each[1].decode(), *each[2:]) if isinstance(each, list) else Reply("error", each)
+            for each in replies
+        ]
         for status, value in results:
             if status == "schema":
                 self.check_schema(value)
+                # That returns only if a migration has just ended.
+                return self.run(script, inputs, durable=durable, apart=apart)
         return results
 
     def check_schema(self, found: bytes | None) -> None:
+        """Raises `Unavailable` unless the data is in this release's format, or soon will be."""
+        if found == SCHEMA.encode():
+            return
+        wait, self.migration_wait = self.migration_wait, 0
+        for attempt in tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(OldFormat),
+            wait=tenacity.wait_fixed(0.2),
+            stop=tenacity.stop_after_delay(wait),
+            reraise=True,
+        ):
+            with attempt:
+                again = attempt.retry_state.attempt_number > 1
+                self._refuse_other_formats(self.call("GET", self.key("schema")) if again else found)
+
+    def _refuse_other_formats(self, found: bytes | None) -> None:
         if not found:
             raise NoFleet("no fleet has been applied yet: run `autoscaler apply FILE`")
+        if found in (OLD_SCHEMA.encode(), MIGRATING.encode()):
+            raise OldFormat(
+                f"Redis holds format {OLD_SCHEMA}, and this release reads {SCHEMA}: "
+                "start a worker of this release, or run `autoscaler migrate`"
+            )
         if found != SCHEMA.encode():
             version = found.decode(errors="replace")
             raise Unavailable(f"Redis holds format {version}, and this release reads {SCHEMA}")
@@ -144,14 +197,14 @@ class Connection:
     def close(self) -> None:
         self._client.close()
 
-    def _pipeline(self, commands: Iterable[Command]) -> list[Any]:
+    def _pipeline(self, commands: Iterable[Command], *, apart: bool = False) -> list[Any]:
         pipeline = self._client.pipeline(transaction=False)
         for command in commands:
             pipeline.execute_command(*command)
         # Left to itself, redis-py would quote the command, and so the data, in its error.
         replies = pipeline.execute(raise_on_error=False)
         for reply in replies:
-            if isinstance(reply, Exception):
+            if isinstance(reply, Exception) and not (apart and _BAD_DATA.search(str(reply))):
                 raise reply
         return replies
 

@@ -1,14 +1,23 @@
 """The stored form of values. It is JSON, which Lua passes on as text."""
 
+from collections.abc import Callable
+
 import msgspec
 
 from autoscaler.model.actions import Action
 from autoscaler.model.fleet import HostKey
+from autoscaler.model.hosts import HostState
 from autoscaler.model.nodes import Node
 from autoscaler.model.placement import Claim
+from autoscaler.model.requests import Sample
+from autoscaler.model.state import Fault
 from autoscaler.model.values import Value
 
 decode_action = msgspec.json.Decoder(Action).decode
+decode_arrival: Callable[[bytes | str], Action | Sample]
+decode_arrival = msgspec.json.Decoder(Action | Sample).decode
+decode_fault = msgspec.json.Decoder(Fault).decode
+decode_host_state: Callable[[bytes], HostState] = msgspec.json.Decoder(HostState).decode
 decode_node = msgspec.json.Decoder(Node).decode
 
 
@@ -24,6 +33,11 @@ def encode(value: object) -> str:
 
 def usage_field(host: HostKey, resource: str) -> str:
     return encode((host, resource))
+
+
+def holder_field(driver: str, node_id: str) -> str:
+    """Names a machine among all clusters. Two drivers may give one id to different machines."""
+    return f"{driver}\n{node_id}"
 
 
 def encode_claim(claim: Claim) -> str:

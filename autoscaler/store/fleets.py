@@ -7,6 +7,7 @@ import msgspec
 
 from autoscaler.model.errors import FleetError, Unavailable
 from autoscaler.model.fleet import Cluster, Fleet, Host, host_label
+from autoscaler.model.hosts import Drained
 from autoscaler.model.placement import NODES
 from autoscaler.model.state import ClusterState, Pause
 from autoscaler.model.values import new_id
@@ -82,7 +83,6 @@ class Fleets:
         return Fleet(
             tuple(host for part in parts for host in part.hosts),
             tuple(aggregate for part in parts for aggregate in part.aggregates),
-            drained=tuple(name for part in parts for name in part.drained),
         )
 
     def write(
@@ -103,7 +103,10 @@ class Fleets:
             "version": old.version,
             "next_version": new_id(),
             **self._stage(old, new),
-            "removed_hosts": [usage_field(host, NODES) for host in removed_hosts],
+            "removed_hosts": [
+                {"usage": usage_field(host, NODES), "drained": encode(Drained(*host))}
+                for host in removed_hosts
+            ],
             "removed_clusters": removed_clusters,
             "must_be_idle": removed_clusters + other_driver,
             "clusters": [
@@ -137,12 +140,9 @@ class Fleets:
 
 
 def _chunks(fleet: Fleet) -> list[bytes]:
-    longest = max(len(fleet.hosts), len(fleet.aggregates), len(fleet.drained), 1)
+    longest = max(len(fleet.hosts), len(fleet.aggregates), 1)
     spans = (slice(start, start + _CHUNK) for start in range(0, longest, _CHUNK))
-    return [
-        msgspec.json.encode(Fleet(fleet.hosts[s], fleet.aggregates[s], drained=fleet.drained[s]))
-        for s in spans
-    ]
+    return [msgspec.json.encode(Fleet(fleet.hosts[s], fleet.aggregates[s])) for s in spans]
 
 
 def _cluster_input(old: Cluster | None, new: Cluster, retimed: Mapping[str, float]) -> object:

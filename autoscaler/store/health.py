@@ -10,6 +10,7 @@ import redis
 
 from autoscaler.model.errors import Unavailable
 from autoscaler.model.fleet import HostKey
+from autoscaler.model.lifecycle import Phase
 from autoscaler.model.placement import Claim
 from autoscaler.model.values import new_id
 from autoscaler.store.connection import milliseconds
@@ -106,7 +107,7 @@ def _claims(store: Store, cluster: str, found: Drift) -> Iterator[Claim]:
             stored[id_.decode()] = decode_claim(text)
     wrong: dict[str, str | bool] = {}
     for node in map(decode_node, nodes):
-        if not (node.claim or node.untouched):
+        if not (node.claim or node.phase is Phase.PLACING):
             continue
         # A filter worker claims before the node's own worker hears of it.
         claim = node.claim or stored.get(node.id)

@@ -1,12 +1,18 @@
 """Reading actions, pending and finished."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from autoscaler.model.actions import Action
 from autoscaler.store.connection import Connection
-from autoscaler.store.encoding import decode_action
+from autoscaler.store.encoding import decode_arrival
 
 _PAGE = 200
+
+
+def _actions(stored: Iterable[bytes | None]) -> Iterator[Action]:
+    """Leaves out the samples, which wait in the same hash."""
+    decoded = (decode_arrival(each) for each in stored if each)
+    return (each for each in decoded if isinstance(each, Action))
 
 
 class History:
@@ -16,7 +22,7 @@ class History:
     def find(self, action_id: str, clusters: Sequence[str]) -> Action | None:
         redis = self._redis
         found = redis.calls(("HGET", redis.key("actions", name), action_id) for name in clusters)
-        return next((decode_action(each) for each in found if each), None)
+        return next(_actions(found), None)
 
     def of(self, cluster: str) -> list[Action]:
         """All that is kept, newest first."""
@@ -33,6 +39,5 @@ class History:
         ids = list(dict.fromkeys(each for group in (*seen, unseen) for each in group))
         key = redis.key("actions", cluster)
         pages = (redis.call("HMGET", key, *ids[i : i + _PAGE]) for i in range(0, len(ids), _PAGE))
-        actions = [decode_action(each) for page in pages for each in page if each]
-        actions = [action for action in actions if action.number or action.alarm.metric is None]
+        actions = [action for page in pages for action in _actions(page)]
         return sorted(actions, key=lambda action: (not action.number, action.number))[::-1]

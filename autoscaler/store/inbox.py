@@ -13,6 +13,7 @@ from autoscaler.config.settings import WorkerSettings
 from autoscaler.model.actions import Action
 from autoscaler.model.alarms import AlarmState, DeadLetter, Event, Message
 from autoscaler.model.fleet import AlarmRule
+from autoscaler.model.requests import Sample, request_of
 from autoscaler.model.values import Value, new_id
 from autoscaler.store.connection import Connection, Reply, milliseconds
 from autoscaler.store.encoding import encode
@@ -20,6 +21,8 @@ from autoscaler.store.fleets import FleetChanged
 
 # How many dead letters are kept, and how many alarms are listed as received.
 CAP = 1000
+# Redis rounds each allocation up by as much as a quarter, which this leaves room for in 16 MiB.
+DEAD_LETTER_BYTES = 12 * 2**20
 _ATTEMPTS = 10
 
 
@@ -29,6 +32,8 @@ class Fate(StrEnum):
     DUPLICATE = "duplicate"
     UNROUTED = "unrouted"
     DEAD_LETTER = "dead_letter"
+    # Its cluster has a fault that keeps workers from stepping it, and a full inbox.
+    OVERLOADED = "overloaded"
 
 
 class Item(NamedTuple):
@@ -69,11 +74,15 @@ def _input(item: Item, now: float) -> dict[str, object]:
     if letter or not alarm.cluster:
         return {"entry": entry, "fate": Fate.DEAD_LETTER if letter else Fate.UNROUTED}
     id_ = new_id()
+    if alarm.action is Event.MEASURE:
+        stored = encode(Sample.of(id_, alarm, now))
+    else:
+        stored = encode(Action(id_, request_of(alarm, f"sender:{arrival.sender}"), now))
     given: dict[str, object] = {
         "entry": entry,
         "cluster": alarm.cluster,
         "id": id_,
-        "action": encode(Action(id_, alarm, now)),
+        "action": stored,
     }
     if alarm.id is not None:
         given["seen"] = _digest(alarm.id)
@@ -93,6 +102,8 @@ class Inbox:
             "window": milliseconds(settings.duplicate_window),
             "repeat_window": milliseconds(settings.repeat_window),
             "cap": CAP,
+            "letter_bytes": DEAD_LETTER_BYTES,
+            "max_inbox": 10 * settings.max_pending,
         }
         self._routed: tuple[str, Routes] | None = None
 
@@ -164,4 +175,7 @@ class Inbox:
                 start = "(" + page[-1][0].decode()
 
     def drop_dead_letter(self, id_: str) -> None:
-        self._redis.call("XDEL", self._redis.key("dead-letters"), id_)
+        key = self._redis.key
+        self._redis.calls(
+            [("HDEL", key("dead-letter-sizes"), id_), ("XDEL", key("dead-letters"), id_)]
+        )

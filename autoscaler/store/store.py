@@ -8,18 +8,22 @@ from autoscaler.store.clusters import Clusters
 from autoscaler.store.connection import Connection, milliseconds
 from autoscaler.store.fleets import Fleets
 from autoscaler.store.history import History
+from autoscaler.store.hosts import Hosts
 from autoscaler.store.inbox import Inbox
+from autoscaler.store.permits import Permits
 
 
 class Store:
     def __init__(self, settings: Settings) -> None:
         self.redis = redis = Connection(settings.redis, settings.namespace)
-        self.now = redis.now
+        self.now, self.clock = redis.now, redis.clock
         self.claims = Claims(redis)
         self.clusters = Clusters(redis, settings.worker)
         self.fleets = Fleets(redis)
         self.history = History(redis)
+        self.hosts = Hosts(redis)
         self.inbox = Inbox(redis, settings.worker)
+        self.permits = Permits(redis, settings.worker)
 
     def cooldown_key(self, cluster: str, policy: str) -> str:
         return self.redis.key("cooldown", cluster, policy)
@@ -30,7 +34,7 @@ class Store:
 
     def announce(self, kind: str, name: str, seconds: float) -> None:
         """Says that a service is alive for so long. 0 seconds says that it has stopped."""
-        key, now = self.redis.key("services"), self.now()
+        key, now = self.redis.key("presence"), self.now()
         self.redis.calls(
             [
                 ("ZADD", key, milliseconds(now + seconds), f"{kind} {name}"),
@@ -40,6 +44,6 @@ class Store:
 
     def services(self) -> Counter[str]:
         """How many services of each kind are alive."""
-        key, now = self.redis.key("services"), milliseconds(self.now())
+        key, now = self.redis.key("presence"), milliseconds(self.now())
         alive = self.redis.call("ZRANGEBYSCORE", key, now, "+inf")
         return Counter(each.decode().partition(" ")[0] for each in alive)

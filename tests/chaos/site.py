@@ -117,7 +117,7 @@ class Site(Deployment):
         if not lost_writes:
             # Reconciliation would square the record with a stray machine, and so hide it.
             mended = Event.ADOPT, Event.VANISH, Event.MOVE
-            assert [each.reason for each in self.actions() if each.alarm.action in mended] == []
+            assert [each.reason for each in self.actions() if each.request.action in mended] == []
             assert self._ever_over_committed() == set()
 
     def actions(self):

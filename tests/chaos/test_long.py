@@ -76,7 +76,7 @@ def test_many_faults_at_random(tmp_path, redis, rabbit, rng):
             report_times(f"recovery from {name}", seconds, LEASE_TTL + allowance)
         site.settle(timeout=300)
 
-        actions = [action for action in site.actions() if action.alarm.id]
+        actions = [action for action in site.actions() if action.request.id]
         scaled = sum(bool(action.change) for action in actions)
         report("alarms", Counter(action.code.value for action in actions))
         report("driver calls", Counter(call["verb"] for call in site.lab.ledger(event="start")))
@@ -100,7 +100,7 @@ def test_rabbitmq_cluster_loses_the_leader_of_the_queue(tmp_path, redis, rng):
                 site.await_services()
         report_times("scaling on the two nodes that are left", seconds, LEASE_TTL + 10)
         site.settle()
-        report("alarms", Counter(a.code.value for a in site.actions() if a.alarm.id))
+        report("alarms", Counter(a.code.value for a in site.actions() if a.request.id))
 
 
 def test_storm_at_a_cluster_whose_create_hangs(tmp_path, redis, rabbit, rng):

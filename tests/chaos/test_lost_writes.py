@@ -22,7 +22,7 @@ def grow(site, count):
 def recovered(site):
     site.settle(lost_writes=True)
     assert site.lab.ledger(verb="delete") == []
-    adopted = sum(action.alarm.action == "adopt" for action in site.actions())
+    adopted = sum(action.request.action == "adopt" for action in site.actions())
     print(f"{len(site.lab.machines())} machines, {adopted} of them adopted, none deleted")
     assert adopted
 

@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from autoscaler.drivers import Created, Uncertain
-from autoscaler.engine import orders
+from autoscaler.engine import operations
 from autoscaler.model.errors import FleetError, Unavailable
 from tests.fleets import cluster, host, scaling
 
@@ -29,12 +29,12 @@ def test_nodes_spread_and_the_newest_leaves_first(rig):
 
 def test_first_checks_come_in_their_order(rig):
     rig.apply(cluster("web", scaling()))
-    rig.order(orders.pause, "maintenance")
+    rig.order(operations.pause, "maintenance")
     stale = {"time": rig.store.now() - 601}
     assert rig.scale(state="ok", policy="nope", **stale).code == "not_firing"
     assert rig.scale(policy="nope", **stale).code == "expired"
     assert "maintenance" in rig.scale(policy="nope").reason
-    rig.order(orders.resume)
+    rig.order(operations.resume)
     assert rig.scale(policy="nope").code == "unknown_policy"
     assert rig.cloud.machines == {}
 
@@ -44,7 +44,7 @@ def test_alarms_are_decided_in_order_each_on_the_size_that_the_last_left(rig):
     ids = [rig.send(count=2), rig.send(count=2), rig.send("scale_in"), rig.send(count=2)]
     rig.settle()
     assert [rig.action(id_).code for id_ in ids] == ["ok", "above_max", "ok", "ok"]
-    assert [action.alarm.id for action in rig.history()] == ids[::-1]
+    assert [action.request.id for action in rig.history()] == ids[::-1]
     assert rig.violations() == []
 
 
@@ -65,7 +65,7 @@ def test_key_set_by_hand_imposes_a_cooldown(rig):
     rig.apply(cluster("web", scaling()))
     rig.redis.set(rig.store.cooldown_key("web", "grow"), "freeze")
     assert "until its key is deleted" in rig.scale().reason
-    rig.order(orders.clear_cooldowns)
+    rig.order(operations.clear_cooldowns)
     assert rig.scale().code == "ok"
 
 
@@ -142,7 +142,7 @@ def test_pause_stops_what_has_not_started_but_not_a_resize(rig):
     rig.apply(cluster()).scale()
     interrupted = rig.send(count=2)
     placement = rig.worker.until_started("place")
-    rig.order(orders.pause)
+    rig.order(operations.pause)
     rig.worker.jobs += placement
     rig.settle()
     assert outcome(rig.action(interrupted)) == ("failed", "cancelled", 0)
@@ -156,10 +156,10 @@ def test_pause_holds_the_retry_of_a_delete_and_the_growth_to_the_minimum(rig):
     rig.cloud.broken["delete"] = {"*"}
     rig.scale("scale_in")
     rig.cloud.broken["delete"] = set()
-    rig.order(orders.pause)
+    rig.order(operations.pause)
     rig.apply(cluster(min_size=2)).wait(100)
     assert (rig.cloud.count("create"), rig.cloud.count("delete")) == (1, 1)
-    rig.order(orders.resume)
+    rig.order(operations.resume)
     rig.settle()
     assert len(rig.nodes()) == len(rig.cloud.machines) == 2
 
@@ -179,7 +179,12 @@ def test_action_waits_for_a_filter_worker_until_its_deadline(make_rig):
 
 def test_node_is_deleted_with_the_options_that_created_it(rig):
     seen = []
-    rig.cloud.delete = lambda machine, timeout: seen.append((machine.options, machine.resources))
+
+    def delete(machine, timeout):
+        seen.append((machine.options, machine.resources))
+        del rig.cloud.machines[machine.id]
+
+    rig.cloud.delete = delete
     rig.apply(cluster(profile={"options": {"image": "old"}})).scale()
     rig.apply(cluster(profile={"options": {"image": "new"}, "resources": {"vcpus": 8}}))
     rig.scale("scale_in")
@@ -227,9 +232,9 @@ def test_scaling_never_shortens_an_imposed_cooldown(rig, expiry):
 
 
 def test_maximum_that_was_raised_and_lowered_during_a_pause_is_acted_on(rig):
-    rig.apply(cluster(max_size=3)).order(orders.pause)
+    rig.apply(cluster(max_size=3)).order(operations.pause)
     rig.apply(cluster(max_size=10)).scale("resize", size=10)
-    rig.apply(cluster(max_size=5)).order(orders.resume)
+    rig.apply(cluster(max_size=5)).order(operations.resume)
     rig.settle()
     assert rig.size() == 5
 
@@ -271,13 +276,13 @@ def test_uncertain_create_keeps_its_claim_until_a_delete_after_its_deadline(rig)
 
 @pytest.mark.parametrize("imposed", [True, False])
 def test_alarm_that_waited_meets_the_cooldown_keys_as_they_are_now(rig, imposed):
-    rig.apply(cluster("web", scaling()))
-    key = rig.store.cooldown_key("web", "grow")
+    rig.apply(cluster("web", scaling("shrink", "scale_in")))
+    key = rig.store.cooldown_key("web", "shrink")
     if not imposed:
         rig.redis.set(key, "freeze")
     rig.send("resize", size=1)
     (create,) = rig.worker.until_started("create")
-    waiting = rig.send()
+    waiting = rig.send("scale_in")
     rig.settle()
     rig.redis.set(key, "freeze") if imposed else rig.redis.delete(key)
     create()

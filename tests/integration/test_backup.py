@@ -8,11 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from autoscaler.engine import orders
+from autoscaler.engine import operations
 from autoscaler.model.actions import Code
 from autoscaler.model.errors import BadInput, Unavailable
 from autoscaler.services import reports
-from autoscaler.services.backup import backup, restore
+from autoscaler.services.backup import backup
+from autoscaler.services.restore import restore
 from autoscaler.store import backup as stored
 from tests.fleets import cluster, host, policy, scaling
 from tests.integration.test_cli import refusal, rows, run
@@ -49,7 +50,7 @@ def lived_in(rig):
     rig.scale("resize", size=3)
     rig.scale("scale_in", id="once")
     rig.scale()
-    rig.order(orders.pause, "upgrade", cluster="db")
+    rig.order(operations.pause, "upgrade", cluster="db")
     rig.deliver({"cluster": "nowhere", "action": "scale_out"})
     rig.settle()
     return rig
@@ -67,7 +68,8 @@ def test_everything_arrives_in_another_namespace(make_rig, file):
     assert shown(new) == shown(old)
     # A kind of key that is added to the store must be added to the backup.
     assert contents(old).keys() - contents(new).keys() == {
-        f"inventory:{old.store.fleets.read().inventory}"
+        f"inventory:{old.store.fleets.read().inventory}",
+        "clock",
     }
     before, after = old.store.clusters.read("db"), new.store.clusters.read("db")
     assert after.state.pause.reason == "upgrade"
@@ -210,13 +212,13 @@ def test_a_bad_file_writes_nothing(rig, file):
     good, before = file.read_bytes(), contents(rig)
     state = json.dumps(json.loads(good)["state"]).replace("active", "asleep")
     checksum = hashlib.sha256(state.encode()).hexdigest()
-    unreadable = f'{{"autoscaler_backup":1,"sha256":"{checksum}","state":{state}}}'.encode()
+    unreadable = f'{{"autoscaler_backup":2,"sha256":"{checksum}","state":{state}}}'.encode()
     spots = range(0, len(good) - 2, 97)
     for bad, complaint in [
         *((good[:at], "cut short") for at in spots),
         *((good[:at] + bytes([good[at] ^ 129]) + good[at + 1 :], "damaged") for at in spots),
         (good.replace(b"upgrade", b"upgrode"), "checksum"),
-        (b'{"autoscaler_backup":2}', "format 2, and this release reads 1"),
+        (b'{"autoscaler_backup":3}', "format 3, and this release reads 1 and 2"),
         (b'{"hosts":[]}', "no backup"),
         (unreadable, "asleep"),
     ]:
@@ -287,7 +289,7 @@ def test_a_machine_that_was_let_go_since_is_not_deleted(rig, file):
     backup(rig.store, file)
     (machine,) = rig.cloud.machines.values()
     machine["cluster"] = None
-    rig.order(orders.forget, machine["id"], unmarked=True)
+    rig.order(operations.forget, machine["id"], unmarked=True)
     restore(rig.store, file, overwrite=True)
     rig.wait(300, step=60)
     assert (rig.cloud.count("delete"), rig.nodes()) == (0, [])

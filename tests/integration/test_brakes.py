@@ -2,7 +2,7 @@
 
 import pytest
 
-from autoscaler.engine import orders
+from autoscaler.engine import operations
 from tests.fleets import cluster, host
 from tests.rig import Worker
 
@@ -32,7 +32,7 @@ def test_backoff_doubles_up_to_its_cap(failing):
 @pytest.mark.parametrize(
     "reset",
     [
-        lambda rig: rig.order(orders.clear_cooldowns),
+        lambda rig: rig.order(operations.clear_cooldowns),
         lambda rig: rig.apply(cluster(profile={"options": {"image": "mended"}})),
         lambda rig: rig.scale("resize", size=1),
     ],
@@ -110,7 +110,7 @@ def test_calls_at_once_are_limited_over_all_workers_and_use_no_attempt(rig):
     for _ in range(200):
         for worker in workers:
             worker.round()
-        turns = [turn for worker in workers for turn in worker.engine._turns.values()]
+        turns = [turn for worker in workers for turn in worker.engine._sessions.values()]
         creates = [call for t in turns for call in t.running.values() if call.verb == "create"]
         most = max(most, len(creates))
         for worker in workers:
@@ -119,12 +119,13 @@ def test_calls_at_once_are_limited_over_all_workers_and_use_no_attempt(rig):
     assert rig.violations() == []
 
 
-def queue_behind_a_create(rig, *messages):
-    rig.send()
+def queue_behind_a_create(rig, *messages, first=None):
+    """Messages are scale-ins unless they say otherwise, since those wait for creates."""
+    rig.send(**first or {"action": "resize", "size": 8})
     create = rig.worker.until_started("create")
     ids = []
     for message in messages:
-        ids.append(rig.send(**message))
+        ids.append(rig.send(**{"action": "scale_in"} | message))
         rig.settle()
     rig.worker.jobs += create
     rig.settle()
@@ -141,10 +142,12 @@ def test_newer_message_for_a_named_alarm_supersedes_a_queued_one(rig):
 
 def test_named_scale_in_from_before_the_last_scale_out_is_superseded(rig):
     rig.apply(cluster()).scale(count=2)
-    shrink = {"action": "scale_in"}
-    assert queue_behind_a_create(rig, shrink | {"alarm": "idle"}, shrink) == ["superseded", "ok"]
+    assert queue_behind_a_create(rig, {"alarm": "idle"}, {}, first={"count": 1}) == [
+        "superseded",
+        "ok",
+    ]
     rig.skip(1)
-    assert rig.scale(**shrink, alarm="idle").code == "ok"
+    assert rig.scale("scale_in", alarm="idle").code == "ok"
 
 
 def test_oldest_alarm_past_max_pending_is_shed_but_never_a_resize(make_rig):
@@ -155,9 +158,9 @@ def test_oldest_alarm_past_max_pending_is_shed_but_never_a_resize(make_rig):
 
 def test_resize_does_not_expire_while_it_queues(make_rig):
     rig = make_rig(alarm_max_age=10).apply(cluster())
-    rig.send()
+    rig.send(count=4)
     create = rig.worker.until_started("create")
-    ids = rig.send("resize", size=3), rig.send()
+    ids = rig.send("resize", size=3), rig.send("scale_in")
     rig.wait(12)
     rig.worker.jobs += create
     rig.settle()

@@ -97,7 +97,9 @@ def test_every_moment_is_survived(make_rig, monkeypatch, error):
         fuse.left = -1
         rig.wait(200, step=100)
 
-        changes = [(each.alarm.id, each.change) for each in rig.history()[::-1] if each.alarm.id]
+        changes = [
+            (each.request.id, each.change) for each in rig.history()[::-1] if each.request.id
+        ]
         assert changes == [("m0", 2), ("m1", 0), ("m2", -1), ("m3", -1)], moment
         assert (rig.violations(), rig.cloud.machines) == ([], {}), moment
         if not fuse.blown:

@@ -33,7 +33,8 @@ def rewrite(deployment, old, new):
 def troubles(rig):
     """The findings on clusters and hosts, which need no broker."""
     store, settings = rig.store, rig.settings
-    return dict([*doctor._cluster(store, settings, "web"), *doctor._hosts(store, settings)])
+    problems = *doctor._cluster(store, settings, "web"), *doctor._hosts(store, settings)
+    return {finding.check: finding.problem for finding in map(doctor._finding, problems)}
 
 
 def test_every_finding_has_a_row_in_the_runbook():
@@ -106,7 +107,7 @@ def test_what_is_stored_and_cannot_be_used_here(deploy):
     findings = found(web)
     assert list(findings) == ["stalled", "driver", "policy", "unreadable"]
     assert "[driver:lab]" in findings["driver"]
-    for schema, check in ("2", "schema"), ("unfinished-restore-1", "restore"):
+    for schema, check in ("3", "schema"), ("unfinished-restore-1", "restore"):
         web.redis.set(key("schema"), schema)
         assert list(found(web)) == [check]
 
@@ -118,7 +119,7 @@ def test_a_failing_driver(rig):
         hosts.add("*")
     rig.scale("scale_in")
     rig.scale()
-    assert troubles(rig).keys() == {"backoff", "leftovers"}
+    assert troubles(rig).keys() == {"backoff", "leftovers", "deletes"}
     rig.wait(80, step=4)
     assert troubles(rig).keys() == {"leftovers", "deletes", "listing"}
     for hosts in rig.cloud.broken.values():

@@ -93,7 +93,7 @@ def failure(function, *arguments):
 )
 def test_source_gives_the_one_value(endpoint, reply, value):
     endpoint.reply, text = (200, reply), "sum(x{a=~'é&b=+%'})"
-    assert Source(endpoint.url).query(text, 30) == value
+    assert Source(endpoint.url).query(text, 30) == (value, "")
     (request,) = endpoint.requests
     assert request.path == f"/base/api/v1/query?key={SECRET}"
     assert parse_qs(request.body) == {"query": [text]}

@@ -7,7 +7,7 @@ from functools import partial
 
 import pytest
 
-from autoscaler.engine import orders
+from autoscaler.engine import operations
 from autoscaler.model.nodes import Listed
 from tests.deployment import Deployment
 from tests.fleets import cluster, host, policy
@@ -243,14 +243,14 @@ def test_protection_survives_an_emptied_redis(live):
 def test_a_listing_under_way_undoes_neither_forget_nor_unprotect(rig, monkeypatch):
     rig.apply(cluster()).scale(count=2)
     gone, freed = rig.nodes()
-    rig.order(orders.protect, freed.id, True)
+    rig.order(operations.protect, freed.id, True)
     rig.skip(60)
     (listing,) = rig.worker.until_started("list")
     with monkeypatch.context() as patch:
         patch.setattr("tests.rig.Listed", partial(Listed, protected=True))
         listing()
     del rig.cloud.machines[gone.id]
-    rig.order(orders.forget, gone.id, unmarked=True)
-    rig.order(orders.protect, freed.id, False)
+    rig.order(operations.forget, gone.id, unmarked=True)
+    rig.order(operations.protect, freed.id, False)
     rig.settle()
     assert [(node.id, node.protected) for node in rig.nodes()] == [(freed.id, False)]

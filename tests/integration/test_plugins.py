@@ -12,7 +12,7 @@ import pytest
 from autoscaler import policies
 from autoscaler.model.alarms import Alarm, Event
 from autoscaler.model.fleet import Bounds
-from autoscaler.policies.hooks import Hooks
+from autoscaler.policies.chain import PolicyChain
 from tests.servers import wait_for
 
 pytestmark = pytest.mark.slow
@@ -62,5 +62,7 @@ def test_faulty_effect_ends_only_its_action(effect):
             yield effect
 
     view = policies.View(0, None, 3, Bounds(0, 10))
-    decision = Hooks({"faulty": Faulty()}).before(view, Alarm("web", Event.SCALE_OUT, 0), {})
+    decision = PolicyChain({"faulty": Faulty()}, 1000).before(
+        view, Alarm("web", Event.SCALE_OUT, 0), {}
+    )
     assert (decision.code, decision.change) == ("hook_error", 0)

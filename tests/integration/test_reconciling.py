@@ -6,7 +6,7 @@ from tests.fleets import cluster, host
 
 
 def events(rig):
-    return [action.alarm.action for action in rig.history()][::-1]
+    return [action.request.action for action in rig.history()][::-1]
 
 
 @pytest.fixture

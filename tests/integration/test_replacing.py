@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from autoscaler.engine import orders
+from autoscaler.engine import operations
 from autoscaler.model.alarms import Event
 from autoscaler.model.errors import AutoscalerError
 from tests.fleets import cluster, host, policy
@@ -86,7 +86,7 @@ def test_replacement_keeps_zones_and_anti_affinity(rig):
 
 def test_protected_node_is_named_and_left(outdated):
     kept = outdated.nodes()[0]
-    outdated.order(orders.protect, kept.name, True)
+    outdated.order(operations.protect, kept.name, True)
     action = outdated.scale("replace", outdated=True)
     assert (action.replaced, f"{kept.name} is protected" in action.reason) == (3, True)
     for which in ({"outdated": True}, {"nodes": [kept.id]}):
@@ -100,7 +100,7 @@ def test_scale_in_passes_over_protected_nodes(rig, protected):
         rig.scale()
     newest = sorted(rig.nodes(), key=lambda node: -node.created_at)[:protected]
     for node in newest:
-        rig.order(orders.protect, node.id, True)
+        rig.order(operations.protect, node.id, True)
     action = rig.scale("scale_in", count=2)
     assert (action.code, action.change) == [("ok", -2), ("ok", -1), ("protected", 0)][protected - 1]
     assert {node.id for node in rig.nodes()} == {node.id for node in newest}
@@ -111,7 +111,7 @@ def test_scale_in_passes_over_protected_nodes(rig, protected):
 def test_scale_in_of_a_named_node(rig):
     rig.apply(cluster(min_size=1)).scale(count=2)
     first, second, third = rig.nodes()
-    rig.order(orders.protect, second.id, True)
+    rig.order(operations.protect, second.id, True)
     assert rig.scale("scale_in", nodes=[first.id, "nobody"]).code == "unknown_node"
     assert rig.scale("scale_in", nodes=second.name).code == "protected"
     assert rig.scale("scale_in", nodes=[first.name, first.id], count=2).change == -1
@@ -120,7 +120,7 @@ def test_scale_in_of_a_named_node(rig):
 
 def test_forgotten_node_that_keeps_its_mark_is_not_adopted_again(rig):
     rig.apply(cluster()).scale()
-    rig.order(orders.forget, rig.nodes()[0].name, unmarked=False)
+    rig.order(operations.forget, rig.nodes()[0].name, unmarked=False)
     rig.wait(180, step=60)
     assert (rig.nodes(), len(rig.cloud.machines), dict(rig.store.claims.usage())) == ([], 1, {})
 
@@ -131,10 +131,10 @@ def test_cancel_undoes_unfinished_nodes_and_drops_a_queued_action(outdated):
     creates = rig.worker.until_started("create")
     queued = rig.send("scale_in")
     for message in (queued, running):
-        rig.order(orders.cancel, rig.action(message).id)
+        rig.order(operations.cancel, rig.action(message).id)
         assert rig.action(message).code == "cancelled"
     with pytest.raises(AutoscalerError, match="finished"):
-        rig.order(orders.cancel, rig.action(running).id)
+        rig.order(operations.cancel, rig.action(running).id)
     rig.settle()
     rig.worker.jobs += creates
     # The creates are seen to end, so nothing has to wait for their deadline.
@@ -143,7 +143,7 @@ def test_cancel_undoes_unfinished_nodes_and_drops_a_queued_action(outdated):
 
 
 def test_pause_of_one_direction_and_for_a_while(rig):
-    rig.apply(cluster()).order(orders.pause, only=Event.SCALE_IN, seconds=100)
+    rig.apply(cluster()).order(operations.pause, only=Event.SCALE_IN, seconds=100)
     assert [rig.scale(action).code for action in ("scale_out", "scale_in")] == ["ok", "paused"]
     assert rig.scale("replace", host="h1").code == "paused"
     rig.wait(100)
@@ -155,11 +155,11 @@ def test_pause_holds_a_roll_out_between_batches(outdated):
     rig = outdated
     message = rig.send("replace", outdated=True, batch=2)
     deletes = rig.worker.until_started("delete")
-    rig.order(orders.pause)
+    rig.order(operations.pause)
     rig.worker.jobs += deletes
     rig.settle()
     assert (rig.action(message).code, images(rig).count("new")) == ("waiting", 2)
-    rig.order(orders.resume)
+    rig.order(operations.resume)
     rig.settle()
     assert (rig.action(message).code, images(rig).count("new")) == ("ok", 4)
 
@@ -167,7 +167,7 @@ def test_pause_holds_a_roll_out_between_batches(outdated):
 def test_cluster_may_start_out_paused(rig):
     rig.apply(cluster(min_size=2, paused=True))
     assert rig.size() == 0
-    rig.order(orders.resume)
+    rig.order(operations.resume)
     assert rig.apply(cluster(min_size=3, paused=True)).size() == 3
 
 
@@ -191,7 +191,7 @@ def test_node_that_is_protected_in_mid_batch_stays_in_place_of_its_successor(out
     rig.send("replace", outdated=True, batch=2)
     creates = rig.worker.until_started("create")
     for node in old:
-        rig.order(orders.protect, node.id, True)
+        rig.order(operations.protect, node.id, True)
     rig.worker.jobs += creates
     rig.settle()
     assert (images(rig), rig.violations()) == (["old"] * 4, [])

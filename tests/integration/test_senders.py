@@ -110,7 +110,9 @@ def test_rules_are_cached_and_yet_hold_as_soon_as_they_are_applied(rig, monkeypa
     assert (rig.store.inbox.counts()["unrouted"], rig.store.inbox.dead_letter_count()) == (2, 0)
     redis, trips = rig.worker.store.redis, []
     send = redis._pipeline
-    monkeypatch.setattr(redis, "_pipeline", lambda commands: trips.append(1) or send(commands))
+    monkeypatch.setattr(
+        redis, "_pipeline", lambda *given, **more: trips.append(1) or send(*given, **more)
+    )
     rig.deliver(WEB, aodh(), "rubbish", WEB | {"cluster": "gone"})
     assert len(trips) == 1
 
@@ -134,7 +136,7 @@ def test_a_dead_alert_replays_alone(deploy):
         assert letters.replay(site.store, site.settings, [first["id"]])[0]["note"] == ""
         assert intake.record(site.store, take(consumer)) == {"db"}
     assert fates(site.store) == ["dead_letter", "new", "dead_letter", "new"]
-    assert site.history("db")[0].alarm.time == arrival
+    assert site.history("db")[0].request.time == arrival
 
 
 def test_the_last_thousand_are_listed_and_survive_a_restore(web):

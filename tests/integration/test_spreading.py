@@ -88,7 +88,7 @@ def test_hard_rule_holds_when_two_filter_workers_place_at_the_same_moment(rig, r
     weigher = "pack" if rule == "anti-affinity" else "spread"
     rig.apply(cluster("web", affinity(rule), profile={"weigher": weigher})).send(count=2)
     (job,) = rig.worker.until_started("place")
-    (ask,) = (call.ask for call in rig.worker.engine._turns["web"].running.values())
+    (ask,) = (call.ask for call in rig.worker.engine._sessions["web"].running.values())
     one, other = (type(ask)(ask.cluster, (node,), ask.request) for node in ask.nodes)
     claims, rival = rig.worker.store.claims, Worker(rig)
     claim = claims.claim

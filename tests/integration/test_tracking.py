@@ -28,7 +28,7 @@ def test_measurement_acts_once_and_is_no_action_itself(rig):
     start(rig, 4, tracking())
     assert (rig.measure(60), rig.measure(90, metric="other"), codes(rig)) == (4, 4, [])
     assert rig.measure(90) == 6
-    assert rig.history()[0].alarm.action == "scale_out"
+    assert rig.history()[0].request.action == "scale_out"
     assert "4 nodes x 90 / 60 asks for 6 nodes" in rig.history()[0].reason
     rig.wait(100, step=20)
     assert (rig.size(), rig.measure(30)) == (6, 3)

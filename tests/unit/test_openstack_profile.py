@@ -64,7 +64,7 @@ def test_only_the_named_cloud_in_the_named_file_is_used(tmp_path, monkeypatch):
         monkeypatch.chdir(tmp_path)
         with pytest.raises(DriverError, match="no cloud named envvars"):
             OpenStackDriver(**nova.options("envvars")).check()
-        with pytest.raises(DriverError, match=r"other\.yaml is missing"):
+        with pytest.raises(DriverError, match=r"other\.yaml: No such file"):
             OpenStackDriver(cloud="admin", clouds_file=tmp_path / "other.yaml").check()
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from autoscaler import FleetError, Planner
 from autoscaler.model.fleet import Bounds
-from autoscaler.plugins import hooks_of
+from autoscaler.plugins import chain_of
 from tests.fleets import cluster, fleet, policy
 
 
@@ -134,7 +134,7 @@ def test_bad_reading_is_never_taken_for_zero(value):
 
 
 def minimum_at(*windows):
-    hooks = hooks_of(planner(*windows).fleet.clusters[0])
+    hooks = chain_of(planner(*windows).fleet.clusters[0], 1000)
     return lambda moment: hooks.bounds(Bounds(0, 1000), moment.timestamp()).low
 
 

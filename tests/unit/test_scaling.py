@@ -6,7 +6,7 @@ from autoscaler.model.actions import Code
 from autoscaler.model.alarms import Alarm, Event
 from autoscaler.model.fleet import Bounds, Cluster, Profile
 from autoscaler.policies import Outcome, Policy, View
-from autoscaler.policies.hooks import Hooks
+from autoscaler.policies.chain import PolicyChain
 from autoscaler.policies.scaling import Adjustment, Kind, Scaling
 
 OUT, IN = Event.SCALE_OUT, Event.SCALE_IN
@@ -24,7 +24,7 @@ def scaling(event, **adjustment):
 
 def decide(policies, action, size, cooldowns=None, **fields):
     """The change in size, or else the code. The policies are named a, b, c and d."""
-    hooks = Hooks(dict(zip("abcd", policies, strict=False)))
+    hooks = PolicyChain(dict(zip("abcd", policies, strict=False)), 1000)
     decision = hooks.before(view(size), Alarm("web", action, 0, **fields), cooldowns or {})
     return decision.change if decision.code is Code.OK else decision.code
 
@@ -89,7 +89,9 @@ def test_a_policy_that_raises_ends_only_the_action():
 )
 def test_which_cooldowns_start(action, started):
     policies = {when: Scaling(OUT, when, Adjustment(cooldown=60)) for when in ("any", "own")}
-    heard = Hooks(policies | {"none": scaling(OUT)}).after(view(6), Outcome(action, 5, 6))
+    heard = PolicyChain(policies | {"none": scaling(OUT)}, 1000).after(
+        view(6), Outcome(action, 5, 6)
+    )
     assert [(name, effect.seconds) for name, effect in heard] == [(name, 60) for name in started]
 
 

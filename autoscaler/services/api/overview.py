@@ -7,22 +7,25 @@ from functools import lru_cache
 from itertools import groupby, islice
 
 from autoscaler.config.settings import Settings
-from autoscaler.engine import brakes
-from autoscaler.engine.work import Work
+from autoscaler.engine import backoff, conditions, pause
+from autoscaler.engine.context import StepContext
+from autoscaler.engine.operations import context_of
 from autoscaler.model.actions import Action, Code
 from autoscaler.model.fleet import Host, HostKey, host_label
 from autoscaler.model.placement import NODES
-from autoscaler.model.values import plural
+from autoscaler.model.requests import Sample
 from autoscaler.services import reports
 from autoscaler.services.reports import Row
+from autoscaler.store.clusters import BrokenRecord
 from autoscaler.store.inbox import Fate
+from autoscaler.store.record import ClusterRecord
 from autoscaler.store.store import Store
 
 _ACTIONS, _ATTEMPTS, _FULLEST, _BANDS = 12, 10, 5, 10
 
 
 def deployment(store: Store, settings: Settings) -> Row:
-    drafts = store.clusters.read_many(reports.cluster_names(store))
+    records = list(store.clusters.read_all(reports.cluster_names(store)))
     alive, counts = store.services(), store.inbox.counts()
     return {
         "namespace": settings.namespace,
@@ -30,39 +33,46 @@ def deployment(store: Store, settings: Settings) -> Row:
         "services": {kind: alive[kind] for kind in ("worker", "filter-worker")},
         "dropped": {fate.value: counts.get(fate, 0) for fate in Fate},
         "dead_letters": store.inbox.dead_letter_count(),
-        "clusters": [_cluster(reports.work_on(store, settings, draft)) for draft in drafts],
+        "clusters": [
+            _cluster(context_of(store, settings, record))
+            for record in records
+            if isinstance(record, ClusterRecord)
+        ],
+        "unreadable": [
+            {
+                "name": each.cluster,
+                "conditions": reports.condition_rows(reports.unreadable(store, each)),
+            }
+            for each in records
+            if isinstance(each, BrokenRecord)
+        ],
     }
 
 
-def _cluster(work: Work) -> Row:
-    draft, view = work.draft, work.view()
+def _cluster(ctx: StepContext) -> Row:
+    record, view = ctx.record, ctx.view()
     # A held alarm waits on purpose.
-    undecided = [each for each in (*work.queued(), *draft.arrivals) if each.code is not Code.HELD]
-    oldest = min((action.received_at for action in undecided), default=work.now)
-    ends = {each.name: draft.cooldowns.get(each.name, 0) for each in draft.cluster.policies}
-    unhealthy = sum(node.healthy is False for node in draft.members)
-    backoff, unlisted = brakes.growth_stopped(work), draft.state.list_error
-    failing = next((node for node in draft.nodes.values() if node.error), None)
-    troubles = (
-        backoff,
-        unlisted and f"its machines cannot be listed: {unlisted}",
-        view.size < view.bounds.low and "below its minimum",
-        view.size > view.bounds.high and "above its maximum",
-        unhealthy and plural(unhealthy, "unhealthy node"),
-        failing and f"{failing.name}: {failing.error}",
-    )
+    undecided: list[Action | Sample] = [
+        *(each for each in ctx.queued() if each.code is not Code.HELD),
+        *record.arrivals,
+    ]
+    oldest = min((action.received_at for action in undecided), default=ctx.now)
+    ends = {each.name: record.cooldowns.get(each.name, 0) for each in record.cluster.policies}
+    unhealthy = sum(node.healthy is False for node in record.members)
+    found = conditions.of(ctx)
     return {
-        "name": draft.cluster.name,
-        "revision": draft.revision,
-        "size": view.size,
+        "name": record.cluster.name,
+        "revision": record.revision,
+        "size": record.nodes.size,
         "min_size": view.bounds.low,
         "max_size": view.bounds.high,
         "unhealthy": unhealthy,
-        "pending": reports.pending(draft),
-        "backlog_age": max(work.now - oldest, 0),
-        "paused": brakes.paused(work),
-        "backing_off": backoff is not None,
-        "troubles": [trouble for trouble in troubles if trouble],
+        "pending": reports.pending(record),
+        "backlog_age": max(ctx.now - oldest, 0),
+        "paused": pause.paused(ctx),
+        "backing_off": backoff.growth_stopped(ctx) is not None,
+        "troubles": [each.message for each in found],
+        "conditions": reports.condition_rows(found),
         "cooldown_ends": {name: None if math.isinf(end) else end for name, end in ends.items()},
     }
 
@@ -86,12 +96,14 @@ def timeline(store: Store, cluster: str) -> Row:
 
 def _gist(action: Action) -> object:
     alone = action.code is Code.OK or action.had_effect or action.plan
-    return action.id if alone else (action.alarm.action, action.alarm.name, action.code)
+    return action.id if alone else (action.request.action, action.request.name, action.code)
 
 
 def hosts(store: Store, _settings: Settings) -> Row:
     """Sums over the enabled hosts. A host is as full as its scarcest resource."""
-    enabled, disabled, capacity = _inventory(store, store.claims.survey(None).inventory)
+    enabled, disabled, capacity = _inventory(
+        store, store.claims.survey(None).inventory, frozenset(store.hosts.summary().drained)
+    )
     used: Counter[str] = Counter()
     shares: dict[HostKey, tuple[float, str]] = {}
     for (key, resource), amount in store.claims.usage():
@@ -116,9 +128,11 @@ def hosts(store: Store, _settings: Settings) -> Row:
 
 
 @lru_cache(1)
-def _inventory(store: Store, name: str) -> tuple[dict[HostKey, Host], int, Counter[str]]:
-    every = store.fleets.inventory(name).hosts_in_effect()
-    enabled = {host.key: host for host in every if host.enabled}
+def _inventory(
+    store: Store, name: str, drained: frozenset[HostKey]
+) -> tuple[dict[HostKey, Host], int, Counter[str]]:
+    every = store.fleets.inventory(name).hosts
+    enabled = {host.key: host for host in every if host.enabled and host.key not in drained}
     capacity: Counter[str] = Counter()
     for host in enabled.values():
         for resource in host.resources:

@@ -52,6 +52,9 @@ def _deployment(whole: Row) -> Iterator[Metric]:
     for name, key, meaning in _BY_CLUSTER:
         values = {row["name"]: row[key] for row in rows}
         yield _family(f"cluster_{name}", meaning, values, "cluster")
+    troubled = [*rows, *whole["unreadable"]]
+    holding = {(row["name"], each["code"]): 1 for row in troubled for each in row["conditions"]}
+    yield _family("cluster_condition", "1 while the cluster has it.", holding, "cluster", "code")
     paused = {row["name"]: row["paused"] is not None for row in rows}
     yield _family("cluster_paused", "1 while it is paused in any direction.", paused, "cluster")
     left = {

@@ -1,5 +1,5 @@
 -- Switches to a new fleet, whose hosts are already staged under `inventory`.
--- Given: version (the one read, or ''), next_version, inventory, chunks?, removed_hosts [field],
+-- Given: version (the one read, or ''), next_version, inventory, chunks?, removed_hosts [{usage, drained}],
 --   clusters [{name, spec, first_state, policies, retimed {policy: change}, dropped [policy]}],
 --   must_be_idle [name], removed_clusters [name].
 -- Returns: 'stale', 'busy_host' or 'busy_cluster' and which, or 'ok'.
@@ -8,8 +8,8 @@ local staged = key('inventory', given.inventory)
 if (fleet[1] or '') ~= given.version or (given.chunks and redis.call('LLEN', staged) ~= given.chunks) then
   return {now, 'stale'}
 end
-for i, field in ipairs(given.removed_hosts) do
-  if redis.call('HEXISTS', key('usage'), field) == 1 then return {now, 'busy_host', i} end
+for i, host in ipairs(given.removed_hosts) do
+  if redis.call('HEXISTS', key('usage'), host.usage) == 1 then return {now, 'busy_host', i} end
 end
 for _, name in ipairs(given.must_be_idle) do
   if redis.call('EXISTS', key('nodes', name), key('inbox', name), key('open', name)) > 0 then
@@ -25,14 +25,27 @@ if fleet[2] and fleet[2] ~= given.inventory then
   redis.call('EXPIRE', key('inventory', fleet[2]), 60)
 end
 
+for _, host in ipairs(given.removed_hosts) do
+  set_host_state(host.drained, false, given.next_version)
+  redis.call('DEL', key('host-clusters', host.drained))
+end
+
+-- Redis may have been emptied, so machines may stand on hosts that look free. That doubt lasts
+-- until the first claim, or for longer if a listing has borne it out.
+if not schema then redis.call('SET', key('unclaimed'), 1) end
+local in_doubt = redis.call('EXISTS', key('unclaimed'), key('recovering')) > 0
+
 for _, cluster in ipairs(given.clusters) do
   local name = cluster.name
   if redis.call('HSET', key('clusters'), name, cluster.spec) == 1 then
     redis.call('HSET', key('cluster', name), 'state', cluster.first_state)
-    -- Redis may have been emptied, so machines may stand on hosts that look free.
-    if not schema then redis.call('ZADD', key('unlisted'), '+inf', name) end
+    if in_doubt then redis.call('ZADD', key('unlisted'), '+inf', name) end
   end
   redis.call('HSET', key('cluster', name), 'policies', cluster.policies, 'revision', given.next_version)
+  -- The new spec may be what mends it.
+  if redis.call('HGET', key('cluster', name), 'token') == NOBODY then
+    redis.call('HDEL', key('cluster', name), 'token')
+  end
   for policy, change in pairs(cluster.retimed) do
     local left = redis.call('PTTL', key('cooldown', name, policy))
     if left > 0 then redis.call('PEXPIRE', key('cooldown', name, policy), digits(left + change)) end
@@ -44,15 +57,18 @@ for _, name in ipairs(given.removed_clusters) do
   for policy in string.gmatch(redis.call('HGET', key('cluster', name), 'policies'), '%S+') do
     redis.call('DEL', key('cooldown', name, policy))
   end
-  redis.call('UNLINK', key('cluster', name), key('actions', name),
+  report_unreachable(name, {}, given.next_version)
+  redis.call('SREM', key('wanting-hosts'), name)
+  redis.call('SREM', key('nudged'), name)
+  redis.call('UNLINK', key('cluster', name), key('actions', name), key('unannounced', name),
+    key('vanished', name), key('vanished-order', name),
     key('history', name, 'changed'), key('history', name, 'unchanged'))
   redis.call('HDEL', key('clusters'), name)
   redis.call('ZREM', key('due'), name)
   redis.call('ZREM', key('unlisted'), name)
 end
 
+log_usage()
 -- New hosts may be what any cluster was waiting for.
-for _, name in ipairs(redis.call('HKEYS', key('clusters'))) do
-  redis.call('ZADD', key('due'), digits(now), name)
-end
+wake_all()
 return {now, 'ok'}

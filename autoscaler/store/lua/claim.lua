@@ -1,5 +1,6 @@
 -- Gives hosts to waiting nodes of one cluster, all or none, if what the choice rested on holds.
--- Given: cluster, inventory, stamp, next_stamp, claims {node: JSON}, limits {usage field: most}.
+-- Given: cluster, inventory, stamp, next_stamp, claims {node: JSON}, limits {usage field: most},
+--   states [host state that must not hold].
 -- Returns: 'conflict' or 'ok'.
 -- The stamp changes with any claim of the cluster. So an equal one means that these nodes still
 -- wait, and that their siblings are where the filter worker saw them.
@@ -11,7 +12,11 @@ end
 for field, most in pairs(given.limits) do
   if tonumber(redis.call('HGET', key('usage'), field) or 0) > most then return {now, 'conflict'} end
 end
+for _, field in ipairs(given.states) do
+  if redis.call('HEXISTS', key('host-states'), field) == 1 then return {now, 'conflict'} end
+end
 
 for node, claim in pairs(given.claims) do set_claim(given.cluster, node, claim, given.next_stamp) end
+redis.call('DEL', key('unclaimed'))
 log_usage()
 return {now, 'ok'}

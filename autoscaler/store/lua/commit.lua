@@ -1,13 +1,17 @@
 -- Writes one step of one cluster, then renews or releases its lease.
--- Given: cluster, revision, fleet, cooling, next_revision, and the changes that `Draft.changes` lists.
+-- Given: cluster, revision, fleet, cooling, next_revision, and what `ClusterRecord.changes` lists.
 --   A worker adds token and lease_ttl; release and due? to let go; hand_over to let go anyway.
--- Returns: 'lost', 'stale', 'released', or 'ok' and the news.
+-- Returns: 'lost', 'stale', 'reserved', 'released', or 'ok' and the news.
 -- A repeat finds another revision, and is refused as stale.
 local cluster = given.cluster
-local stored = redis.call('HMGET', key('cluster', cluster), 'token', 'revision')
+local hash = key('cluster', cluster)
+local stored = redis.call('HMGET', hash, 'token', 'revision', 'reserved_at', 'reserved_until')
 if given.token and stored[1] ~= given.token then return {now, 'lost'} end
 if stored[2] ~= given.revision or redis.call('HGET', key('fleet'), 'version') ~= given.fleet then
   return {now, 'stale'}
+end
+if given.token and given.written and is_running(stored[3], stored[4]) then
+  return {now, 'reserved'}
 end
 -- An operator sets and deletes cooldown keys without touching the revision.
 if given.token and (given.open or given.finished) then
@@ -15,35 +19,30 @@ if given.token and (given.open or given.finished) then
   for i, cooldown in ipairs(cooldowns_of(cluster)) do cooling[i] = cooldown[1] end
   if table.concat(cooling, ' ') ~= (given.cooling or '') then return {now, 'stale'} end
 end
+-- Nor does another cluster touch it when it takes one of these machines on record.
+for _, field in ipairs(given.retired or {}) do
+  if redis.call('SISMEMBER', key('shared', cluster), field) == 1 then return {now, 'stale'} end
+end
 
 -- A full Redis refuses a script only at its first write, so this one comes first.
-redis.call('HSET', key('cluster', cluster), 'revision', given.next_revision)
-if given.state then redis.call('HSET', key('cluster', cluster), 'state', given.state) end
-if given.listed then redis.call('ZREM', key('unlisted'), cluster) end
-
-for node, json in pairs(given.nodes or {}) do
-  redis.call('HSET', key('nodes', cluster), node, json)
+redis.call('HSET', hash, 'revision', given.next_revision)
+if given.written then
+  redis.call('HSET', hash, 'written', digits(given.written), 'shift', digits(given.shift))
 end
-for node, claim in pairs(given.claims or {}) do
-  set_claim(cluster, node, claim, given.next_revision)
+if given.state then redis.call('HSET', hash, 'state', given.state) end
+if given.recovered then redis.call('HDEL', hash, 'fault') end
+if given.listed then
+  redis.call('ZREM', key('unlisted'), cluster)
+  -- Redis has lost its data, so clusters that are applied in the next hour may have machines too.
+  if given.listed.found_machines then redis.call('SET', key('recovering'), 1, 'PX', 3600000) end
 end
-for _, node in ipairs(given.removed or {}) do
-  redis.call('HDEL', key('nodes', cluster), node)
-  set_claim(cluster, node, false, given.next_revision)
-end
+if given.wants_hosts then redis.call('SADD', key('wanting-hosts'), cluster) end
+if given.unreachable then report_unreachable(cluster, given.unreachable.fields, given.next_revision) end
+write_nodes(cluster)
 log_usage()
 
--- Both sets score a member by when it is forgotten.
-local function remember(set, members)
-  if not members then return end
-  for member, expiry in pairs(members) do redis.call('ZADD', set, digits(expiry), member) end
-  redis.call('ZREMRANGEBYSCORE', set, '-inf', digits(now))
-  local last = redis.call('ZRANGE', set, -1, -1)[1]
-  if last then redis.call('PEXPIREAT', set, digits(tonumber(redis.call('ZSCORE', set, last)))) end
-end
-remember(key('tombstones', cluster), given.tombstones)
-remember(key('shunned'), given.shunned)
-
+local unannounced = key('unannounced', cluster)
+if given.announced then redis.call('LTRIM', unannounced, given.announced, -1) end
 if given.taken then redis.call('LTRIM', key('inbox', cluster), given.taken, -1) end
 for _, id in ipairs(given.discarded or {}) do redis.call('HDEL', key('actions', cluster), id) end
 for id, json in pairs(given.open or {}) do
@@ -57,6 +56,9 @@ for _, action in ipairs(given.finished or {}) do
   if redis.call('LPUSH', history, action.id) > HISTORY_LENGTH then
     redis.call('HDEL', key('actions', cluster), redis.call('RPOP', history))
   end
+  if not given.token and redis.call('RPUSH', unannounced, action.json) > HISTORY_LENGTH then
+    redis.call('LPOP', unannounced)
+  end
 end
 
 for policy, cooldown in pairs(given.cooldowns or {}) do
@@ -64,6 +66,8 @@ for policy, cooldown in pairs(given.cooldowns or {}) do
   local left = redis.call('PTTL', name)
   if cooldown.length == 0 then
     redis.call('DEL', name)
+  elseif cooldown.exact and left ~= -2 then
+    redis.call('PEXPIRE', name, digits(cooldown.length))
   elseif left == -1 or left > cooldown.length then
     -- An operator has imposed a longer one.
     redis.call('SET', name, cooldown.since, 'KEEPTTL')
@@ -73,12 +77,15 @@ for policy, cooldown in pairs(given.cooldowns or {}) do
 end
 
 if not given.token then
+  note_time()
+  redis.call('HDEL', hash, 'reserved_at', 'reserved_until')
   redis.call('ZADD', key('due'), digits(now), cluster)
   return {now, 'released'}
 end
 -- Looking at the inbox in the step that lets go is what keeps a wake-up from being lost.
-if given.hand_over or (given.release and redis.call('LLEN', key('inbox', cluster)) == 0) then
-  redis.call('HDEL', key('cluster', cluster), 'token', 'lease_until')
+if given.hand_over or (given.release and redis.call('EXISTS', key('inbox', cluster), unannounced) == 0) then
+  redis.call('HDEL', hash, 'token', 'leased_at', 'lease_until')
+  redis.call('SREM', key('nudged'), cluster)
   local due = given.hand_over and now or given.due
   if due then
     redis.call('ZADD', key('due'), digits(due), cluster)
@@ -87,5 +94,5 @@ if given.hand_over or (given.release and redis.call('LLEN', key('inbox', cluster
   end
   return {now, 'released'}
 end
-hold_lease(cluster)
+hold_lease(cluster, given.token)
 return {now, 'ok', news(cluster)}

@@ -14,12 +14,12 @@ local function digits(number)
 end
 
 local schema = redis.call('GET', key('schema'))
-if schema ~= SCHEMA and (schema or not given.creates_schema) then
+if schema ~= SCHEMA and (schema or not given.creates_schema) and not given.any_schema then
   return {now, 'schema', schema or ''}
 end
 
--- The usage fields that this call has changed, as lines for the filter workers to catch up on.
-local usage_lines = {}
+-- What this call has changed of usage and host states, for the filter workers to catch up on.
+local usage_lines, state_lines = {}, {}
 
 local function count_claim(claim, sign)
   if not claim or claim == '' then return end
@@ -45,9 +45,16 @@ local function set_claim(cluster, node, claim, stamp)
 end
 
 local function log_usage()
-  if #usage_lines == 0 then return end
-  local entry = '[' .. table.concat(usage_lines, ',') .. ']'
-  redis.call('XADD', key('usage-log'), 'MAXLEN', '~', 1000, '*', 'used', entry)
+  if #usage_lines + #state_lines == 0 then return end
+  local used = '[' .. table.concat(usage_lines, ',') .. ']'
+  local states = '[' .. table.concat(state_lines, ',') .. ']'
+  redis.call('XADD', key('usage-log'), 'MAXLEN', '~', 1000, '*', 'used', used, 'states', states)
+end
+
+local function wake_all()
+  for _, name in ipairs(redis.call('HKEYS', key('clusters'))) do
+    redis.call('ZADD', key('due'), digits(now), name)
+  end
 end
 
 local function actions_of(cluster, ids)
@@ -67,18 +74,39 @@ local function cooldowns_of(cluster)
   return cooldowns
 end
 
--- What may change under a lease: {arrivals, inbox length, cooldowns, whether claims must wait}.
+-- What may change under a lease, in the order in which `ClusterRecord.hear` reads it.
 local function news(cluster)
   return {
     actions_of(cluster, redis.call('LRANGE', key('inbox', cluster), 0, 499)),
     redis.call('LLEN', key('inbox', cluster)),
     cooldowns_of(cluster),
     redis.call('ZCOUNT', key('unlisted'), digits(now), '+inf'),
+    redis.call('GET', key('hosts-opened')) or '',
+    redis.call('HGET', key('clock'), 'shift') or '0',
+    redis.call('SMEMBERS', key('shared', cluster)),
+    redis.call('LRANGE', key('unannounced', cluster), 0, 99),
   }
 end
 
-local function hold_lease(cluster)
+-- Whether a lease or a reservation holds. One that began in the future is not trusted.
+local function is_running(start, expiry)
+  return expiry and tonumber(expiry) > now and tonumber(start or 0) <= now + JUMP
+end
+
+-- Keeps the latest time at which anything was dated, by which due.lua knows a jump back.
+local function note_time()
+  if tonumber(redis.call('HGET', key('clock'), 'latest') or 0) < now - 1000 then
+    redis.call('HSET', key('clock'), 'latest', digits(now))
+  end
+end
+
+-- The token of a cluster that is set aside after a failed step.
+local NOBODY = 'nobody'
+
+local function hold_lease(cluster, token)
   local expiry = digits(now + given.lease_ttl)
-  redis.call('HSET', key('cluster', cluster), 'token', given.token, 'lease_until', expiry)
+  redis.call('HSET', key('cluster', cluster), 'token', token, 'leased_at', digits(now), 'lease_until', expiry)
   redis.call('ZADD', key('due'), expiry, cluster)
+  redis.call('SREM', key('nudged'), cluster)
+  note_time()
 end

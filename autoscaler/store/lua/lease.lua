@@ -1,27 +1,30 @@
 -- Reads a cluster. With a token, first takes its lease, or takes it over if it has expired.
--- Given: cluster, and to lease it: token, lease_ttl, listing_grace.
--- Returns: 'unknown', 'held', or 'ok' and {versions, revision, spec, state, nodes, open, news}.
+-- Given: cluster; to lease it: token, lease_ttl, listing_grace; to hold workers off it: reserve.
+-- Returns: 'unknown', 'held', or 'ok' and {versions, stored fields, spec, nodes, open, news}.
 local cluster = given.cluster
 local spec = redis.call('HGET', key('clusters'), cluster)
 if not spec then return {now, 'unknown'} end
 
-local stored = redis.call('HMGET', key('cluster', cluster), 'token', 'lease_until', 'revision', 'state')
-local token, lease_until, revision, state = stored[1], stored[2], stored[3], stored[4]
 if given.token then
-  if token and token ~= given.token and tonumber(lease_until) > now then
-    redis.call('ZADD', key('due'), lease_until, cluster)
+  local lease = redis.call('HMGET', key('cluster', cluster), 'token', 'leased_at', 'lease_until')
+  if lease[1] and lease[1] ~= given.token and is_running(lease[2], lease[3]) then
+    redis.call('ZADD', key('due'), lease[3], cluster)
+    -- Whatever made it due is for the holder to see.
+    redis.call('SADD', key('nudged'), cluster)
     return {now, 'held'}
   end
-  hold_lease(cluster)
+  hold_lease(cluster, given.token)
   -- A listing holds other clusters up for a limited time, which starts at the first try.
   redis.call('ZADD', key('unlisted'), 'XX', 'LT', digits(now + given.listing_grace), cluster)
+elseif (given.reserve or 0) > 0 then
+  local expiry = digits(now + given.reserve)
+  redis.call('HSET', key('cluster', cluster), 'reserved_at', digits(now), 'reserved_until', expiry)
 end
 
 return {now, 'ok', {
   redis.call('HMGET', key('fleet'), 'version', 'inventory'),
-  revision,
+  redis.call('HMGET', key('cluster', cluster), 'revision', 'state', 'written', 'shift', 'fault'),
   spec,
-  state or '{}',
   redis.call('HVALS', key('nodes', cluster)),
   actions_of(cluster, redis.call('SMEMBERS', key('open', cluster))),
   news(cluster),

@@ -1,16 +1,55 @@
--- Limits the calls to one driver over all workers. A permit ends with its call's deadline.
--- Given: driver, limit, lifetime, returned [ticket], wanted [ticket] (most deserving first).
--- Returns: 'ok' and the tickets that may go ahead.
--- A worker that takes over a node shows the same ticket, and so inherits the permit.
-local permits = key('permits', given.driver)
+-- Limits the calls to one back end over all workers, and shares them fairly among clusters.
+-- Given: pool, limit, lifetime, and the tickets returned, kept and wanted (most deserving first).
+-- Returns: 'ok' and the wanted tickets that may go ahead.
+-- A permit that is not renewed expires, so a dead worker's come back. A worker that takes over a
+-- node shows the same ticket, and so inherits the permit.
+local permits = key('permits', given.pool)
+-- The clusters that were refused while they held none: in order, and with when they last asked.
+local queue, asked = key('permits', given.pool, 'queue'), key('permits', given.pool, 'asked')
+local expiry = digits(now + given.lifetime)
+
 for _, ticket in ipairs(given.returned) do redis.call('ZREM', permits, ticket) end
+for _, ticket in ipairs(given.kept) do redis.call('ZADD', permits, expiry, ticket) end
+if #given.wanted == 0 then return {now, 'ok', {}} end
+
 redis.call('ZREMRANGEBYSCORE', permits, '-inf', digits(now))
+-- These two were dated by a clock that has since gone back.
+redis.call('ZREMRANGEBYSCORE', permits, digits(now + 4 * given.lifetime), '+inf')
+for _, range in ipairs({{'-inf', digits(now - 1000)}, {digits(now + 1000), '+inf'}}) do
+  for _, cluster in ipairs(redis.call('ZRANGEBYSCORE', asked, range[1], range[2])) do
+    redis.call('ZREM', queue, cluster)
+    redis.call('ZREM', asked, cluster)
+  end
+end
+
+local held, holds, free = {}, {}, given.limit
+for _, ticket in ipairs(redis.call('ZRANGE', permits, 0, -1)) do
+  local cluster = string.match(ticket, '^%S+')
+  held[ticket], holds[cluster], free = true, (holds[cluster] or 0) + 1, free - 1
+end
 
 local granted = {}
+local function grant(ticket)
+  redis.call('ZADD', permits, expiry, ticket)
+  granted[#granted + 1] = ticket
+end
+
 for _, ticket in ipairs(given.wanted) do
-  if redis.call('ZSCORE', permits, ticket) or redis.call('ZCARD', permits) < given.limit then
-    redis.call('ZADD', permits, digits(now + given.lifetime), ticket)
-    granted[#granted + 1] = ticket
+  local cluster = string.match(ticket, '^%S+')
+  local own = holds[cluster] or 0
+  local spare = free - (redis.call('ZRANK', queue, cluster) or redis.call('ZCARD', queue))
+  if held[ticket] then
+    grant(ticket)
+  -- The more a cluster holds, the more it must leave. Alone, it gets about three quarters.
+  elseif spare > 0 and (own == 0 or own < 4 * (spare - 1)) then
+    grant(ticket)
+    holds[cluster], free = own + 1, free - 1
+    redis.call('ZREM', queue, cluster)
+    redis.call('ZREM', asked, cluster)
+  elseif own == 0 then
+    local last = redis.call('ZRANGE', queue, -1, -1, 'WITHSCORES')[2]
+    redis.call('ZADD', queue, 'NX', digits(tonumber(last or 0) + 1), cluster)
+    redis.call('ZADD', asked, digits(now), cluster)
   end
 end
 return {now, 'ok', granted}

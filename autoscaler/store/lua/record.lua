@@ -1,7 +1,9 @@
 -- Appends alarms to their clusters' inboxes, keeps dead letters, and lists all that arrived.
 -- Given: fleet? (the version that routed them), window, repeat_window, dead_letters [JSON], cap,
+--   letter_bytes, max_inbox,
 --   arrivals [{entry, fate} or {entry, cluster, id, action, seen?, series?, time?}].
--- Returns: 'stale', or 'ok' and each arrival's fate: its own, its action's id or 'duplicate'.
+-- Returns: 'stale', or 'ok' and each arrival's fate: its own, its action's id, 'duplicate'
+--   or 'overloaded'.
 if given.fleet and given.fleet ~= redis.call('HGET', key('fleet'), 'version') then
   return {now, 'stale'}
 end
@@ -12,7 +14,8 @@ local function admit(alarm)
   if not alarm.series then return true end
   local series = key('seen', alarm.cluster, 'series', alarm.series)
   local time, action = string.match(redis.call('GET', series) or '', '(%S+) (%S+)')
-  if time and alarm.time - tonumber(time) < given.repeat_window then
+  -- One that is dated in the future was recorded by a clock that has since gone back.
+  if time and tonumber(time) <= now + JUMP and alarm.time - tonumber(time) < given.repeat_window then
     if seen then redis.call('SET', seen, action, 'PX', given.window) end
     return false
   end
@@ -21,10 +24,36 @@ local function admit(alarm)
   return true
 end
 
+-- Workers shed the alarms of any cluster that they can step, and this bounds those of the rest.
+local function overloaded(cluster)
+  return redis.call('LLEN', key('inbox', cluster)) >= given.max_inbox
+    and redis.call('HEXISTS', key('cluster', cluster), 'fault') == 1
+end
+
+-- Drops the oldest letters that are past either cap. A hash has the size of each, by its id.
+local function keep_letters(new)
+  if #new == 0 then return end
+  local letters, sizes = key('dead-letters'), key('dead-letter-sizes')
+  for _, letter in ipairs(new) do
+    redis.call('HSET', sizes, redis.call('XADD', letters, '*', 'letter', letter), #letter)
+  end
+  local bytes = 0
+  for _, size in ipairs(redis.call('HVALS', sizes)) do bytes = bytes + size end
+  while redis.call('XLEN', letters) > given.cap or bytes > given.letter_bytes do
+    local oldest = redis.call('XRANGE', letters, '-', '+', 'COUNT', 1)[1]
+    if not oldest then return redis.call('DEL', sizes) end
+    bytes = bytes - (redis.call('HGET', sizes, oldest[1]) or 0)
+    redis.call('HDEL', sizes, oldest[1])
+    -- Unlike XDEL, this gives the memory back at once.
+    redis.call('XTRIM', letters, 'MAXLEN', redis.call('XLEN', letters) - 1)
+  end
+end
+
 -- Even an empty batch writes, which shows whether Redis and its replicas take writes at all.
 redis.call('HINCRBY', key('counts'), 'batches', 1)
 local fates, due, received = {}, {}, key('received')
 for i, arrival in ipairs(given.arrivals) do
+  if not arrival.fate and overloaded(arrival.cluster) then arrival.fate = 'overloaded' end
   if not arrival.fate and admit(arrival) then
     fates[i] = arrival.id
     due[arrival.cluster] = true
@@ -38,7 +67,5 @@ for i, arrival in ipairs(given.arrivals) do
 end
 redis.call('XTRIM', received, 'MAXLEN', given.cap)
 for cluster in pairs(due) do redis.call('ZADD', key('due'), digits(now), cluster) end
-for _, letter in ipairs(given.dead_letters) do
-  redis.call('XADD', key('dead-letters'), 'MAXLEN', given.cap, '*', 'letter', letter)
-end
+keep_letters(given.dead_letters)
 return {now, 'ok', fates}

@@ -1,7 +1,7 @@
 -- Reads one cluster at one moment, with its stored JSON as text.
 -- Given: cluster, and whole to get more than its nodes and claims.
 -- Returns: 'ok' and {revision, nodes, claims}, followed if whole by
---   {state, tombstones, cooldowns, actions, inbox, open, changed, unchanged}.
+--   {state, tombstones, cooldowns, actions, inbox, open, changed, unchanged, vanished}.
 local cluster = given.cluster
 local stored = redis.call('HMGET', key('cluster', cluster), 'revision', 'state', 'policies')
 local held = {
@@ -26,5 +26,6 @@ held[4] = {
   redis.call('SMEMBERS', key('open', cluster)),
   redis.call('LRANGE', key('history', cluster, 'changed'), 0, -1),
   redis.call('LRANGE', key('history', cluster, 'unchanged'), 0, -1),
+  redis.call('HVALS', key('vanished', cluster)),
 }
 return {now, 'ok', held}

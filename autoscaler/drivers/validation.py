@@ -1,0 +1,80 @@
+"""Checks what a driver returns, and converts what is merely of another type than declared."""
+
+import ipaddress
+import uuid
+from datetime import datetime
+
+from autoscaler.drivers.base import DriverError
+from autoscaler.model.nodes import Created, Listed, Listing
+
+_TEXT_LIKE = str, int, uuid.UUID, ipaddress.IPv4Address, ipaddress.IPv6Address
+_LONGEST_TEXT = 1000
+# The year 10000.
+_LATEST = 253_402_300_800
+
+
+class BadResult(DriverError):
+    """A driver has returned something that its contract does not allow."""
+
+
+def created(result: object) -> Created:
+    if not isinstance(result, Created):
+        return Created(_text("the address that create returned", result))
+    fields = (
+        _text(f"the {n} that create returned", getattr(result, n)) for n in result.__struct_fields__
+    )
+    return Created(*fields)
+
+
+def listing(result: object) -> Listing:
+    """All or nothing, because a machine that is left out would be taken for gone."""
+    if not isinstance(result, Listing) or isinstance(result.unreachable, str):
+        raise BadResult("a listing must be a Listing, with a set of names as unreachable")
+    names = (_text("an unreachable host", name) for name in result.unreachable or ())
+    return Listing(tuple(map(_listed, result.machines)), frozenset(filter(None, names)))
+
+
+def _listed(machine: object) -> Listed:
+    if not isinstance(machine, Listed):
+        raise BadResult(f"a listing holds a {type(machine).__name__}, which is no Listed")
+    id_, name = _text("a listed id", machine.id), _text("a listed name", machine.name)
+    if id_ is None:
+        raise BadResult("a listed machine has no id")
+    return Listed(
+        id_,
+        name or id_,
+        _text("a listed host", machine.host),
+        _text("a listed nodename", machine.nodename),
+        _flag("healthy", machine.healthy, True),
+        _text("a listed address", machine.address),
+        _text("a listed ref", machine.ref),
+        _flag("protected", machine.protected, False),
+        _time(machine.created_at),
+        {str(key): str(value) for key, value in (machine.metadata or {}).items()},
+    )
+
+
+def _text(what: str, value: object) -> str | None:
+    if value is None or isinstance(value, bool) or value == "":
+        return None
+    if not isinstance(value, _TEXT_LIKE):
+        raise BadResult(f"{what} must be text, not a {type(value).__name__}")
+    text = "".join(str(value)).strip()
+    if len(text) > _LONGEST_TEXT or not text.isprintable():
+        raise BadResult(f"{what} must be up to {_LONGEST_TEXT} printable characters")
+    return text or None
+
+
+def _flag(name: str, value: object, default: bool) -> bool:
+    if value not in (None, True, False):
+        raise BadResult(f"a listed machine's {name} must be True or False")
+    return default if value is None else bool(value)
+
+
+def _time(value: object) -> float | None:
+    seconds = value.timestamp() if isinstance(value, datetime) else value
+    if seconds is None:
+        return None
+    if not isinstance(seconds, int | float) or not 0 <= seconds < _LATEST:
+        raise BadResult("a listed machine's created_at must be epoch seconds")
+    return float(seconds)

@@ -1,0 +1,166 @@
+"""Decides whose a listed machine is that the record lacks, and takes it on record if it is ours."""
+
+from collections.abc import Mapping, Sequence
+
+from msgspec.structs import replace
+
+from autoscaler.engine import backoff, gate
+from autoscaler.engine.calls import ListCall
+from autoscaler.engine.context import StepContext
+from autoscaler.model.actions import Code, Failure
+from autoscaler.model.alarms import Event
+from autoscaler.model.lifecycle import Goal, Phase
+from autoscaler.model.nodes import Health, Listed, Node, generated_name
+from autoscaler.model.placement import Claim, Demand
+from autoscaler.model.state import Trouble
+from autoscaler.model.values import plural
+from autoscaler.store.identities import Identities
+
+
+def take_strangers(
+    ctx: StepContext, call: ListCall, found: Mapping[str, Sequence[Listed]]
+) -> list[Listed]:
+    """Adopts the listed machines that are this cluster's, and reports those of another.
+
+    Returns the ones that share an id with another cluster's node, but are on another host.
+    """
+    record = ctx.record
+    # One that has left the record while the listing ran is rightly in it.
+    strangers = {
+        id_: min(sightings, key=lambda machine: not machine.healthy)
+        for id_, sightings in found.items()
+        if not (id_ in record.nodes or id_ in call.before or id_ in record.state.forgotten)
+    }
+    shared = [id_ for id_ in record.shared if id_ in record.nodes]
+    makers = {maker for machine in strangers.values() if (maker := _other_maker(ctx, machine))}
+    known = ctx.lookups.identities(record, [*strangers, *shared], list(makers))
+    for id_ in shared:
+        if record.nodes[id_].unproven and (owner := _proven_holder(known, id_)):
+            _release(ctx, record.nodes[id_], owner)
+            strangers |= {id_: found[id_][0]} if id_ in found else {}
+
+    foreign: list[tuple[Listed, str]] = []
+    for id_, machine in strangers.items():
+        maker = None if id_ in known.vanished else _other_maker(ctx, machine)
+        if owner := _proven_holder(known, id_) or (maker if maker in known.clusters else None):
+            foreign.append((machine, owner))
+        # Whoever has protected a machine since its delete wants it kept.
+        elif id_ in known.deleted and not machine.protected and id_ not in known.holders:
+            why = "it had been deleted, and is listed again"
+            gate.retire(ctx, stray(ctx, machine), why)
+            ctx.note(Event.REPAIR, f"deleting {machine.name}: {why}")
+        elif former := known.vanished.get(id_):
+            _restore(ctx, former, machine)
+        else:
+            ours = machine.name == generated_name(record.cluster.name, id_)
+            why = "it carries the cluster's mark, and was not on record"
+            adopt(ctx, machine, why, unproven=not ours)
+    _report(ctx, foreign)
+    return [
+        machine
+        for machine, owner in foreign
+        if (theirs := known.holders.get(machine.id, {}).get(owner))
+        and not machine.is_on(theirs.claim)
+    ]
+
+
+def adopt(ctx: StepContext, machine: Listed, why: str, *, unproven: bool = False) -> None:
+    ctx.record.nodes.put(replace(_node_of(ctx, machine), unproven=unproven))
+    _note_adoption(ctx, machine, why)
+
+
+def stray(ctx: StepContext, machine: Listed, **fields: object) -> Node:
+    """Records a machine that holds a claim, and does not count towards the size."""
+    node = replace(_node_of(ctx, machine), phase=Phase.STRAY, goal=Goal.GONE, **fields)
+    ctx.record.nodes.put(node)
+    return node
+
+
+def claim_for(ctx: StepContext, machine: Listed, resources: dict[str, int]) -> Claim | None:
+    """A claim on the host where a machine really is, whether or not there is room."""
+    if machine.host is None:
+        return None
+    host = None if machine.nodename else ctx.inventory.named(machine.host)
+    key = host.key if host else (machine.host, machine.nodename or machine.host)
+    return Claim(*key, resources, why="it was found there")
+
+
+def _node_of(ctx: StepContext, machine: Listed) -> Node:
+    cluster = ctx.record.cluster
+    profile = cluster.profile
+    resources = Demand.of(cluster).resources if profile.placement == "filters" else {}
+    return Node(
+        machine.id,
+        machine.name,
+        Phase.ACTIVE,
+        min(machine.created_at or ctx.now, ctx.now),
+        profile.driver,
+        profile.options,
+        claim_for(ctx, machine, resources),
+        machine.address,
+        machine.ref,
+        profile.digest,
+        machine.protected,
+        since=ctx.now,
+        health=Health.HEALTHY if machine.healthy else Health.UNHEALTHY,
+        listed=True,
+    )
+
+
+def _restore(ctx: StepContext, former: Node, machine: Listed) -> None:
+    """Takes back a node that had vanished, with its age, profile and protection."""
+    if not former.listed:
+        backoff.first_listed(ctx)
+    node = _node_of(ctx, machine)
+    node = replace(
+        node,
+        created_at=min(former.created_at, ctx.now),
+        options=former.options,
+        claim=claim_for(ctx, machine, former.claim.resources) or former.claim
+        if former.claim
+        else node.claim,
+        address=machine.address or former.address,
+        ref=machine.ref or former.ref,
+        profile=former.profile,
+        protected=former.protected or machine.protected,
+        unproven=former.unproven,
+    )
+    ctx.record.nodes.put(node)
+    _note_adoption(ctx, machine, "it had vanished, and is listed again")
+
+
+def _note_adoption(ctx: StepContext, machine: Listed, why: str) -> None:
+    ctx.record.lift_tombstone(machine.id)
+    where = f" on {machine.host}" if machine.host else ""
+    ctx.note(Event.ADOPT, f"adopted {machine.name}{where}: {why}", change=1)
+
+
+def _release(ctx: StepContext, node: Node, owner: str) -> None:
+    """Gives up a node that only a listing said was ours, and that is proven to be another's."""
+    ctx.record.nodes.remove(node.id)
+    reason = f"forgot {node.name}, which belongs to the cluster {owner}"
+    ctx.note(Event.FORGET, reason, change=-(node.goal is Goal.SERVING))
+    if node.action:
+        ctx.fail(node.action, Failure(Code.CANCELLED, reason))
+
+
+def _other_maker(ctx: StepContext, machine: Listed) -> str | None:
+    """The cluster for which the machine's name was generated, if that is another."""
+    maker = machine.name.removesuffix(generated_name("", machine.id))
+    ours = machine.name == generated_name(ctx.record.cluster.name, machine.id)
+    return None if ours or maker == machine.name else maker
+
+
+def _proven_holder(known: Identities, id_: str) -> str | None:
+    holders = known.holders.get(id_, {})
+    return next((name for name, node in holders.items() if not (node and node.unproven)), None)
+
+
+def _report(ctx: StepContext, foreign: Sequence[tuple[Listed, str]]) -> None:
+    trouble = last = ctx.record.state.listing.foreign
+    if foreign:
+        machine, owner = foreign[0]
+        count = plural(len(foreign), "machine")
+        message = f"its listing shows {count} of other clusters, such as {machine.name} of {owner}"
+        trouble = Trouble(last.since if last else ctx.now, message)
+    ctx.update_listing(foreign=trouble if foreign else None)

@@ -1,0 +1,150 @@
+"""What holds growth back after failures, and how each of those holds ends."""
+
+import math
+
+from autoscaler.engine.context import StepContext
+from autoscaler.model.actions import Plan
+from autoscaler.model.fleet import HostKey
+from autoscaler.model.lifecycle import Phase
+from autoscaler.model.nodes import Node
+from autoscaler.model.requests import Replace, Request, ResizeTo
+from autoscaler.model.state import Backoff, Vanishing
+from autoscaler.model.values import duration, plural
+
+MAX_STUCK_HOSTS = 10
+# One round of new nodes that vanish may be bad luck.
+_VANISHED_ROUNDS = 2
+_DAY = 24 * 3600
+
+
+def doubling(failures: int, longest: float) -> float:
+    """The wait after so many failures in a row: 1 s, doubling up to `longest`."""
+    return min(2.0 ** min(failures - 1, 30), longest)
+
+
+def growth_stopped(ctx: StepContext, request: Request | None = None) -> str | None:
+    """Why the cluster may not grow for this request, if that is so."""
+    if isinstance(request, ResizeTo | Replace) and not request.automatic:
+        return too_many_stuck(ctx)
+    if (last := after_creates(ctx)) and last.until > ctx.now:
+        left = duration(last.until - ctx.now)
+        return (
+            f"backing off for another {left}, as the last scale-out created nothing: {last.reason}"
+        )
+    if (time := trial_time(ctx)) is not None and time > ctx.now:
+        return describe_vanishing(ctx)
+    return too_many_stuck(ctx)
+
+
+def growth_time(ctx: StepContext) -> float:
+    """When the engine may next try to grow by itself. Infinite if that does not depend on time."""
+    last = after_creates(ctx)
+    if too_many_stuck(ctx):
+        return math.inf
+    return max(last.until if last else 0, trial_time(ctx) or 0)
+
+
+def lift(ctx: StepContext) -> None:
+    """Ends the waits that failed creates have caused."""
+    ctx.update_state(backoff=None, regrow_at=0)
+
+
+def after_creates(ctx: StepContext) -> Backoff | None:
+    """The last back-off, running or not, unless the profile has changed since."""
+    last = ctx.record.state.backoff
+    return last if last and last.scope == ctx.record.cluster.profile.digest else None
+
+
+def creates_failed(ctx: StepContext, plan: Plan, reason: str) -> None:
+    last = after_creates(ctx)
+    # Actions that ran side by side have met one fault, and count once.
+    if last is None or plan.started_at >= last.until - last.seconds:
+        ctx.update_state(backoff=_next(ctx, last, reason, plan.profile.digest))
+
+
+def after_repair(ctx: StepContext) -> Backoff | None:
+    """The back-off of the last repair if that failed, unless the fleet has changed since."""
+    last = ctx.record.state.repair_backoff
+    return last if last and last.scope == ctx.record.hosts_version else None
+
+
+def repair_failed(ctx: StepContext, reason: str) -> None:
+    ctx.update_state(repair_backoff=_next(ctx, after_repair(ctx), reason, ctx.record.hosts_version))
+
+
+def _next(ctx: StepContext, last: Backoff | None, reason: str, scope: str) -> Backoff:
+    settings = ctx.settings.worker
+    seconds = settings.backoff_initial
+    # After a quiet day, a failure is a new one.
+    if last and ctx.now < last.until + _DAY:
+        seconds = last.seconds * 2
+    seconds = min(seconds, settings.backoff_max)
+    return Backoff(ctx.now + seconds, seconds, reason, scope)
+
+
+def postpone_regrowth(ctx: StepContext, intervals: int = 1) -> None:
+    """Keeps a cluster that cannot reach its minimum from trying without a pause."""
+    wait = intervals * ctx.settings.worker.reconcile_interval
+    ctx.update_state(regrow_at=ctx.now + wait, regrow_hosts=ctx.record.hosts_version)
+
+
+def stuck_hosts(ctx: StepContext) -> dict[HostKey | None, str]:
+    """The hosts that hold a failed create which cannot be deleted, each with the error."""
+    return {
+        node.host: node.error
+        for node in ctx.record.nodes.changing.values()
+        if node.leftover and node.error and node.phase is Phase.DELETING
+    }
+
+
+def too_many_stuck(ctx: StepContext) -> str | None:
+    stuck = stuck_hosts(ctx)
+    if len(stuck) < MAX_STUCK_HOSTS:
+        return None
+    return (
+        f"{plural(len(stuck), 'host')} hold a failed create that cannot be deleted, so nothing "
+        f"is created until a delete succeeds: {next(iter(stuck.values()))}"
+    )
+
+
+def never_listed(ctx: StepContext, node: Node) -> None:
+    """Counts a node that has vanished without ever having been in a listing."""
+    known = ctx.record.state.vanishing or Vanishing(ctx.now, 0, 0, 0)
+    new_round = node.created_at >= known.round_ended_at
+    ended_at = ctx.now if new_round else known.round_ended_at
+    counted = Vanishing(known.since, known.nodes + 1, known.rounds + new_round, ended_at)
+    ctx.update_state(vanishing=counted)
+    if node.host:
+        ctx.record.penalize_host(node.host, ctx.now + ctx.settings.worker.host_penalty)
+
+
+def first_listed(ctx: StepContext) -> None:
+    """A new node has been listed, so creates and listings agree again."""
+    if ctx.record.state.vanishing:
+        ctx.update_state(vanishing=None)
+
+
+def trial_time(ctx: StepContext) -> float | None:
+    """While new nodes keep vanishing: when one more may be tried, to see if that is over."""
+    known = ctx.record.state.vanishing
+    if known is None or known.rounds < _VANISHED_ROUNDS:
+        return None
+    if any(not node.listed for node in ctx.record.members):
+        return math.inf
+    # Each of them may be running unseen.
+    if known.nodes + ctx.size >= 2 * ctx.bounds().high:
+        return known.round_ended_at + _DAY
+    wait = ctx.settings.worker.backoff_max * doubling(known.rounds - _VANISHED_ROUNDS + 1, _DAY)
+    return known.round_ended_at + min(wait, _DAY)
+
+
+def describe_vanishing(ctx: StepContext) -> str:
+    known, time = ctx.record.state.vanishing, trial_time(ctx)
+    assert known
+    assert time is not None
+    if math.isinf(time):
+        then = "until a listing shows the newest"
+    else:
+        then = f"but for one trial in {duration(max(time - ctx.now, 0))}"
+    lost = plural(known.nodes, "new node")
+    return f"no listing ever showed {lost}, which may still run, so creating has stopped {then}"

@@ -1,0 +1,44 @@
+"""When a cluster must grow to its minimum, or shrink to a maximum that was lowered."""
+
+import math
+
+from autoscaler.engine import backoff, pause
+from autoscaler.engine.context import StepContext
+from autoscaler.model.fleet import MAX_AMOUNT, Bounds
+
+
+def observe(ctx: StepContext, bounds: Bounds) -> None:
+    """Notes the highest maximum since the last that was acted on, and whether the size is above."""
+    state, above = ctx.record.state, ctx.size > bounds.high
+    ceiling = max(_ceiling(ctx, bounds), state.ceiling)
+    if not (above or ctx.unsettled or not ctx.listed):
+        ceiling = _ceiling(ctx, bounds)
+    since = (state.above_max_since or ctx.now) if above else None
+    if (ceiling, since) != (state.ceiling, state.above_max_since):
+        ctx.update_state(ceiling=ceiling, above_max_since=since)
+
+
+def regrow_time(ctx: StepContext, bounds: Bounds) -> float:
+    """When the cluster may next try to reach its minimum. Infinite if it need not or may not."""
+    if ctx.size >= bounds.low or pause.paused(ctx, 1):
+        return math.inf
+    state, interval = ctx.record.state, ctx.settings.worker.reconcile_interval
+    waits = state.regrow_at if state.regrow_hosts == ctx.record.hosts_version else 0
+    # An action that is still adding nodes may just have failed to add one.
+    plans = (ctx.plan(action.id) for action in ctx.running())
+    failed = (plan.failed_at + interval for plan in plans if plan.failure and plan.change > 0)
+    return max(waits, backoff.growth_time(ctx), *failed)
+
+
+def shrink_time(ctx: StepContext, bounds: Bounds) -> float:
+    """When the cluster may next act on a lowered maximum. Infinite if it need not or may not."""
+    lowered = ctx.size > bounds.high and _ceiling(ctx, bounds) < ctx.record.state.ceiling
+    if not lowered or ctx.unsettled or pause.paused(ctx, -1):
+        return math.inf
+    return ctx.record.state.shrink_at
+
+
+def _ceiling(ctx: StepContext, bounds: Bounds) -> int:
+    """The maximum that the fleet sets. max_nodes_per_cluster may differ between workers."""
+    unset = ctx.record.cluster.max_size == -1 and bounds.high == ctx.settings.max_nodes_per_cluster
+    return MAX_AMOUNT if unset else bounds.high

@@ -1,0 +1,90 @@
+"""The calls that a step asks for, and their results."""
+
+from collections.abc import Mapping
+from enum import StrEnum
+from typing import ClassVar
+
+from autoscaler.model.nodes import Created, HookCall, Listing, Node
+from autoscaler.model.placement import Answer, Ask
+from autoscaler.model.values import Value
+from autoscaler.policies.effects import Query
+
+
+class Verb(StrEnum):
+    PLACE = "place"
+    CREATE = "create"
+    DELETE = "delete"
+    HOOK = "hook"
+    LIST = "list"
+    QUERY = "query"
+
+
+class BaseCall(Value, frozen=True, kw_only=True):
+    """Something to be done outside the engine, once the step that asks for it is stored."""
+
+    cluster: str
+    # The name of a driver, or of a `hook:` or `source:` section.
+    backend: str = ""
+    # On Redis's clock.
+    started: float = 0
+    # On this worker's monotonic clock.
+    deadline: float = 0
+
+
+class NodeCall(BaseCall, frozen=True, kw_only=True):
+    verb: Verb
+    node: Node
+    hook: HookCall | None = None
+    # Seconds that it may take, if that is less than its back end allows.
+    limit: float | None = None
+
+
+class PlaceCall(BaseCall, frozen=True, kw_only=True):
+    verb: ClassVar[Verb] = Verb.PLACE
+    action: str
+    ask: Ask
+
+
+class ListCall(BaseCall, frozen=True, kw_only=True):
+    verb: ClassVar[Verb] = Verb.LIST
+    # The nodes as they were when it began. It says nothing of what happened to them later.
+    before: Mapping[str, Node] = {}
+
+    def saw(self, node: Node) -> bool:
+        """Whether the node was in its present phase throughout the listing."""
+        then = self.before.get(node.id)
+        return then is not None and (then.phase, then.since) == (node.phase, node.since)
+
+
+class QueryCall(BaseCall, frozen=True, kw_only=True):
+    verb: ClassVar[Verb] = Verb.QUERY
+    query: Query
+
+
+Call = NodeCall | PlaceCall | ListCall | QueryCall
+
+
+def ticket(call: Call) -> str:
+    """Names what a call is about. Its repeats share the ticket, and no other call does."""
+    if isinstance(call, NodeCall):
+        return f"{call.cluster} {call.verb} {call.node.id}"
+    return f"{call.cluster} {call.verb} {call.query.metric if isinstance(call, QueryCall) else ''}"
+
+
+class Result(Value, frozen=True):
+    """How a call ended: with an error, or with the one field that belongs to its kind."""
+
+    call: Call
+    error: str | None = None
+    # The error does not tell whether the call will still take effect.
+    uncertain: bool = False
+    # The back end broke its contract, by what it raised or returned.
+    faulty: bool = False
+    timed_out: bool = False
+
+    created: Created = Created()
+    answer: Answer = Answer()
+    # None if the driver cannot list.
+    listing: Listing | None = None
+    value: float | None = None
+    warning: str = ""

@@ -1,0 +1,164 @@
+"""Derives a cluster's present troubles from its record. Everything that shows them shows these."""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from autoscaler.engine import backoff, faults
+from autoscaler.engine.context import StepContext
+from autoscaler.engine.requests import growth
+from autoscaler.model.lifecycle import Phase
+from autoscaler.model.nodes import Health, Node
+from autoscaler.model.state import Fault
+from autoscaler.model.values import duration, plural, some
+
+Severity = Literal["unsafe", "warning"]
+
+# Each code's severity and what to do about it, the worst first. docs/runbook.md has more.
+CODES: dict[str, tuple[Severity, str]] = {
+    "fault": ("unsafe", "Mend the part that it names; the workers' logs have the details."),
+    "below_min": ("unsafe", "Mend what made the last try fail; it is tried again unaided."),
+    "host_unreachable": ("unsafe", "Bring the host back, or `autoscaler drain` it."),
+    "listing_failing": ("unsafe", "Mend the driver's list; it is tried again unaided."),
+    "listing_suspect": (
+        "unsafe",
+        "Compare `autoscaler nodes` with the back end, and mend the list.",
+    ),
+    "no_metric": ("unsafe", "Mend the source, the query or the sender; nothing shrinks meanwhile."),
+    "no_capacity": ("warning", "Add, enable or undrain hosts, or free room on them."),
+    "creates_failing": (
+        "warning",
+        "Mend the cause, then wait or run `autoscaler cooldowns --clear`.",
+    ),
+    "deletes_failing": ("warning", "Mend the driver's delete, or delete the machines by hand."),
+    "nodes_unhealthy": ("warning", "Mend or `autoscaler replace` them; `history` shows repairs."),
+    "above_max": ("warning", "Unprotect nodes, raise max_size, or `autoscaler resize`."),
+    "driver_busy": ("warning", "Look for calls that hang, or raise the section's concurrency."),
+}
+# A listing is retried within seconds, so fewer failures in a row are a blip.
+_LISTING_FAILURES = 3
+
+# A code, since when, and the message.
+_Found = Iterator[tuple[str, float, str]]
+
+
+class Condition(NamedTuple):
+    code: str
+    severity: Severity
+    since: float
+    message: str
+    advice: str
+
+
+def of(ctx: StepContext) -> list[Condition]:
+    """The worst first, and at most one for each code."""
+    checks = _faults, _growth, _listings, _metrics, _nodes
+    return _merged([each for check in checks for each in check(ctx)])
+
+
+def of_unreadable(error: str, stored: Fault | None, now: float) -> list[Condition]:
+    """For a cluster whose record cannot be read."""
+    return _merged([("fault", stored.since if stored else now, error)])
+
+
+def _merged(found: Sequence[tuple[str, float, str]]) -> list[Condition]:
+    conditions = []
+    for code, (severity, advice) in CODES.items():
+        if own := [(since, message) for each, since, message in found if each == code]:
+            message = "; ".join(message for _, message in own)
+            conditions.append(Condition(code, severity, min(own)[0], message, advice))
+    return conditions
+
+
+def _faults(ctx: StepContext) -> _Found:
+    if fault := ctx.record.fault:
+        yield "fault", fault.since, fault.message
+    for part, fault in ctx.record.state.faults.items():
+        if fault.count >= faults.PERSISTENT:
+            yield "fault", fault.since, f"{part}: {fault.message}"
+    if busy := ctx.record.state.busy:
+        yield "driver_busy", busy.since, busy.message
+
+
+def _growth(ctx: StepContext) -> _Found:
+    state, nodes, bounds = ctx.record.state, ctx.record.nodes, ctx.bounds()
+    blocks: list[tuple[str, float, str]] = []
+    if state.growth_failure and growth.failure_matters(ctx):
+        failure = state.growth_failure
+        code = "no_capacity" if failure.no_host else "creates_failing"
+        blocks.append((code, failure.since, failure.message))
+    if stuck := backoff.too_many_stuck(ctx):
+        since = min(node.since for node in nodes.changing.values() if node.leftover)
+        blocks.append(("creates_failing", since, stuck))
+    trial = backoff.trial_time(ctx)
+    if state.vanishing and trial is not None and (trial > ctx.now or ctx.size < bounds.low):
+        blocks.append(("listing_suspect", state.vanishing.since, backoff.describe_vanishing(ctx)))
+    yield from blocks
+    # A node that the next try is still creating has not made up for anything yet.
+    if blocks and (active := nodes.size - nodes.creating) < bounds.low:
+        _, since, why = blocks[0]
+        yield (
+            "below_min",
+            since,
+            f"it has {plural(active, 'active node')} of at least {bounds.low}: {why}",
+        )
+    if ctx.listed and ctx.size > bounds.high:
+        since = state.above_max_since or ctx.now
+        yield "above_max", since, f"its size is {ctx.size}, and max_size is {bounds.high}"
+
+
+def _listings(ctx: StepContext) -> _Found:
+    listing = ctx.record.state.listing
+    if (failure := listing.failure) and (failure.count >= _LISTING_FAILURES or not ctx.listed):
+        yield "listing_failing", failure.since, f"its machines cannot be listed: {failure.message}"
+    elif listing.pending_since:
+        waited = ctx.now - listing.pending_since
+        if waited > 2 * ctx.settings.worker.reconcile_interval + 5:
+            yield (
+                "listing_failing",
+                listing.pending_since,
+                f"no listing has ended for {duration(waited)}",
+            )
+    if listing.foreign:
+        yield "listing_suspect", listing.foreign.since, listing.foreign.message
+
+
+def _metrics(ctx: StepContext) -> _Found:
+    state = ctx.record.state
+    for metric, max_age in ctx.metrics.items():
+        if (usable_at := state.usable_at.get(metric, ctx.now)) + max_age <= ctx.now:
+            message = f"{metric} has had no usable measurement for {duration(ctx.now - usable_at)}"
+            defect = last.defect if (last := state.measurements.get(metric)) else ""
+            yield "no_metric", usable_at + max_age, f"{message}: {defect}" if defect else message
+
+
+def _nodes(ctx: StepContext) -> _Found:
+    record, listing = ctx.record, ctx.record.state.listing
+    nodes = sorted(record.nodes.values(), key=lambda node: node.name)
+    if unknown := [node for node in nodes if node.health is Health.UNKNOWN]:
+        hosts = sorted({node.claim.host for node in unknown if node.claim})
+        since = min((listing.unreachable.get(name, listing.good_at) for name in hosts), default=0)
+        message = f"listings cannot reach {some(hosts) or 'some hosts'}, with {_names(unknown)}"
+        yield "host_unreachable", since or listing.good_at, message
+    if sick := [node for node in nodes if node.phase is Phase.ACTIVE and not node.healthy]:
+        since = min(node.health_since or node.since for node in sick)
+        yield "nodes_unhealthy", since, f"the driver lists as unhealthy: {_names(sick)}"
+    if stuck := [
+        node for node in nodes if node.undeleted or (node.phase is Phase.DELETING and node.error)
+    ]:
+        error = stuck[0].error or "its delete succeeded, but it was still listed"
+        since = min(node.retired_at for node in stuck)
+        yield "deletes_failing", since, f"{_names(stuck)} cannot be deleted: {error}"
+    if strays := [node for node in nodes if node.copy_of]:
+        places = some([f"{node.name} on {node.host and node.host[0]}" for node in strays])
+        yield (
+            "listing_suspect",
+            min(n.since for n in strays),
+            f"a second copy is listed of {places}",
+        )
+    if shared := [node for node in nodes if node.id in record.shared]:
+        message = f"another cluster has {_names(shared)} on record too, so neither may delete"
+        yield "listing_suspect", min(node.since for node in shared), message
+
+
+def _names(nodes: Sequence[Node]) -> str:
+    return some([node.name for node in nodes])

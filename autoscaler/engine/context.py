@@ -1,0 +1,182 @@
+"""One cluster at one moment, with the small changes that every part of a step makes to it."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from msgspec import json
+from msgspec.structs import replace
+
+from autoscaler.config.settings import Settings
+from autoscaler.engine.lookups import Lookups
+from autoscaler.model.actions import Action, Code, Decision, Failure, Plan
+from autoscaler.model.alarms import Alarm, Event
+from autoscaler.model.fleet import Bounds
+from autoscaler.model.hosts import Inventory
+from autoscaler.model.nodes import Node
+from autoscaler.model.requests import ENGINE, AuditEntry, Request
+from autoscaler.model.values import new_id, shorten
+from autoscaler.plugins import chain_of
+from autoscaler.policies.base import View
+from autoscaler.policies.chain import PolicyChain
+from autoscaler.store.record import ClusterRecord
+
+_LONGEST_REASON = 2000
+
+
+@dataclass
+class StepContext:
+    """A step changes `record`, and nothing else."""
+
+    record: ClusterRecord
+    now: float
+    settings: Settings
+    lookups: Lookups
+    # Who the history names for what is noted.
+    actor: str = ENGINE
+    # What the cluster's driver can do.
+    can_list: bool = True
+    can_delete_copies: bool = False
+    # Since when this process would have noticed a jump of the clock.
+    watched_since: float = -math.inf
+    # An alarm on which a policy has failed during this step.
+    failed_on: Alarm | None = None
+
+    @cached_property
+    def policies(self) -> PolicyChain:
+        return chain_of(self.record.cluster, self.settings.max_nodes_per_cluster, isolate=True)
+
+    @cached_property
+    def metrics(self) -> dict[str, float]:
+        return self.policies.metrics()
+
+    @property
+    def inventory(self) -> Inventory:
+        return self.lookups.inventory(self.record.inventory)
+
+    @property
+    def listed(self) -> bool:
+        """Whether the driver has said what exists. Until then, the size is only a guess."""
+        return self.record.state.listing.driver == self.record.cluster.profile.driver
+
+    @property
+    def unsettled(self) -> bool:
+        """Whether nodes are on their way in, so that the size may still turn out smaller."""
+        return bool(self.record.nodes.creating or self.record.nodes.successors)
+
+    @property
+    def size(self) -> int:
+        """The size as decisions count it."""
+        nodes = self.record.nodes
+        return nodes.size - sum(nodes.member(id_) is not None for id_ in nodes.successors)
+
+    def bounds(self) -> Bounds:
+        usual = self.record.cluster.bounds(self.settings.max_nodes_per_cluster)
+        return self.policies.bounds(usual, self.now)
+
+    def view(self) -> View:
+        record, nodes = self.record, self.record.nodes
+        return View(
+            self.now,
+            record.cluster,
+            len(nodes.counted),
+            self.bounds(),
+            nodes.counted,
+            record.state.measurements,
+            record.state.listing.good_at,
+            successors=dict(nodes.successors),
+        )
+
+    def deadline(self, grace: float) -> float:
+        """For an action that starts now. A grace period does not count against it."""
+        return self.now + self.settings.worker.action_timeout + grace
+
+    def cooldowns(self) -> dict[str, float]:
+        """The seconds left to each policy that is cooling down."""
+        ends = self.record.cooldowns
+        return {policy: end - self.now for policy, end in ends.items() if end > self.now}
+
+    def update_state(self, **changes: Any) -> None:
+        self.record.state = replace(self.record.state, **changes)
+
+    def update_listing(self, **changes: Any) -> None:
+        self.update_state(listing=replace(self.record.state.listing, **changes))
+
+    def set_policy_memory(self, policy: str, memory: dict[str, Any]) -> None:
+        # Through JSON, so that a policy gets back the same whether or not Redis was in between.
+        stored = json.decode(json.encode(memory))
+        self.update_state(memory=self.record.state.memory | {policy: stored})
+
+    def update_node(self, node: Node, **changes: Any) -> Node:
+        """Changes anything but a node's phase and goal, which are the life cycle's to change."""
+        stored = self.record.nodes[node.id]
+        if (changed := replace(stored, **changes)) != stored:
+            self.record.nodes.put(changed)
+        return changed
+
+    def update_action(self, action_id: str, **changes: Any) -> None:
+        action = self.record.actions[action_id]
+        if any(getattr(action, name) != value for name, value in changes.items()):
+            self.record.actions[action_id] = replace(action, **changes)
+
+    def count_change(self, action_id: str, change: int) -> None:
+        self.update_action(action_id, change=self.record.actions[action_id].change + change)
+
+    def plan(self, action_id: str) -> Plan:
+        plan = self.record.actions[action_id].plan
+        assert plan, "an action that has nodes has been decided"
+        return plan
+
+    def update_plan(self, action_id: str, **changes: Any) -> None:
+        self.update_action(action_id, plan=replace(self.plan(action_id), **changes))
+
+    def fail(self, action_id: str, failure: Failure) -> None:
+        """An action gives its first failure, except that a lack of hosts yields to any other."""
+        known = self.plan(action_id).failure
+        if known is None or (known.code is Code.NO_VALID_HOST and failure.code is not known.code):
+            self.update_plan(action_id, failure=failure, failed_at=self.now)
+
+    def queued(self) -> list[Action]:
+        return [action for action in self.record.actions.values() if action.plan is None]
+
+    def running(self) -> list[Action]:
+        return [action for action in self.record.actions.values() if action.plan]
+
+    def new_action(self, request: Request) -> Action:
+        """Makes an action that no message asked for."""
+        return Action(new_id(), request, self.now)
+
+    def open(self, action: Action) -> Action:
+        """Gives an action the next place in the cluster's order."""
+        self.update_state(actions_seen=self.record.state.actions_seen + 1)
+        action = replace(action, number=self.record.state.actions_seen)
+        self.record.actions[action.id] = action
+        return action
+
+    def end(self, action: Action, code: Code, reason: str, **changes: Any) -> None:
+        if action.size_before is None and "size_before" not in changes:
+            changes["size_before"] = self.size
+        reason = shorten(reason, _LONGEST_REASON)
+        self.record.finish(
+            replace(action, code=code, reason=reason, finished_at=self.now, plan=None, **changes)
+        )
+
+    def report(self, subject: str, action: Action, decision: Decision) -> None:
+        """Enters in the history a refusal that nobody asked for, unless it is the last again."""
+        gist = f"{decision.code} {decision.policy} {self.size}"
+        if self.record.state.reported.get(subject) != gist:
+            self.update_state(reported=self.record.state.reported | {subject: gist})
+            self.end(self.open(action), decision.code, decision.reason, verdicts=decision.verdicts)
+
+    def audit_entry(self, event: Event) -> Action:
+        name = self.record.cluster.name
+        return self.new_action(
+            AuditEntry(cluster=name, action=event, time=self.now, actor=self.actor)
+        )
+
+    def note(self, event: Event, reason: str, change: int = 0) -> None:
+        """Enters in the history something that has just happened, and changed the size so much."""
+        size_before = self.record.nodes.size - change
+        action = self.open(self.audit_entry(event))
+        self.end(action, Code.OK, reason, change=change, size_before=size_before)

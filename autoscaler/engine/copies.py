@@ -1,0 +1,91 @@
+"""Machines that are listed although they should not exist: second copies, and deleted ones."""
+
+from collections.abc import Sequence
+
+from autoscaler.engine import adoption, backoff, gate, lifecycle
+from autoscaler.engine.calls import ListCall
+from autoscaler.engine.context import StepContext
+from autoscaler.model.alarms import Event
+from autoscaler.model.lifecycle import Phase, Signal
+from autoscaler.model.nodes import Listed, Listing, Node
+
+
+def record(ctx: StepContext, call: ListCall, listing: Listing, extra: Sequence[Listed]) -> None:
+    """Keeps a stray on record, with a claim, for each machine that only shares a node's id."""
+    table = ctx.record.nodes
+    wanted = {
+        _key(machine): machine for machine in extra if _differs(table.get(machine.id), machine)
+    }
+    for node in [node for node in table.changing.values() if node.copy_of]:
+        if node.id not in wanted:
+            away = node.claim is not None and node.claim.host in listing.unreachable
+            if node.phase is Phase.STRAY and not away:
+                lifecycle.signal(ctx, node, Signal.MISSING)
+            elif call.saw(node):
+                no_longer_listed(ctx, node, away=away)
+        elif node.phase is Phase.CONFIRMING and call.saw(node):
+            still_listed(ctx, node)
+    listed = {(machine.id, machine.ref) for machine in listing.machines} if wanted else set()
+    for key, machine in wanted.items():
+        original = table.get(machine.id)
+        if key not in table and key not in call.before:
+            copy = adoption.stray(
+                ctx, machine, id=key, copy_of=machine.id, why="it is a second copy"
+            )
+            if original and original.claim:
+                claim = adoption.claim_for(ctx, machine, original.claim.resources)
+                ctx.update_node(copy, claim=claim, options=original.options)
+        if original and key in table and (original.id, original.ref) in listed:
+            _delete_if_safe(ctx, ctx.update_node(table[key], protected=machine.protected), original)
+
+
+def still_listed(ctx: StepContext, node: Node) -> None:
+    """Has a node deleted again, less and less often, whose delete succeeded without effect."""
+    if node.action:
+        ctx.update_plan(node.action, deleted=ctx.plan(node.action).deleted - 1)
+    wait = backoff.doubling(node.undeleted + 1, ctx.settings.worker.backoff_max)
+    lifecycle.signal(
+        ctx,
+        node,
+        Signal.FAILED,
+        action=None,
+        undeleted=node.undeleted + 1,
+        error="its delete succeeded, but it is still listed",
+        not_before=ctx.now + wait,
+    )
+
+
+def no_longer_listed(ctx: StepContext, node: Node, *, away: bool) -> None:
+    """Ends the record of a leaving node, if all that it waited for was to be gone."""
+    if node.phase is Phase.CONFIRMING:
+        # If its host is away, the tombstone catches a machine that comes back with it.
+        lifecycle.signal(ctx, node, Signal.DONE)
+    elif away or node.operation:
+        return
+    elif node.id in ctx.record.shared or node.copy_of:
+        ctx.record.nodes.remove(node.id)
+    elif node.phase is Phase.DELETING and node.undeleted and node.settles_at <= ctx.now:
+        lifecycle.signal(ctx, node, Signal.DONE)
+        if node.id in ctx.record.nodes:
+            lifecycle.signal(ctx, node, Signal.DONE)
+
+
+def _key(machine: Listed) -> str:
+    return "@".join(filter(None, (machine.id, machine.host, machine.nodename, machine.ref)))
+
+
+def _differs(node: Node | None, machine: Listed) -> bool:
+    """A listing may give one machine twice, which is no second copy."""
+    if node is None or (node.untouched and node.claim is None):
+        return _key(machine) != machine.id
+    return not machine.is_on(node.claim) or machine.ref not in (None, node.ref)
+
+
+def _delete_if_safe(ctx: StepContext, copy: Node, original: Node) -> None:
+    """Only an id of its own on the back end lets a delete tell a copy from the node."""
+    distinct = copy.ref and original.ref and copy.ref != original.ref
+    serving = original.phase is Phase.ACTIVE and original.healthy and not original.in_doubt
+    possible = ctx.can_delete_copies and copy.phase is Phase.STRAY and not gate.refusal(ctx, copy)
+    if distinct and serving and possible:
+        gate.retire(ctx, copy, copy.why)
+        ctx.note(Event.REPAIR, f"deleting {copy.ref}, which is a second copy of {original.name}")

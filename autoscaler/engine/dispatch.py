@@ -1,0 +1,181 @@
+"""Decides what waits in a cluster. A decision is made once, and stored with its nodes."""
+
+import math
+from collections.abc import Collection, Hashable
+
+from msgspec.structs import replace
+
+from autoscaler.engine import admission, backoff, bounds, requests
+from autoscaler.engine.context import StepContext
+from autoscaler.engine.requests.scale import coming_cooldowns
+from autoscaler.model.actions import Action, Code, Decision, Plan
+from autoscaler.model.alarms import Event
+from autoscaler.model.requests import Request, ResizeTo, request_of
+
+
+def dispatch(ctx: StepContext, queried: Collection[str] = ()) -> None:
+    """Decides all that need not wait. `queried` names the metrics that policies are querying.
+
+    The bounds come first, then messages in recorded order, then what policies have submitted,
+    and only then the next batch of a replacement.
+    """
+    bounds.observe(ctx, ctx.bounds())
+    if not ctx.listed:
+        _wait_for_listing(ctx)
+        return
+    dispatcher = _Dispatcher(ctx)
+    dispatcher.return_to_bounds()
+    dispatcher.take_queue()
+    dispatcher.take_submitted(queried)
+    requests.REPLACE.continue_rollouts(ctx)
+    if ctx.record.state.above_max_since:
+        bounds.observe(ctx, ctx.bounds())
+
+
+class _Dispatcher:
+    """One pass over what waits."""
+
+    def __init__(self, ctx: StepContext) -> None:
+        self._ctx = ctx
+        # The lanes in which something waits.
+        self._waiting: set[Hashable] = set()
+        self._removal_waits = False
+        # The cooldowns that the actions which are adding nodes will start.
+        self._coming: dict[str, float] = {}
+        if ctx.record.nodes.creating:
+            growing = (each for each in ctx.running() if ctx.plan(each.id).change > 0)
+            for action in {each.request.action: each for each in growing}.values():
+                self._coming |= coming_cooldowns(ctx, action)
+
+    def return_to_bounds(self) -> None:
+        ctx, limits = self._ctx, self._ctx.bounds()
+        if bounds.shrink_time(ctx, limits) <= ctx.now:
+            self._take_own("max_size", self._resize(limits.high, "max_size was lowered to"))
+            if ctx.size > limits.high:
+                # Some nodes cannot go yet.
+                ctx.update_state(shrink_at=ctx.now + ctx.settings.worker.reconcile_interval)
+        if bounds.regrow_time(ctx, limits) <= ctx.now:
+            size = ctx.size
+            self._take_own("min_size", self._resize(limits.low, "min_size is"))
+            if ctx.size <= size:
+                backoff.postpone_regrowth(ctx)
+
+    def take_queue(self) -> None:
+        ctx, queued = self._ctx, self._ctx.queued()
+        cooling = ctx.cooldowns()
+        # Even behind a resize that waits, the newest is tried: if it grows, it replaces that.
+        newest = next(
+            (each for each in reversed(queued) if isinstance(each.request, ResizeTo)), None
+        )
+        for action in queued:
+            if action.code is Code.HELD and action.verdicts[-1].policy in cooling:
+                continue
+            lane = requests.handler_of(action.request).lane(action.request)
+            if lane in self._waiting and action is not newest:
+                continue
+            if (decision := self._decide(action)) is None:
+                self._waiting.add(lane)
+            elif decision.code is Code.OK:
+                self._start(action, decision)
+            else:
+                self._refuse(action, decision)
+
+    def take_submitted(self, queried: Collection[str]) -> None:
+        ctx = self._ctx
+        for policy, alarm in ctx.record.state.submitted.items():
+            request = request_of(replace(alarm, time=ctx.now), f"policy:{policy}")
+            if self._take_own(alarm.action.value, request, queried):
+                others = ctx.record.state.submitted.items()
+                ctx.update_state(submitted={name: each for name, each in others if name != policy})
+
+    def _resize(self, size: int, why: str) -> ResizeTo:
+        name, now = self._ctx.record.cluster.name, self._ctx.now
+        return ResizeTo(cluster=name, time=now, size=size, reason=f"{why} {size}")
+
+    def _take_own(self, subject: str, request: Request, queried: Collection[str] = ()) -> bool:
+        """Decides a request that no message made. Returns False if it must wait."""
+        ctx, action = self._ctx, self._ctx.new_action(request)
+        if (decision := self._decide(action)) is None:
+            return False
+        readings = filter(None, map(ctx.record.state.measurements.get, queried))
+        if decision.change < 0 and (partial := next((m for m in readings if m.warning), None)):
+            reason = f"{decision.reason}, but {partial.defect}"
+            decision = Decision(Code.NO_VALUE, reason, verdicts=decision.verdicts)
+        if decision.code is Code.OK:
+            ctx.update_state(reported={})
+            self._start(ctx.open(action), decision)
+        else:
+            ctx.report(subject, action, decision)
+        return True
+
+    def _decide(self, action: Action) -> Decision | None:
+        """Returns None if the action must wait for the nodes that are on their way in."""
+        ctx, request = self._ctx, action.request
+        handler, cooling = requests.handler_of(request), ctx.cooldowns()
+        if handler.waits(ctx, request):
+            self._removal_waits |= request.action is Event.SCALE_IN
+            return None
+        decision = handler.decide(ctx, action, self._coming | cooling)
+        if not handler.is_final(ctx, decision):
+            self._removal_waits |= decision.change < 0
+            return None
+        if decision.code is Code.HOOK_ERROR:
+            ctx.failed_on = request.as_alarm()
+        elif (
+            decision.code is not Code.OK and decision.policy in self._coming.keys() - cooling.keys()
+        ):
+            # That cooldown starts only if the running action succeeds.
+            return None
+        # An earlier request may be about to make room.
+        return None if decision.code is Code.ABOVE_MAX and self._removal_waits else decision
+
+    def _start(self, action: Action, decision: Decision) -> None:
+        ctx, terms = self._ctx, decision.terms
+        plan = Plan(
+            decision.change,
+            decision.reason,
+            ctx.now,
+            ctx.deadline(terms.grace),
+            ctx.record.cluster.profile,
+            terms.spread,
+            terms.hooks,
+            terms.grace,
+        )
+        ctx.update_action(
+            action.id,
+            code=Code.RUNNING,
+            size_before=ctx.size,
+            verdicts=decision.verdicts,
+            plan=plan,
+        )
+        requests.handler_of(action.request).start(ctx, ctx.record.actions[action.id], decision)
+        if decision.change > 0:
+            self._coming |= coming_cooldowns(ctx, ctx.record.actions[action.id])
+
+    def _refuse(self, action: Action, decision: Decision) -> None:
+        ctx, request = self._ctx, action.request
+        admission.note_outcome(ctx, request, decision.code)
+        holds = request.name is not None and request.action in ctx.record.cluster.hold
+        # A cooldown that never ends would keep the alarm for ever.
+        if holds and decision.code is Code.COOLDOWN and _ends(ctx, decision.policy):
+            reason = f"{decision.reason}; it will be decided again then"
+            ctx.update_action(action.id, code=Code.HELD, reason=reason, verdicts=decision.verdicts)
+        else:
+            ctx.end(action, decision.code, decision.reason, verdicts=decision.verdicts)
+
+
+def _ends(ctx: StepContext, policy: str) -> bool:
+    return math.isfinite(ctx.cooldowns().get(policy, math.inf))
+
+
+def _wait_for_listing(ctx: StepContext) -> None:
+    """Until the driver has said what exists, the size is a guess, and nothing is decided."""
+    if (failure := ctx.record.state.listing.failure) is None:
+        return
+    reason = "the cluster's machines must be listed before it can scale, and that fails"
+    reason = f"{reason}: {failure.message}"
+    for action in ctx.queued():
+        if ctx.now - action.received_at >= ctx.settings.worker.reconcile_interval:
+            ctx.end(action, Code.DRIVER_ERROR, reason)
+        else:
+            ctx.update_action(action.id, code=Code.WAITING, reason=reason)

@@ -1,0 +1,199 @@
+"""Makes the engine's calls, each on a thread of its own, within the limits on calls at once."""
+
+import functools
+import math
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+import structlog
+from msgspec.structs import replace
+
+from autoscaler.config.settings import Settings
+from autoscaler.drivers import validation
+from autoscaler.drivers.base import Driver, DriverError, Scope, Uncertain
+from autoscaler.drivers.hook import Hook
+from autoscaler.drivers.load import Backend
+from autoscaler.drivers.noop import NoopDriver
+from autoscaler.drivers.source import Source
+from autoscaler.engine.calls import (
+    Call,
+    ListCall,
+    NodeCall,
+    PlaceCall,
+    QueryCall,
+    Result,
+    Verb,
+    ticket,
+)
+from autoscaler.model.errors import AutoscalerError
+from autoscaler.model.hosts import Inventory
+from autoscaler.model.lifecycle import Phase
+from autoscaler.model.placement import Answer, Ask
+from autoscaler.model.values import describe_error, storable
+from autoscaler.store.store import Store
+
+log = structlog.get_logger()
+
+Place = Callable[[Sequence[Ask]], list[Answer]]
+Spawn = Callable[[Callable[[], None]], None]
+InventoryOf = Callable[[Call], Inventory]
+
+# Asks that arrive while this many placement calls are out share the next one.
+_PLACEMENTS_AT_ONCE = 3
+# One call must be answered well within the RPC's timeout. An ask costs as much as some nodes.
+_NODES_IN_ONE_CALL = 1000
+_COST_OF_AN_ASK = 10
+_PLACEMENT_TIMEOUT = 30
+# A call that fails this close to its deadline is taken to have run out of time.
+_TIMEOUT_SLACK = 0.05
+
+
+def in_thread(job: Callable[[], None]) -> None:
+    # A daemon, so that a call which hangs cannot keep the worker from stopping.
+    threading.Thread(target=job, daemon=True).start()
+
+
+class CallExecutor:
+    """Only the engine's thread uses it. Results come back through `deliver`, from any thread."""
+
+    def __init__(
+        self,
+        store: Store,
+        settings: Settings,
+        backends: Mapping[str, Backend],
+        place: Place,
+        deliver: Callable[[list[Result]], None],
+        spawn: Spawn = in_thread,
+    ) -> None:
+        self._store, self._settings, self._backends = store, settings, backends
+        self._place, self._deliver, self._spawn = place, deliver, spawn
+        # One entry for each placement call that is out. Appending and popping are atomic.
+        self._placements: list[object] = []
+        # By back end and whether it is for listings: the permits that this worker holds.
+        self._held: dict[tuple[str, bool], set[str]] = {}
+        self._renew_at = 0.0
+
+    def can_list(self, name: str) -> bool:
+        driver = self._backends.get(name)
+        return not isinstance(driver, Driver) or type(driver).list is not Driver.list
+
+    def can_delete_copies(self, name: str) -> bool:
+        driver = self._backends.get(name)
+        return isinstance(driver, Driver) and type(driver).delete_copy is not Driver.delete_copy
+
+    def timeout(self, call: Call) -> float:
+        backend = self._backends.get(call.backend)
+        limit = call.limit if isinstance(call, NodeCall) else None
+        return min(backend.timeout if backend else _PLACEMENT_TIMEOUT, limit or math.inf)
+
+    def permit(self, wanted: Sequence[Call], awaited: Iterable[Call]) -> list[Call]:
+        """Which of the wanted calls may start. Only `awaited` calls keep their permits."""
+        asking, keeping = self._by_pool(wanted), self._by_pool(awaited)
+        if renewing := self._store.clock.monotonic() >= self._renew_at:
+            self._renew_at = self._store.clock.monotonic() + self._settings.worker.lease_ttl / 3
+        granted: set[str] = set()
+        for pool in asking.keys() | self._held.keys():
+            (name, lists), held = pool, self._held.get(pool, set())
+            limit, kept = self._backends[name].concurrency, held & set(keeping.get(pool, ()))
+            if pool in asking or kept != held or (kept and renewing):
+                new = self._store.permits.exchange(
+                    f"{name} list" if lists else name,
+                    limit,
+                    wanted=_first_few(asking.get(pool, ()), limit),
+                    kept=kept,
+                    returned=held - kept,
+                )
+                self._held[pool], granted = kept | new, granted | new
+        room = _NODES_IN_ONE_CALL if len(self._placements) < _PLACEMENTS_AT_ONCE else 0
+        starting: list[Call] = []
+        for call in wanted:
+            if isinstance(call, PlaceCall):
+                starting += [call] if room > 0 else []
+                room -= len(call.ask.nodes) + _COST_OF_AN_ASK
+            elif not self._is_limited(call) or ticket(call) in granted:
+                starting.append(call)
+        return starting
+
+    def _is_limited(self, call: Call) -> bool:
+        return call.backend in self._backends and self._backends[call.backend].concurrency > 0
+
+    def _by_pool(self, calls: Iterable[Call]) -> dict[tuple[str, bool], list[str]]:
+        """Listings have permits of their own, so they never take the place of other calls."""
+        pools: dict[tuple[str, bool], list[str]] = {}
+        for call in filter(self._is_limited, calls):
+            pools.setdefault((call.backend, isinstance(call, ListCall)), []).append(ticket(call))
+        return pools
+
+    def start(self, calls: Sequence[Call], inventory: InventoryOf) -> None:
+        if asks := [call for call in calls if isinstance(call, PlaceCall)]:
+            self._placements.append(asks)
+            self._spawn(lambda: self._ask(asks))
+        for call in calls:
+            if isinstance(self._backends.get(call.backend), NoopDriver):
+                self._deliver([Result(call)])
+            elif not isinstance(call, PlaceCall):
+                self._spawn(functools.partial(self._run, call, inventory))
+
+    def _ask(self, calls: list[PlaceCall]) -> None:
+        try:
+            answers = self._place([call.ask for call in calls])
+            results = [Result(c, answer=answer) for c, answer in zip(calls, answers, strict=True)]
+        except Exception as error:
+            results = [_failure(call, error) for call in calls]
+        self._placements.pop()
+        self._deliver(results)
+
+    def _run(self, call: Call, inventory: InventoryOf) -> None:
+        try:
+            result = self._make(call, inventory)
+        except (Exception, SystemExit) as error:
+            late = self._store.clock.monotonic() >= call.deadline - _TIMEOUT_SLACK
+            result = replace(_failure(call, error), timed_out=late)
+        self._deliver([result])
+
+    def _make(self, call: Call, inventory: InventoryOf) -> Result:
+        if (backend := self._backends.get(call.backend)) is None:
+            section = call.backend if ":" in call.backend else f"driver:{call.backend}"
+            raise DriverError(f"this worker's configuration has no [{section}]")
+        hosts = Inventory(()) if isinstance(call, QueryCall) else inventory(call)
+        # A worker that was frozen must not start what its successor has written off.
+        if (timeout := call.deadline - self._store.clock.monotonic()) <= 0:
+            raise DriverError("its deadline passed before it could start")
+        namespace = self._settings.namespace
+        match call, backend:
+            case QueryCall(), Source():
+                value, warning = backend.query(call.query.query, timeout)
+                return Result(call, value=value, warning=warning)
+            case ListCall(), Driver():
+                active = (node for node in call.before.values() if node.phase is Phase.ACTIVE)
+                refs = {node.id: node.ref for node in active if node.ref}
+                found = backend.list(
+                    Scope(namespace, call.cluster, hosts.hosts.values(), refs), timeout
+                )
+                return Result(call, listing=None if found is None else validation.listing(found))
+            case NodeCall(node=node), Driver() | Hook():
+                machine = node.machine(namespace, call.cluster, hosts)
+                if isinstance(backend, Hook):
+                    assert call.hook
+                    backend.call(machine, node.address, call.hook.event, timeout)
+                elif call.verb is Verb.CREATE:
+                    return Result(
+                        call, created=validation.created(backend.create(machine, timeout))
+                    )
+                else:
+                    (backend.delete_copy if node.copy_of else backend.delete)(machine, timeout)
+        return Result(call)
+
+
+def _first_few(tickets: Iterable[str], limit: int) -> list[str]:
+    """No more can be granted than the limit, but a few more keep their place in the queue."""
+    return [each for each, _ in zip(tickets, range(2 * limit), strict=False)]
+
+
+def _failure(call: Call, error: BaseException) -> Result:
+    if isinstance(error, AutoscalerError):
+        text = storable(str(error)).strip() or f"it raised {type(error).__name__}, with no reason"
+        faulty = isinstance(error, validation.BadResult)
+        return Result(call, text, uncertain=isinstance(error, Uncertain), faulty=faulty)
+    log.error("a call raised", cluster=call.cluster, verb=call.verb.value, exc_info=error)
+    return Result(call, describe_error(error), uncertain=True, faulty=True)

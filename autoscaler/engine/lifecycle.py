@@ -1,0 +1,124 @@
+"""Moves nodes through their phases, and says which call each phase needs.
+
+Every change of phase goes through `signal`, and so through the table in `model/lifecycle.py`.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec.structs import replace
+
+from autoscaler.engine.context import StepContext
+from autoscaler.model.lifecycle import FINAL, TRANSITIONS, Phase, Signal
+from autoscaler.model.nodes import Node, Operation, generated_name
+from autoscaler.model.values import new_id
+
+# For how long an action waits for a listing to bear out what it has done.
+LISTING_PATIENCE = 10.0
+
+
+def add(ctx: StepContext, action_id: str, attempt: int = 1, replaces: str | None = None) -> None:
+    """Records a node that is yet to be placed and created."""
+    plan, id_ = ctx.plan(action_id), new_id()
+    profile = plan.profile
+    node = Node(
+        id_,
+        generated_name(ctx.record.cluster.name, id_),
+        Phase.PLACING if profile.placement == "filters" else Phase.PLACED,
+        ctx.now,
+        profile.driver,
+        profile.options,
+        profile=profile.digest,
+        since=ctx.now,
+        hooks=plan.hooks,
+        action=action_id,
+        attempt=attempt,
+        replaces=replaces,
+    )
+    ctx.record.nodes.put(node)
+
+
+def signal(ctx: StepContext, node: Node, signal: Signal, **changes: Any) -> None:
+    """Moves a node to its next phase, and on through any in which it has nothing to do."""
+    node = replace(
+        ctx.record.nodes[node.id],
+        since=ctx.now,
+        operation=None,
+        hook_deadline=None,
+        **{"failures": 0, "error": None, "not_before": 0, **changes},
+    )
+    node = replace(node, phase=TRANSITIONS[node.phase, signal])
+    while _is_done(ctx, node):
+        node = replace(node, phase=TRANSITIONS[node.phase, Signal.DONE])
+    if node.phase in FINAL:
+        ctx.record.end_node(node, node.phase, ctx.now)
+        return
+    if node.phase is Phase.ACTIVE and node.action:
+        ctx.count_change(node.action, 1)
+        # A successor stays with its action until the node that it replaces has been dealt with.
+        node = replace(node, hooks=(), action=node.action if node.replaces else None)
+    ctx.record.nodes.put(node)
+
+
+def _is_done(ctx: StepContext, node: Node) -> bool:
+    """Whether a node's phase holds no work for it, or none any longer."""
+    match node.phase:
+        case Phase.JOINING | Phase.LEAVING | Phase.CLEANUP:
+            return node.next_hook is None
+        case Phase.ADDRESSING:
+            told = replace(node, phase=Phase.JOINING).next_hook
+            late = ctx.now >= node.since + LISTING_PATIENCE
+            return not told or node.address is not None or late or not listings_work(ctx)
+        case Phase.GRACE:
+            return ctx.now >= node.since + node.grace
+        case Phase.CONFIRMING:
+            # With no listing to ask, the delete's own word is the best evidence.
+            return not listings_work(ctx)
+    return False
+
+
+def listings_work(ctx: StepContext) -> bool:
+    return ctx.can_list and ctx.record.state.listing.failure is None
+
+
+def end_waits(ctx: StepContext) -> None:
+    """Moves on the nodes that have waited for long enough."""
+    for node in list(ctx.record.nodes.changing.values()):
+        if _is_done(ctx, node):
+            signal(ctx, node, Signal.DONE)
+        elif node.phase is Phase.CONFIRMING and ctx.now >= node.since + LISTING_PATIENCE:
+            ctx.update_node(node, action=None)
+
+
+def wake_times(ctx: StepContext) -> Iterator[float]:
+    """When the waits of nodes end."""
+    for node in ctx.record.nodes.changing.values():
+        if node.phase is Phase.GRACE:
+            yield node.since + node.grace
+        elif node.phase is Phase.ADDRESSING or node.phase is Phase.CONFIRMING:
+            yield node.since + LISTING_PATIENCE
+        elif node.not_before:
+            yield node.not_before
+
+
+def hook_deadline(ctx: StepContext, node: Node) -> float:
+    """A hook whose worker died starts afresh, since it may never have been called."""
+    assert node.next_hook
+    if node.hook_deadline is None or node.operation:
+        return ctx.now + node.next_hook.timeout
+    return node.hook_deadline
+
+
+def begin(ctx: StepContext, node: Node, timeout: float) -> Node:
+    """Notes a call before it starts, so that whoever takes over knows how long it may last."""
+    if node.phase is Phase.PLACED:
+        signal(ctx, node, Signal.DONE)
+    node = ctx.record.nodes[node.id]
+    # A create that another worker began may still be running.
+    earlier = node.operation.deadline if node.operation and node.phase is Phase.CREATING else 0
+    return ctx.update_node(
+        node,
+        operation=Operation(new_id(), ctx.now, ctx.now + timeout),
+        hook_deadline=hook_deadline(ctx, node) if node.next_hook else None,
+        unsettled_until=max(node.unsettled_until, earlier),
+    )

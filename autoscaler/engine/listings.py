@@ -1,0 +1,91 @@
+"""When a cluster is listed, and what is kept of how each listing went."""
+
+from collections.abc import Iterator
+
+from autoscaler.engine import backoff, faults, reconcile
+from autoscaler.engine.calls import ListCall, Result
+from autoscaler.engine.context import StepContext
+from autoscaler.model.lifecycle import Phase
+from autoscaler.model.nodes import Listing
+from autoscaler.model.state import Fault
+
+# While other creates or deletes run, a node waits this long to share a listing with them.
+_GATHER_SECONDS = 2.0
+# After so many intervals with no good listing, a cluster no longer says which hosts are away.
+_INTERVALS_TRUSTED = 5
+
+
+def next_time(ctx: StepContext) -> float:
+    """When the next listing is due. It is brought forward for nodes that wait for one."""
+    listing = ctx.record.state.listing
+    if listing.pending_since or not (ctx.listed or listing.failure):
+        return 0
+    if listing.failure or not (awaited := list(_awaited(ctx))):
+        return listing.next_at
+    if unserved := [time for time in awaited if time > listing.ended_at]:
+        nodes = ctx.record.nodes.changing.values()
+        busy = any(
+            node.operation and node.phase in (Phase.CREATING, Phase.DELETING) for node in nodes
+        )
+        return min(listing.next_at, min(unserved) + _GATHER_SECONDS * busy)
+    return min(listing.next_at, listing.ended_at + max((listing.ended_at - max(awaited)) / 2, 1))
+
+
+def _awaited(ctx: StepContext) -> Iterator[float]:
+    """Since when each node has been waiting that needs a listing in order to go on."""
+    listing, table = ctx.record.state.listing, ctx.record.nodes
+    for node in table.changing.values():
+        if node.phase in (Phase.ADDRESSING, Phase.CONFIRMING) or (
+            node.phase is Phase.JOINING and node.address is None and node.error and listing.good_at
+        ):
+            yield node.since
+    for node in table.successors.values():
+        doubtful = node.since > listing.ended_at or node.in_doubt or not node.healthy
+        if node.phase is Phase.ACTIVE and doubtful:
+            yield node.since
+
+
+def take_in(ctx: StepContext, call: ListCall, result: Result) -> None:
+    if call.backend != ctx.record.cluster.profile.driver:
+        ctx.update_listing(pending_since=None)
+        return
+    ctx.update_listing(pending_since=None, ended_at=call.started)
+    faults.note(ctx, faults.of_call(call), result.error if result.faulty else None)
+    if result.error is not None:
+        _failed(ctx, result.error)
+        return
+    listing, first = result.listing, not ctx.listed
+    next_at = ctx.now + ctx.settings.worker.reconcile_interval
+    ctx.update_listing(driver=call.backend, failure=None, next_at=next_at)
+    if listing is None:
+        ctx.update_listing(unreachable={}, foreign=None)
+        reconcile.trust_record(ctx)
+        return
+    reconcile.compare(ctx, call, listing)
+    ctx.update_listing(good_at=call.started, unreachable=_unreachable(ctx, call, listing))
+    if first and listing.unreachable:
+        # The cluster may look smaller than it is, so those hosts get one more chance.
+        backoff.postpone_regrowth(ctx, intervals=2)
+
+
+def _failed(ctx: StepContext, error: str) -> None:
+    listing, interval = ctx.record.state.listing, ctx.settings.worker.reconcile_interval
+    last = listing.failure or Fault(ctx.now, error, 0)
+    failure = Fault(last.since, error, last.count + 1)
+    ctx.update_listing(failure=failure, next_at=ctx.now + backoff.doubling(failure.count, interval))
+    if ctx.now - last.since >= _INTERVALS_TRUSTED * interval:
+        ctx.update_listing(unreachable={})
+
+
+def _unreachable(ctx: StepContext, call: ListCall, listing: Listing) -> dict[str, float]:
+    """Of the hosts that a listing could not reach, those that the cluster uses or could use."""
+    if not listing.unreachable:
+        return {}
+    known, hypervisor = ctx.record.state.listing.unreachable, ctx.record.cluster.profile.hypervisor
+    used = {node.claim.host for node in ctx.record.nodes.values() if node.claim}
+    return {
+        name: known.get(name, call.started)
+        for name in sorted(listing.unreachable)
+        if name in used
+        or ((host := ctx.inventory.named(name)) and host.hypervisor.lower() == hypervisor.lower())
+    }

@@ -1,0 +1,39 @@
+"""What a step may need to read besides its cluster's record. Few steps need any of it."""
+
+from collections.abc import Collection
+from functools import lru_cache
+from typing import Protocol
+
+from autoscaler.model.fleet import HostKey
+from autoscaler.model.hosts import Inventory
+from autoscaler.store import identities
+from autoscaler.store.identities import Identities
+from autoscaler.store.record import ClusterRecord
+from autoscaler.store.store import Store
+
+
+class Lookups(Protocol):
+    def inventory(self, name: str) -> Inventory: ...
+
+    def drained(self) -> Collection[HostKey]: ...
+
+    def identities(
+        self, record: ClusterRecord, ids: list[str], clusters: list[str]
+    ) -> Identities: ...
+
+
+class StoreLookups:
+    """Reads from Redis, and keeps the last inventory. Thread-safe."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._inventory = lru_cache(1)(lambda name: Inventory(store.fleets.inventory(name).hosts))
+
+    def inventory(self, name: str) -> Inventory:
+        return self._inventory(name)
+
+    def drained(self) -> Collection[HostKey]:
+        return self._store.hosts.summary().drained
+
+    def identities(self, record: ClusterRecord, ids: list[str], clusters: list[str]) -> Identities:
+        return identities.look_up(self._store.redis, record, ids, clusters)

@@ -1,0 +1,74 @@
+"""Which calls a cluster's nodes need now."""
+
+from collections.abc import Collection, Iterator
+
+from autoscaler.engine import backoff, gate, lifecycle, pause
+from autoscaler.engine.calls import NodeCall, PlaceCall, Verb
+from autoscaler.engine.context import StepContext
+from autoscaler.model.fleet import HostKey, Profile
+from autoscaler.model.lifecycle import Goal, Phase
+from autoscaler.model.nodes import Node
+from autoscaler.model.placement import Ask, Demand, Request, Spread
+
+
+def wanted(ctx: StepContext) -> Iterator[NodeCall]:
+    """The creates, deletes and hook calls that should be running."""
+    cluster = ctx.record.cluster.name
+    for node in ctx.record.nodes.changing.values():
+        if node.not_before > ctx.now or pause.holding(ctx, node):
+            continue
+        if node.goal is Goal.GONE and gate.refusal(ctx, node):
+            continue
+        if hook := node.next_hook:
+            # The try at the very deadline gets a moment too.
+            limit = max(lifecycle.hook_deadline(ctx, node) - ctx.now, 1)
+            backend = f"hook:{hook.hook}"
+            yield NodeCall(
+                cluster=cluster, backend=backend, verb=Verb.HOOK, node=node, hook=hook, limit=limit
+            )
+        elif node.phase is Phase.DELETING:
+            yield NodeCall(cluster=cluster, backend=node.driver, verb=Verb.DELETE, node=node)
+        elif node.phase in (Phase.PLACED, Phase.CREATING) and not awaits_predecessor(ctx, node):
+            yield NodeCall(cluster=cluster, backend=node.driver, verb=Verb.CREATE, node=node)
+
+
+def awaits_predecessor(ctx: StepContext, node: Node) -> bool:
+    """Whether the node that it replaces goes first, and has not gone yet."""
+    old = ctx.record.nodes.get(node.replaces or "")
+    return old is not None and old.goal is Goal.GONE
+
+
+def placements(ctx: StepContext) -> Iterator[tuple[str, list[Node]]]:
+    """Each action that should ask for hosts now, with the nodes that need one."""
+    if ctx.record.claims_wait or not ctx.record.nodes.creating:
+        return
+    for action in ctx.running():
+        nodes = [n for n in ctx.record.nodes.of_action(action.id) if n.goal is Goal.SERVING]
+        waiting = [node for node in nodes if node.phase is Phase.PLACING]
+        # Retries go in rounds, so that none is sent to a host whose create is about to fail.
+        if any(node.phase not in (Phase.PLACING, Phase.ACTIVE) for node in nodes):
+            continue
+        if ready := [
+            n for n in waiting if not (awaits_predecessor(ctx, n) or pause.holding(ctx, n))
+        ]:
+            yield action.id, ready
+
+
+def place_call(ctx: StepContext, action_id: str, nodes: Collection[Node]) -> PlaceCall:
+    plan, ids = ctx.plan(action_id), tuple(node.id for node in nodes)
+    ask = ask_for(ctx, plan.profile, plan.spread, ids, plan.tried)
+    return PlaceCall(cluster=ask.cluster, action=action_id, ask=ask)
+
+
+def ask_for(
+    ctx: StepContext,
+    profile: Profile,
+    spread: Spread,
+    nodes: tuple[str, ...] = (),
+    tried: frozenset[HostKey] = frozenset(),
+) -> Ask:
+    cluster, table = ctx.record.cluster, ctx.record.nodes
+    tried |= {host for host in backoff.stuck_hosts(ctx) if host}
+    leaving = {node.id for node in table.changing.values() if node.goal is Goal.GONE}
+    request = Request(Demand.of(cluster, spread, profile), tried, driver=profile.driver)
+    return Ask(cluster.name, nodes, request, frozenset({*leaving, *table.successors}))

@@ -1,0 +1,43 @@
+"""What an operator's pause stops."""
+
+import math
+
+from autoscaler.engine.context import StepContext
+from autoscaler.model.alarms import Event
+from autoscaler.model.lifecycle import Goal, Phase
+from autoscaler.model.nodes import Node
+from autoscaler.model.requests import Request, ResizeTo
+from autoscaler.model.state import Pause
+from autoscaler.model.values import rfc3339
+
+
+def paused(ctx: StepContext, change: int = 0, request: Request | None = None) -> str | None:
+    """Why the size may not change in that direction, if that is so. 0 asks about any pause."""
+    pause = ctx.record.state.pause
+    if pause is None or (isinstance(request, ResizeTo) and not request.automatic):
+        return None
+    if (pause.until or math.inf) <= ctx.now or (pause.only and pause.only.direction * change < 0):
+        return None
+    return describe(pause)
+
+
+def holding(ctx: StepContext, node: Node) -> str | None:
+    """Why a node's next call may not start. What has begun to come in is seen through."""
+    if ctx.record.state.pause is None or node.operation or node.phase is Phase.CONFIRMING:
+        return None
+    if node.goal is Goal.SERVING and not node.untouched:
+        return None
+    request = ctx.record.actions[node.action].request if node.action else None
+    return paused(ctx, 1 if node.goal is Goal.SERVING else -1, request)
+
+
+def describe(pause: Pause) -> str:
+    text = f"{pause.only} is paused" if pause.only else "the cluster is paused"
+    text += f" until {rfc3339(pause.until)}" if pause.until else ""
+    return f"{text}: {pause.reason}" if pause.reason else text
+
+
+def end_on_time(ctx: StepContext) -> None:
+    if ctx.record.state.pause and not paused(ctx):
+        ctx.update_state(pause=None)
+        ctx.note(Event.RESUME, "the pause has run out")

@@ -1,0 +1,91 @@
+"""What policies do with no action: take in measurements, query, remember and submit."""
+
+from typing import NamedTuple
+
+from autoscaler.engine.context import StepContext
+from autoscaler.model.actions import Code, Decision
+from autoscaler.model.alarms import Alarm, Event
+from autoscaler.model.state import Measurement
+from autoscaler.policies.effects import Query, Reject, Remember, Submit, WakeAt
+from autoscaler.policies.merging import PolicyEffect
+
+_METRICS_KEPT = 32
+# However soon a policy asks to be woken, its cluster is not stepped without a pause.
+_SHORTEST_SLEEP = 0.01
+
+
+class Agenda(NamedTuple):
+    """What the policies have asked for in one tick."""
+
+    queries: list[Query]
+    times: list[float]
+
+
+def measure(ctx: StepContext, metric: str, measurement: Measurement) -> None:
+    """Replaces the last measurement, unless that was taken later. Policies see each one."""
+    state = ctx.record.state
+    known = state.measurements
+    if metric not in known or known[metric].time <= measurement.time:
+        latest = sorted((known | {metric: measurement}).items(), key=lambda each: each[1].time)
+        usable_at = state.usable_at
+        if metric in ctx.metrics and not measurement.defect:
+            usable_at = usable_at | {metric: measurement.time}
+        ctx.update_state(measurements=dict(latest[-_METRICS_KEPT:]), usable_at=usable_at)
+        tick(ctx)
+
+
+def tick(ctx: StepContext) -> Agenda:
+    """Runs the policies' `tick`, once the size that they would reckon with has been listed."""
+    _follow_fleet(ctx)
+    agenda = Agenda([], [])
+    if not (ctx.policies.ticks and ctx.listed):
+        return agenda
+    for heard in ctx.policies.tick(ctx.view(), ctx.cooldowns(), ctx.record.state.memory):
+        match effect := heard.effect:
+            case Remember():
+                ctx.set_policy_memory(heard.policy, effect.memory)
+            case WakeAt() if effect.time > ctx.now:
+                agenda.times.append(max(effect.time, ctx.now + _SHORTEST_SLEEP))
+            case Query():
+                agenda.queries.append(effect)
+            case Submit():
+                _submit(ctx, heard, effect)
+            case Reject():
+                decision = Decision(effect.code, heard.reason, verdicts=(heard.verdict("tick"),))
+                ctx.report(f"policy {heard.policy}", ctx.audit_entry(Event.REPORT), decision)
+                if effect.code is Code.HOOK_ERROR:
+                    ctx.failed_on = ctx.failed_on or Alarm(ctx.record.cluster.name, Event.REPORT, 0)
+    return agenda
+
+
+def query_time(ctx: StepContext, query: Query) -> float:
+    last = ctx.record.state.measurements.get(query.metric)
+    return last.time + query.interval if last else 0
+
+
+def _submit(ctx: StepContext, heard: PolicyEffect, effect: Submit) -> None:
+    alarm = Alarm(
+        ctx.record.cluster.name,
+        effect.action,
+        time=0,
+        count=effect.count,
+        size=effect.size,
+        nodes=effect.nodes,
+        reason=heard.reason,
+        automatic=True,
+    )
+    ctx.update_state(submitted=ctx.record.state.submitted | {heard.policy: alarm})
+
+
+def _follow_fleet(ctx: StepContext) -> None:
+    """Forgets what belonged to policies that are gone, and starts to wait for new metrics."""
+    state = ctx.record.state
+    if gone := (state.memory.keys() | state.submitted.keys()) - ctx.policies.policies.keys():
+        ctx.update_state(
+            memory={name: each for name, each in state.memory.items() if name not in gone},
+            submitted={name: each for name, each in state.submitted.items() if name not in gone},
+        )
+    if state.usable_at.keys() != ctx.metrics.keys():
+        ctx.update_state(
+            usable_at={name: state.usable_at.get(name, ctx.now) for name in ctx.metrics}
+        )

@@ -1,0 +1,124 @@
+"""Compares the record with a listing, which is evidence and may be wrong."""
+
+from collections.abc import Sequence
+
+from autoscaler.engine import adoption, backoff, copies, lifecycle
+from autoscaler.engine.calls import ListCall
+from autoscaler.engine.context import StepContext
+from autoscaler.model.actions import Code, Failure
+from autoscaler.model.alarms import Event
+from autoscaler.model.fleet import host_label
+from autoscaler.model.lifecycle import Goal, Phase, Signal
+from autoscaler.model.nodes import Health, Listed, Listing, Node
+
+
+def compare(ctx: StepContext, call: ListCall, listing: Listing) -> None:
+    found: dict[str, list[Listed]] = {}
+    for machine in listing.machines:
+        found.setdefault(machine.id, []).append(machine)
+    foreign = adoption.take_strangers(ctx, call, found)
+    # Each node takes its own machine out of these.
+    extra = {id_: sightings for id_, sightings in found.items() if id_ in ctx.record.nodes}
+    for node in list(ctx.record.nodes.values()):
+        if node.copy_of or node.untouched:
+            continue
+        sightings = extra.get(node.id, [])
+        away = node.claim.host in listing.unreachable if node.claim else bool(listing.unreachable)
+        if own := _own_machine(node, sightings, away):
+            sightings.remove(own)
+            _seen(ctx, node, own, call)
+        else:
+            _missed(ctx, node, away, call)
+    copies.record(ctx, call, listing, [*(m for each in extra.values() for m in each), *foreign])
+
+
+def trust_record(ctx: StepContext) -> None:
+    """Ends the waits for a listing, when the driver turns out not to have any."""
+    for node in list(ctx.record.nodes.values()):
+        if node.health is not Health.HEALTHY or node.missing_since is not None:
+            ctx.update_node(node, health=Health.HEALTHY, health_since=None, missing_since=None)
+        if node.phase in (Phase.ADDRESSING, Phase.CONFIRMING):
+            lifecycle.signal(ctx, node, Signal.DONE)
+        elif node.phase is Phase.STRAY:
+            lifecycle.signal(ctx, node, Signal.MISSING)
+    backoff.first_listed(ctx)
+
+
+def _own_machine(node: Node, sightings: Sequence[Listed], away: bool) -> Listed | None:
+    """Which of the machines with a node's id is the node, if any is."""
+
+    def rank(machine: Listed) -> tuple[bool, bool, bool]:
+        # During a migration it is on two hosts, and after one a stopped copy may stay behind.
+        other_ref = node.ref is not None and machine.ref != node.ref
+        return other_ref, not machine.healthy, not machine.is_on(node.claim)
+
+    if node.phase is Phase.CREATING:
+        return next((each for each in sightings if each.is_on(node.claim)), None)
+    if away and node.claim:
+        # A stopped copy elsewhere says nothing of the one that cannot be seen.
+        sightings = [each for each in sightings if each.healthy and not each.is_on(node.claim)]
+    return min(sightings, key=rank, default=None)
+
+
+def _seen(ctx: StepContext, node: Node, machine: Listed, call: ListCall) -> None:
+    vanishing = ctx.record.state.vanishing
+    if vanishing and not node.listed and node.created_at >= vanishing.round_ended_at:
+        backoff.first_listed(ctx)
+    facts = {"address": machine.address or node.address, "ref": machine.ref or node.ref}
+    node = ctx.update_node(node, listed=True, missing_since=None, **facts)
+    if not machine.is_on(node.claim) and node.claim:
+        claim = adoption.claim_for(ctx, machine, node.claim.resources)
+        assert claim
+        route = f"from {host_label(node.claim.key)} to {host_label(claim.key)}"
+        node = ctx.update_node(node, claim=claim)
+        ctx.note(Event.MOVE, f"{node.name} has moved {route}")
+
+    # A listing that began while a node booted is no evidence of its health.
+    if node.phase is Phase.ACTIVE and (node.id not in call.before or call.saw(node)):
+        health = Health.HEALTHY if machine.healthy else Health.UNHEALTHY
+        unbroken = health is node.health and node.health_since is not None
+        ctx.update_node(
+            node,
+            health=health,
+            health_since=node.health_since if unbroken else call.started,
+            # A driver that cannot store the mark reports none, which must lift no protection.
+            protected=node.protected or machine.protected,
+        )
+        return
+    _reachable(ctx, node)
+    if node.phase is Phase.ADDRESSING and (node.address or call.saw(node)):
+        lifecycle.signal(ctx, node, Signal.DONE)
+    elif node.phase is Phase.CONFIRMING and call.saw(node):
+        copies.still_listed(ctx, node)
+
+
+def _missed(ctx: StepContext, node: Node, away: bool, call: ListCall) -> None:
+    if away:
+        node = ctx.update_node(node, health=Health.UNKNOWN, health_since=None, missing_since=None)
+    else:
+        node = _reachable(ctx, node)
+    if not call.saw(node):
+        return
+    if node.phase is Phase.ADDRESSING:
+        lifecycle.signal(ctx, node, Signal.DONE)
+    elif node.goal is Goal.GONE:
+        copies.no_longer_listed(ctx, node, away=away)
+    elif node.phase is not Phase.ACTIVE or away:
+        return
+    elif node.missing_since is None:
+        ctx.update_node(node, missing_since=call.started, health_since=None)
+    elif call.started - node.missing_since >= ctx.settings.worker.reconcile_interval:
+        _vanish(ctx, node)
+
+
+def _reachable(ctx: StepContext, node: Node) -> Node:
+    return ctx.update_node(node, health=Health.HEALTHY) if node.health is Health.UNKNOWN else node
+
+
+def _vanish(ctx: StepContext, node: Node) -> None:
+    lifecycle.signal(ctx, node, Signal.MISSING)
+    ctx.note(Event.VANISH, f"{node.name} is gone: the driver no longer lists it", change=-1)
+    if node.action:
+        ctx.fail(node.action, Failure(Code.DRIVER_ERROR, f"the new node {node.name} is not listed"))
+    if not node.listed:
+        backoff.never_listed(ctx, node)

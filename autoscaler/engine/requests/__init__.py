@@ -1,0 +1,21 @@
+"""How each kind of request is decided and carried out."""
+
+from typing import Any
+
+from autoscaler.engine.requests.base import Handler
+from autoscaler.engine.requests.replace import ReplaceHandler
+from autoscaler.engine.requests.scale import ResizeHandler, ScaleByHandler, TrackHandler
+from autoscaler.model.requests import Replace, Request, ResizeTo, ScaleBy, Track
+
+REPLACE = ReplaceHandler()
+_HANDLERS: dict[type[Request], Handler[Any]] = {
+    ScaleBy: ScaleByHandler(),
+    ResizeTo: ResizeHandler(),
+    Track: TrackHandler(),
+    Replace: REPLACE,
+}
+
+
+def handler_of(request: Request) -> Handler[Any]:
+    """An audit entry has none, since it is finished from the start."""
+    return _HANDLERS[type(request)]

@@ -1,0 +1,63 @@
+"""What the engine asks of each kind of request."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Generic, TypeVar
+
+from autoscaler.engine import admission, slots
+from autoscaler.engine.context import StepContext
+from autoscaler.model.actions import Action, Code, Decision, Failure
+from autoscaler.model.nodes import Node
+from autoscaler.model.placement import Stage
+from autoscaler.model.requests import BaseRequest, Request
+
+R = TypeVar("R", bound=BaseRequest)
+
+
+class Handler(ABC, Generic[R]):
+    """Decides one kind of request, starts it, and advances it until it is done."""
+
+    def lane(self, request: R) -> Hashable:
+        """Requests of one lane are decided in order. When one must wait, so must the rest."""
+        return request.action, request.policy, request.force
+
+    def waits(self, ctx: StepContext, request: R) -> bool:
+        """Whether the request cannot even be decided yet."""
+        return False
+
+    def decide(self, ctx: StepContext, action: Action, cooldowns: Mapping[str, float]) -> Decision:
+        """What would become of an action now. It changes nothing, so `--dry-run` asks it too."""
+        return admission.refusal(ctx, action) or self._decide(ctx, self.request(action), cooldowns)
+
+    @abstractmethod
+    def _decide(self, ctx: StepContext, request: R, cooldowns: Mapping[str, float]) -> Decision: ...
+
+    def is_final(self, ctx: StepContext, decision: Decision) -> bool:
+        """Whether a decision may stand, or must be made again once the size has settled."""
+        return True
+
+    @abstractmethod
+    def start(self, ctx: StepContext, action: Action, decision: Decision) -> None:
+        """Adds or retires the first nodes of an action that has just been given its plan."""
+
+    def advance(self, ctx: StepContext, action: Action) -> bool:
+        """Takes a running action as far as it can go, and says whether it is done."""
+        return not ctx.record.nodes.of_action(action.id)
+
+    @abstractmethod
+    def conclude(self, ctx: StepContext, action: Action) -> str:
+        """Draws the consequences of an action that is done, and says what it did."""
+
+    def found_no_host(
+        self, ctx: StepContext, action: Action, nodes: Sequence[Node], stages: tuple[Stage, ...]
+    ) -> None:
+        for node in nodes:
+            slots.abandon(ctx, node, slots.no_host(ctx, node, stages))
+
+    def withdraw(self, ctx: StepContext, node: Node, pause: str) -> None:
+        """Deals with a node whose create a pause forbids. Waiting, it would hold up a resize."""
+        slots.abandon(ctx, node, Failure(Code.CANCELLED, pause))
+
+    def request(self, action: Action) -> R:
+        request: Request | R = action.request
+        return request  # type: ignore[return-value]

@@ -1,0 +1,55 @@
+"""What follows from the end of any action that has tried to add nodes."""
+
+from autoscaler.engine import admission, backoff, pause
+from autoscaler.engine.context import StepContext
+from autoscaler.model.actions import Action, Code
+from autoscaler.model.alarms import Alarm, Event
+from autoscaler.model.state import GrowthFailure
+
+
+def ended(ctx: StepContext, action: Action, *, made_any: bool) -> None:
+    """Starts or lifts the back-off, and keeps the failure for the cluster's conditions."""
+    plan = ctx.plan(action.id)
+    failure = plan.failure
+    if made_any:
+        backoff.lift(ctx)
+    if failure is None:
+        if made_any:
+            ctx.update_state(growth_failure=None)
+        return
+    if not made_any and failure.code in (Code.DRIVER_ERROR, Code.TIMEOUT):
+        backoff.creates_failed(ctx, plan, failure.reason)
+    elif action.request.automatic and not pause.paused(ctx, 1):
+        backoff.postpone_regrowth(ctx)
+    if failure.code in (Code.NO_VALID_HOST, Code.DRIVER_ERROR, Code.TIMEOUT):
+        last = ctx.record.state.growth_failure
+        stored = GrowthFailure(
+            since=last.since if last else ctx.now,
+            message=failure.reason,
+            no_host=failure.code is Code.NO_VALID_HOST,
+            until=ctx.now + ctx.settings.worker.backoff_initial,
+        )
+        ctx.update_state(growth_failure=stored)
+
+
+def failure_matters(ctx: StepContext) -> bool:
+    """Whether the last try to grow has failed, and nodes are still wanted or it backs off."""
+    record = ctx.record
+    if (failure := record.state.growth_failure) is None:
+        return False
+    if max(failure.until, backoff.growth_time(ctx)) > ctx.now or admission.unmet(ctx):
+        return True
+    if record.nodes.creating or ctx.size < ctx.bounds().low:
+        return True
+    if backoff.after_repair(ctx) and not all(node.healthy for node in record.members):
+        return True
+    if not ctx.metrics:
+        return False
+    alarm = Alarm(record.cluster.name, Event.MEASURE, ctx.now, automatic=True)
+    return ctx.policies.before(ctx.view(), alarm, {}, record.state.memory).change > 0
+
+
+def forget_failure(ctx: StepContext) -> None:
+    """Drops a failure that no longer matters, so that a later wish for nodes does not revive it."""
+    if ctx.record.state.growth_failure and not failure_matters(ctx):
+        ctx.update_state(growth_failure=None)

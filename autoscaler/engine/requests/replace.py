@@ -1,0 +1,279 @@
+"""A replacement, batch by batch. Each new node knows which old one it succeeds."""
+
+from collections.abc import Hashable, Mapping, Sequence
+
+from msgspec.structs import replace
+
+from autoscaler.engine import backoff, gate, lifecycle, pause, victims
+from autoscaler.engine.context import StepContext
+from autoscaler.engine.requests import growth
+from autoscaler.engine.requests.base import Handler
+from autoscaler.model.actions import Action, Code, Decision, Failure, Rollout
+from autoscaler.model.errors import BadInput
+from autoscaler.model.lifecycle import Goal, Phase
+from autoscaler.model.nodes import Node
+from autoscaler.model.placement import Stage
+from autoscaler.model.requests import Replace
+from autoscaler.model.values import duration, plural, some
+
+# For so many listing intervals, a new node that is not healthy may yet become so.
+_INTERVALS_TO_RECOVER = 2
+
+
+class ReplaceHandler(Handler[Replace]):
+    def lane(self, request: Replace) -> Hashable:
+        """Repairs, roll-outs, drains and named nodes each have one batch under way at a time."""
+        return request.action, request.automatic, request.outdated, request.host is not None
+
+    def waits(self, ctx: StepContext, request: Replace) -> bool:
+        # A node that is being placed may hold a claim there which its record does not show yet.
+        nodes = ctx.record.nodes.changing.values()
+        if request.host and any(n.phase is Phase.PLACING and not n.replaces for n in nodes):
+            return True
+        return self.lane(request) in self._busy_lanes(ctx)
+
+    def targets(self, ctx: StepContext, request: Replace) -> list[Node]:
+        """The nodes that a request picks, oldest first. Raises `BadInput` for a wrong name."""
+        members, digest = ctx.record.members, ctx.record.cluster.profile.digest
+        if request.nodes:
+            members = victims.find(members, request.nodes)
+        picked = (node for node in members if _is_picked(request, node, digest))
+        return sorted(picked, key=lambda node: node.created_at)
+
+    def _decide(
+        self, ctx: StepContext, request: Replace, cooldowns: Mapping[str, float]
+    ) -> Decision:
+        try:
+            nodes = self.targets(ctx, request)
+        except BadInput as error:
+            return Decision(Code.UNKNOWN_NODE, str(error))
+        if not nodes:
+            which = f"on {request.host}" if request.host else "outdated"
+            return Decision(Code.NO_CHANGE, f"no node is {which}")
+        refused = _refusals(ctx, nodes)
+        if refused and (request.nodes or len(refused) == len(nodes)):
+            return Decision(Code.PROTECTED, some(refused))
+        memory = ctx.record.state.memory
+        decision = ctx.policies.before(ctx.view(), request.as_alarm(), cooldowns, memory)
+        reason = backoff.growth_stopped(ctx, request)
+        if request.automatic and (last := backoff.after_repair(ctx)) and last.until > ctx.now:
+            left = duration(last.until - ctx.now)
+            reason = f"backing off for another {left}, as the last repair failed: {last.reason}"
+        if decision.code is Code.OK and reason:
+            return Decision(Code.BACKOFF, reason, verdicts=decision.verdicts)
+        return decision
+
+    def start(self, ctx: StepContext, action: Action, decision: Decision) -> None:
+        """Fixes which nodes go, so that a successor is never replaced by the same action."""
+        nodes = self.targets(ctx, self.request(action))
+        rollout = Rollout(tuple(node.id for node in nodes if not gate.refusal(ctx, node)))
+        ctx.update_plan(action.id, rollout=rollout)
+        reason = "waiting for its nodes to be ready"
+        ctx.update_action(action.id, to_replace=len(rollout.remaining), reason=reason)
+        self._begin_batch(ctx, action)
+
+    def continue_rollouts(self, ctx: StepContext) -> None:
+        """Begins the next batch of each replacement whose last batch has wholly left."""
+        for action in ctx.running():
+            if not isinstance(action.request, Replace) or ctx.record.nodes.of_action(action.id):
+                continue
+            if reason := pause.paused(ctx):
+                ctx.update_action(action.id, code=Code.WAITING, reason=f"held, as {reason}")
+            elif self.lane(action.request) not in self._busy_lanes(ctx):
+                self._begin_batch(ctx, action)
+
+    def advance(self, ctx: StepContext, action: Action) -> bool:
+        nodes = ctx.record.nodes.of_action(action.id)
+        successors = [node for node in nodes if node.goal is Goal.SERVING]
+        ready = successors and all(node.phase is Phase.ACTIVE for node in successors)
+        if ready and not _awaits_health(ctx, action, successors):
+            _swap(ctx, action, successors)
+        return not ctx.record.nodes.of_action(action.id) and not self._remaining(ctx, action)
+
+    def conclude(self, ctx: StepContext, action: Action) -> str:
+        failure, request = ctx.plan(action.id).failure, self.request(action)
+        # An operator's bad roll-out says nothing of whether the cluster can grow as it is.
+        if request.automatic or not failure:
+            growth.ended(ctx, action, made_any=action.replaced > 0)
+        if request.automatic and failure and failure.code is not Code.CANCELLED:
+            backoff.repair_failed(ctx, failure.reason)
+        elif action.replaced:
+            ctx.update_state(repair_backoff=None)
+        return self.summary(ctx, action)
+
+    def summary(self, ctx: StepContext, action: Action) -> str:
+        request, digest = self.request(action), ctx.record.cluster.profile.digest
+        names = set(request.nodes)
+        left = [
+            node
+            for node in ctx.record.members
+            if _is_picked(request, node, digest) and (not names or names & {node.id, node.name})
+        ]
+        done = f"replaced {action.replaced} of {plural(action.to_replace, 'node')}"
+        if action.change < 0:
+            done += f", and removed {-action.change} without a successor"
+        return f"{done}; {some(refused)} and left" if (refused := _refusals(ctx, left)) else done
+
+    def found_no_host(
+        self, ctx: StepContext, action: Action, nodes: Sequence[Node], stages: tuple[Stage, ...]
+    ) -> None:
+        """A repair that lacks room takes the sick node's own."""
+        crowded = any(each.rejected and each.filter in ("capacity", "affinity") for each in stages)
+        for node in nodes:
+            old = ctx.record.nodes.member(node.replaces)
+            repairs = action.request.automatic and crowded and node.attempt == 1
+            if repairs and old and not old.healthy and _frees_room(ctx, old):
+                _remove_first(
+                    ctx, action.id, old, "it is unhealthy, and its successor needs its room"
+                )
+            else:
+                super().found_no_host(ctx, action, [node], stages)
+
+    def withdraw(self, ctx: StepContext, node: Node, pause: str) -> None:
+        """Leaves the old node to a later batch. If that has already gone, the new one waits."""
+        assert node.action
+        if old := ctx.record.nodes.member(node.replaces):
+            gate.retire(ctx, node, pause)
+            rollout = _rollout(ctx, node.action)
+            remaining = (old.id, *rollout.remaining)
+            ctx.update_plan(node.action, rollout=replace(rollout, remaining=remaining))
+
+    def _busy_lanes(self, ctx: StepContext) -> set[Hashable]:
+        ids = {node.action for node in ctx.record.nodes.successors.values() if node.action}
+        return {self.lane(self.request(ctx.record.actions[id_])) for id_ in ids}
+
+    def _remaining(self, ctx: StepContext, action: Action) -> list[Node]:
+        """Between batches a node may have left, been protected, or ceased to be outdated."""
+        if ctx.plan(action.id).failure:
+            return []
+        request, digest = self.request(action), ctx.record.cluster.profile.digest
+        nodes = filter(None, map(ctx.record.nodes.member, _rollout(ctx, action.id).remaining))
+        return [n for n in nodes if _is_picked(request, n, digest) and not gate.refusal(ctx, n)]
+
+    def _begin_batch(self, ctx: StepContext, action: Action) -> None:
+        request, remaining, table = (
+            self.request(action),
+            self._remaining(ctx, action),
+            ctx.record.nodes,
+        )
+        # Another action may still be making a node, or already be replacing it.
+        free = (n for n in remaining if not n.action and n.id not in table.successors)
+        if not (
+            batch := {node.id: node for node, _ in zip(free, range(request.batch), strict=False)}
+        ):
+            return
+        ctx.update_plan(
+            action.id,
+            rollout=Rollout(tuple(node.id for node in remaining if node.id not in batch)),
+            started_at=ctx.now,
+            deadline=ctx.deadline(ctx.plan(action.id).grace),
+            profile=ctx.record.cluster.profile,
+        )
+        ctx.update_action(
+            action.id, code=Code.RUNNING, reason=f"adding {plural(len(batch), 'node')}"
+        )
+        for old in batch.values():
+            lifecycle.add(ctx, action.id, replaces=old.id)
+            if request.delete_first:
+                _remove_first(ctx, action.id, old, "it is being replaced, and goes first")
+
+
+def wake_times(ctx: StepContext) -> list[float]:
+    """When the waits of successors for a good listing end."""
+    ready = [
+        node.since for node in ctx.record.nodes.successors.values() if node.phase is Phase.ACTIVE
+    ]
+    return [time + wait for time in ready for wait in (lifecycle.LISTING_PATIENCE, _recovery(ctx))]
+
+
+def _is_picked(request: Replace, node: Node, digest: str) -> bool:
+    if request.nodes:
+        return True
+    return node.is_on(request.host) if request.host else request.outdated and node.profile != digest
+
+
+def _refusals(ctx: StepContext, nodes: Sequence[Node]) -> list[str]:
+    return [f"{node.name} is {why}" for node in nodes if (why := gate.refusal(ctx, node))]
+
+
+def _rollout(ctx: StepContext, action_id: str) -> Rollout:
+    rollout = ctx.plan(action_id).rollout
+    assert rollout
+    return rollout
+
+
+def _recovery(ctx: StepContext) -> float:
+    return _INTERVALS_TO_RECOVER * ctx.settings.worker.reconcile_interval
+
+
+def _frees_room(ctx: StepContext, node: Node) -> bool:
+    host = ctx.inventory.hosts.get(node.host) if node.host else None
+    usable = host is not None and host.enabled and host.key not in ctx.lookups.drained()
+    return usable and not gate.refusal(ctx, node) and not pause.paused(ctx)
+
+
+def _retire(ctx: StepContext, action_id: str, node: Node, why: str) -> None:
+    plan = ctx.plan(action_id)
+    # An action that has been given up waits for nothing more.
+    given_up = plan.failure and plan.failure.code in (Code.CANCELLED, Code.TIMEOUT)
+    awaited_by = None if given_up else action_id
+    gate.retire(ctx, node, why, action=awaited_by, hooks=plan.hooks, grace=plan.grace)
+    ctx.count_change(action_id, -1)
+
+
+def _remove_first(ctx: StepContext, action_id: str, old: Node, why: str) -> None:
+    _retire(ctx, action_id, old, why)
+    rollout = _rollout(ctx, action_id)
+    ctx.update_plan(action_id, rollout=replace(rollout, removed=(*rollout.removed, old.id)))
+    ctx.update_action(action_id, code=Code.RUNNING, reason=f"removing {old.name} first")
+
+
+def _sickness(node: Node) -> str | None:
+    if node.missing_since is not None:
+        return "is not listed"
+    return (
+        "is on an unreachable host" if node.in_doubt else None if node.healthy else "is unhealthy"
+    )
+
+
+def _awaits_health(ctx: StepContext, action: Action, successors: Sequence[Node]) -> bool:
+    """Whether the batch waits for a listing, or for a new node to be listed as healthy."""
+    failure = ctx.plan(action.id).failure
+    if failure and failure.code in (Code.CANCELLED, Code.TIMEOUT):
+        return False
+    ready_at = max(node.since for node in successors)
+    unlisted = lifecycle.listings_work(ctx) and ctx.record.state.listing.ended_at < ready_at
+    if unlisted and ctx.now < ready_at + lifecycle.LISTING_PATIENCE:
+        return True
+    sick = next((node for node in successors if _sickness(node)), None)
+    if sick is None or ctx.now >= ready_at + _recovery(ctx):
+        return False
+    reason = f"the new node {sick.name} {_sickness(sick)}"
+    ctx.update_action(action.id, code=Code.WAITING, reason=reason)
+    return True
+
+
+def _swap(ctx: StepContext, action: Action, successors: Sequence[Node]) -> None:
+    """Retires the old node of each pair, or the new one if the old one must stay."""
+    removed, replaced = set(_rollout(ctx, action.id).removed), 0
+    for new in successors:
+        old, sickness = ctx.record.nodes.member(new.replaces), _sickness(new)
+        if sickness:
+            ctx.fail(action.id, Failure(Code.DRIVER_ERROR, f"the new node {new.name} {sickness}"))
+        stays = old and gate.refusal(ctx, old)
+        if old and (sickness or stays) and not gate.refusal(ctx, new):
+            _retire(
+                ctx, action.id, new, f"it {sickness}" if sickness else f"its predecessor is {stays}"
+            )
+            continue
+        if old and not (sickness or stays):
+            _retire(ctx, action.id, old, "it has been replaced")
+            removed.add(old.id)
+        replaced += new.replaces in removed
+        ctx.update_node(new, action=None, replaces=None)
+    ctx.update_action(
+        action.id,
+        code=Code.RUNNING,
+        reason=f"removing {plural(len(ctx.record.nodes.of_action(action.id)), 'node')}",
+        replaced=action.replaced + replaced,
+    )

@@ -1,0 +1,186 @@
+"""The requests that change the size: by a step, to a number, or as measurements call for."""
+
+from collections.abc import Mapping
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from autoscaler.engine import admission, backoff, gate, lifecycle, pause, victims
+from autoscaler.engine.context import StepContext
+from autoscaler.engine.requests import growth
+from autoscaler.engine.requests.base import Handler
+from autoscaler.engine.victims import Victim
+from autoscaler.model.actions import Action, Code, Decision, Failure
+from autoscaler.model.alarms import Alarm, Event
+from autoscaler.model.errors import BadInput
+from autoscaler.model.requests import ResizeTo, ScaleBy, Track
+from autoscaler.model.values import plural, some
+from autoscaler.policies.base import Outcome
+from autoscaler.policies.effects import Reject, Remember, StartCooldown
+
+S = TypeVar("S", ScaleBy, ResizeTo, Track)
+
+
+class SizeHandler(Handler[S]):
+    def _decide(self, ctx: StepContext, request: S, cooldowns: Mapping[str, float]) -> Decision:
+        return self._decide_alarm(ctx, request, request.as_alarm(), cooldowns)
+
+    def _decide_alarm(
+        self, ctx: StepContext, request: S, alarm: Alarm, cooldowns: Mapping[str, float]
+    ) -> Decision:
+        decision = ctx.policies.before(ctx.view(), alarm, cooldowns, ctx.record.state.memory)
+        if decision.code is not Code.OK:
+            return decision
+        if reason := pause.paused(ctx, decision.change, request):
+            return _refused(decision, Code.PAUSED, reason)
+        if decision.change < 0:
+            return self._fit_removal(ctx, request, decision)
+        if reason := backoff.growth_stopped(ctx, request):
+            return _refused(decision, Code.BACKOFF, reason)
+        by_hand = admission.is_command(request) and not request.automatic
+        if decision.change > 1 and not by_hand and backoff.trial_time(ctx) is not None:
+            reason = f"{decision.reason}, but new nodes have been vanishing, so one is tried first"
+            return replace(decision, change=1, reason=reason)
+        return decision
+
+    def _fit_removal(self, ctx: StepContext, request: S, decision: Decision) -> Decision:
+        """Cuts a removal down to the nodes that may go."""
+        chosen = self.victims(ctx, request, decision)
+        if len(chosen) == decision.count:
+            return decision
+        taken, spared = {node.id for node, _ in chosen}, decision.terms.spared
+        needed = "needed, since others cannot be seen"
+        left = (node for node in ctx.record.nodes.counted if node.id not in taken)
+        causes = {gate.refusal(ctx, node) or spared.get(node.id, needed) for node in left}
+        because = ", or ".join(sorted(causes))
+        if not chosen:
+            return _refused(decision, Code.PROTECTED, f"every node is {because}")
+        reason = f"{decision.reason}, but all except {plural(len(chosen), 'node')} are {because}"
+        return replace(decision, change=-len(chosen), reason=reason)
+
+    def victims(self, ctx: StepContext, request: S, decision: Decision) -> list[Victim]:
+        """The size that was asked for is the number of nodes that must be known to remain."""
+        return victims.choose(ctx, decision.count, decision.terms, ctx.size + decision.change)
+
+    def is_final(self, ctx: StepContext, decision: Decision) -> bool:
+        enough = decision.code in (Code.OK, Code.NO_CHANGE, Code.PROTECTED) and decision.change <= 0
+        return not (enough and ctx.unsettled)
+
+    def start(self, ctx: StepContext, action: Action, decision: Decision) -> None:
+        verb = "adding" if decision.change > 0 else "removing"
+        ctx.update_action(action.id, reason=f"{verb} {plural(decision.count, 'node')}")
+        for _ in range(decision.change):
+            lifecycle.add(ctx, action.id)
+        if decision.change < 0:
+            terms = decision.terms
+            for node, why in self.victims(ctx, self.request(action), decision):
+                gate.retire(ctx, node, why, action=action.id, hooks=terms.hooks, grace=terms.grace)
+                ctx.count_change(action.id, -1)
+            if action.request.action is Event.SCALE_IN:
+                ctx.update_state(scaled_in_at=ctx.now)
+            _run_after_hooks(ctx, action.id)
+
+    def conclude(self, ctx: StepContext, action: Action) -> str:
+        plan = ctx.plan(action.id)
+        if plan.change < 0:
+            if (leaving := -action.change - plan.deleted) <= 0:
+                return f"removed {plural(plan.deleted, 'node')}"
+            done = f"removed {plan.deleted} of {plural(-action.change, 'node')}"
+            return f"{done}, and {leaving} {'is' if leaving == 1 else 'are'} still leaving"
+        growth.ended(ctx, action, made_any=action.change > 0)
+        admission.note_outcome(ctx, action.request, plan.failure.code if plan.failure else Code.OK)
+        if action.change:
+            if action.request.action is Event.SCALE_OUT:
+                ctx.update_state(scaled_out_at=ctx.now)
+            _run_after_hooks(ctx, action.id)
+        if action.change < plan.change:
+            return f"added {action.change} of {plural(plan.change, 'node')}"
+        return f"added {plural(action.change, 'node')}"
+
+
+class ScaleByHandler(SizeHandler[ScaleBy]):
+    def waits(self, ctx: StepContext, request: ScaleBy) -> bool:
+        return request.action is Event.SCALE_IN and ctx.unsettled
+
+    def is_final(self, ctx: StepContext, decision: Decision) -> bool:
+        return True
+
+    def _decide(
+        self, ctx: StepContext, request: ScaleBy, cooldowns: Mapping[str, float]
+    ) -> Decision:
+        if not _names_nodes(request):
+            return super()._decide(ctx, request, cooldowns)
+        try:
+            named = victims.find(ctx.record.members, request.nodes)
+        except BadInput as error:
+            return Decision(Code.UNKNOWN_NODE, str(error))
+        if refused := [f"{n.name} is {why}" for n in named if (why := gate.refusal(ctx, n))]:
+            return Decision(Code.PROTECTED, some(refused))
+        alarm = replace(request.as_alarm(), count=len(named))
+        decision = self._decide_alarm(ctx, request, alarm, cooldowns)
+        if decision.code is not Code.OK:
+            return decision
+        going = sum(not node.in_doubt for node, _ in self.victims(ctx, request, decision))
+        left = sum(not node.in_doubt for node in ctx.record.nodes.counted) - going
+        if going and left < (low := ctx.bounds().low):
+            reason = f"only {plural(left, 'node')} would be known to exist, and min_size is {low}"
+            return _refused(decision, Code.BELOW_MIN, reason)
+        return decision
+
+    def victims(self, ctx: StepContext, request: ScaleBy, decision: Decision) -> list[Victim]:
+        if not _names_nodes(request):
+            return victims.choose(ctx, decision.count, decision.terms, ctx.bounds().low)
+        named = sorted(victims.find(ctx.record.members, request.nodes), key=lambda n: n.created_at)
+        return [(node, "it was named") for node in named[: decision.count]]
+
+
+class ResizeHandler(SizeHandler[ResizeTo]):
+    def start(self, ctx: StepContext, action: Action, decision: Decision) -> None:
+        for earlier in () if action.request.automatic else ctx.queued():
+            if earlier.number > action.number:
+                break
+            # It waited for the size to settle, and would now undo this one.
+            if isinstance(earlier.request, ResizeTo):
+                ctx.end(earlier, Code.SUPERSEDED, f"a newer resize arrived (action {action.id})")
+        super().start(ctx, action, decision)
+
+
+class TrackHandler(SizeHandler[Track]):
+    def start(self, ctx: StepContext, action: Action, decision: Decision) -> None:
+        event = Event.SCALE_OUT if decision.change > 0 else Event.SCALE_IN
+        ctx.update_action(action.id, request=replace(action.request, action=event))
+        super().start(ctx, ctx.record.actions[action.id], decision)
+
+
+def coming_cooldowns(ctx: StepContext, action: Action) -> dict[str, float]:
+    """The cooldowns that an action which is adding nodes will start if it succeeds."""
+    size = action.size_before or 0
+    outcome = Outcome(action.request.action, size, size + ctx.plan(action.id).change)
+    heard = ctx.policies.after(ctx.view(), outcome, ctx.record.state.memory)
+    return {name: e.seconds for name, e in heard if isinstance(e, StartCooldown) and e.seconds}
+
+
+def _names_nodes(request: ScaleBy) -> bool:
+    return request.action is Event.SCALE_IN and bool(request.nodes)
+
+
+def _refused(decision: Decision, code: Code, reason: str) -> Decision:
+    return Decision(code, reason, verdicts=decision.verdicts)
+
+
+def _run_after_hooks(ctx: StepContext, action_id: str) -> None:
+    """Runs in the step that changes the size, so that size and cooldowns are stored together."""
+    action = ctx.record.actions[action_id]
+    assert action.size_before is not None
+    outcome = Outcome(action.request.action, action.size_before, action.size_before + action.change)
+    heard = ctx.policies.after(ctx.view(), outcome, ctx.record.state.memory)
+    for policy, effect in heard:
+        if isinstance(effect, StartCooldown):
+            ctx.record.start_cooldown(policy, ctx.now, effect.seconds)
+        elif isinstance(effect, Remember):
+            ctx.set_policy_memory(policy, effect.memory)
+        elif isinstance(effect, Reject):
+            ctx.fail(action_id, Failure(Code.HOOK_ERROR, f"policy {policy}: {effect.reason}"))
+            ctx.failed_on = action.request.as_alarm()
+    verdicts = (*action.verdicts, *(each.verdict("after") for each in heard if each.effect.reason))
+    ctx.update_action(action_id, verdicts=verdicts)

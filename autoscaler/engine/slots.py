@@ -1,0 +1,74 @@
+"""An action's slots: each is tried with one node after another, until one is active."""
+
+from autoscaler.engine import backoff, gate, lifecycle
+from autoscaler.engine.context import StepContext
+from autoscaler.model.actions import Code, Failure
+from autoscaler.model.lifecycle import Goal, Phase, Signal
+from autoscaler.model.nodes import Node
+from autoscaler.model.placement import Stage
+from autoscaler.model.values import plural
+
+
+def create_failed(ctx: StepContext, node: Node, *, uncertain: bool) -> None:
+    """Deletes a node whose create or `after_create` hook has failed, and tries another host."""
+    assert node.action
+    settings, plan = ctx.settings.worker, ctx.plan(node.action)
+    _discard(ctx, node, "its create failed", Signal.FAILED, uncertain=uncertain)
+    if node.host:
+        ctx.update_plan(node.action, tried=plan.tried | {node.host})
+        ctx.record.penalize_host(node.host, ctx.now + settings.host_penalty)
+    if node.attempt < settings.max_attempts and not backoff.too_many_stuck(ctx):
+        lifecycle.add(ctx, node.action, node.attempt + 1, node.replaces)
+    else:
+        reason = f"gave up after {plural(node.attempt, 'attempt')}; {_last_error(ctx, node)}"
+        ctx.fail(node.action, Failure(Code.DRIVER_ERROR, reason))
+
+
+def abandon(ctx: StepContext, node: Node, failure: Failure) -> None:
+    """Stops an action waiting for a node. A removal goes on, and a create is undone."""
+    assert node.action
+    ctx.fail(node.action, failure)
+    if node.goal is Goal.GONE:
+        ctx.update_node(node, action=None)
+    elif node.phase is not Phase.ACTIVE:
+        _discard(ctx, node, failure.reason, Signal.RETIRED, uncertain=True)
+
+
+def _discard(ctx: StepContext, node: Node, why: str, signal: Signal, *, uncertain: bool) -> None:
+    """Retires a node that never became active. It may half exist, and may have joined something."""
+    creating = node.phase is Phase.CREATING
+    gate.retire(
+        ctx,
+        node,
+        why,
+        signal,
+        action=None,
+        leftover=True,
+        hooks=() if creating else node.hooks,
+        abandoned=node.operation if creating and uncertain else None,
+    )
+
+
+def no_host(ctx: StepContext, node: Node, stages: tuple[Stage, ...]) -> Failure:
+    """Says why a node has found no host."""
+    if node.attempt > 1:
+        return Failure(Code.DRIVER_ERROR, f"no other host is left; {_last_error(ctx, node)}")
+    if any(stage.filter == "retry" and stage.rejected for stage in stages) and (
+        stuck := backoff.stuck_hosts(ctx)
+    ):
+        reason = f"no host is left but {len(stuck)} with a failed create that cannot be deleted"
+        return Failure(Code.DRIVER_ERROR, f"{reason}: {next(iter(stuck.values()))}")
+    if stages and stages[-1].left:
+        reason = f"no place is left on the {plural(stages[-1].left, 'host')} that passed"
+    elif rejections := [stage for stage in stages if stage.rejected]:
+        counts = ", ".join(f"{stage.filter} rejected {stage.rejected}" for stage in rejections)
+        reason = f"no host passed the filters: {counts} ({rejections[-1].example})"
+    else:
+        reason = "the fleet has no hosts"
+    return Failure(Code.NO_VALID_HOST, reason)
+
+
+def _last_error(ctx: StepContext, node: Node) -> str:
+    assert node.action
+    last = next(each for each in reversed(ctx.record.actions[node.action].attempts) if each.error)
+    return f"the {last.verb} {f'on {last.host} ' if last.host else ''}failed: {last.error}"

@@ -1,0 +1,43 @@
+"""Runs a plug-in's code on a thread of its own, so that code which blocks holds up nothing else."""
+
+import threading
+from collections.abc import Callable, Hashable
+from concurrent.futures import Future, wait
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_PATIENCE = 1.5
+# While one call is known to hang, others of its kind are likely to, and must not each cost as much.
+_PATIENCE_WHEN_HANGING = 0.2
+
+
+class Isolation:
+    """Python cannot stop a thread, so a call that hangs is left, and is not made a second time."""
+
+    def __init__(self) -> None:
+        self._hanging: dict[Hashable, Future[Any]] = {}
+        self._lock = threading.Lock()
+
+    def run(self, key: Hashable, call: Callable[[], T]) -> T:
+        """Raises `TimeoutError` if this call takes too long, or the last of its key still runs."""
+        with self._lock:
+            self._hanging = {each: job for each, job in self._hanging.items() if not job.done()}
+            if key in self._hanging:
+                raise TimeoutError("it blocks, and has not returned yet")
+            patience = _PATIENCE_WHEN_HANGING if self._hanging else _PATIENCE
+        job: Future[T] = Future()
+
+        def work() -> None:
+            try:
+                job.set_result(call())
+            except BaseException as error:
+                job.set_exception(error)
+
+        # A daemon, so that it cannot keep the process from stopping.
+        threading.Thread(target=work, name="plug-in", daemon=True).start()
+        if wait([job], patience).not_done:
+            with self._lock:
+                self._hanging[key] = job
+            raise TimeoutError("it blocks, and has not returned yet")
+        return job.result()

@@ -1,0 +1,51 @@
+"""The state that hosts have of their own, apart from the fleet that declares them."""
+
+from collections.abc import Iterable
+from functools import cached_property
+
+from autoscaler.model.fleet import Host, HostKey
+from autoscaler.model.values import Value
+
+
+class Drained(Value, frozen=True, array_like=True, tag="drained"):
+    """An operator has taken this host out of use."""
+
+    name: str
+    nodename: str
+
+    @property
+    def key(self) -> HostKey:
+        return self.name, self.nodename
+
+
+class Unreachable(Value, frozen=True, array_like=True, tag="unreachable"):
+    """The last listing of some cluster of this driver could not reach the hosts of this name."""
+
+    name: str
+    driver: str
+
+
+HostState = Drained | Unreachable
+
+
+class Inventory:
+    """The hosts of one version of the fleet, by key and by name."""
+
+    def __init__(self, hosts: Iterable[Host]) -> None:
+        self.hosts = {host.key: host for host in hosts}
+
+    def connection(self, key: HostKey | None) -> str | None:
+        host = self.hosts.get(key) if key else None
+        return host.connection if host else None
+
+    @cached_property
+    def connections(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(filter(None, (host.connection for host in self.hosts.values()))))
+
+    def named(self, name: str) -> Host | None:
+        """Returns the host that a driver means when it gives no nodename."""
+        return self.hosts.get((name, name)) or self._first_by_name.get(name)
+
+    @cached_property
+    def _first_by_name(self) -> dict[str, Host]:
+        return {host.name: host for host in reversed(self.hosts.values())}

@@ -1,0 +1,79 @@
+"""The life cycle of a node: its phases, and the one table of how it moves between them."""
+
+from enum import StrEnum
+
+
+class Goal(StrEnum):
+    """Only a node that is meant to serve counts towards its cluster's size."""
+
+    SERVING = "serving"
+    GONE = "gone"
+
+
+class Phase(StrEnum):
+    # It waits for a host.
+    PLACING = "placing"
+    # It waits for its create to start. Up to here it is only a record.
+    PLACED = "placed"
+    CREATING = "creating"
+    # Its create gave no address, so it waits for a listing before hooks are told of it.
+    ADDRESSING = "addressing"
+    # Its `after_create` hooks run.
+    JOINING = "joining"
+    ACTIVE = "active"
+    # Its `before_delete` hooks run.
+    LEAVING = "leaving"
+    GRACE = "grace"
+    DELETING = "deleting"
+    # Its `after_delete` hooks run.
+    CLEANUP = "cleanup"
+    # It keeps its claim until a listing lacks it.
+    CONFIRMING = "confirming"
+    # It is a second machine with the id of a node.
+    STRAY = "stray"
+
+    # These three end the record. Nothing is kept of a dropped node, a vanished one is remembered
+    # in case it returns, and a deleted one leaves a tombstone.
+    DROPPED = "dropped"
+    VANISHED = "vanished"
+    DELETED = "deleted"
+
+
+class Signal(StrEnum):
+    # The phase's work has succeeded, or there was none.
+    DONE = "done"
+    # It has failed for good.
+    FAILED = "failed"
+    # An action or an operator no longer wants the node.
+    RETIRED = "retired"
+    # Listings that reach its host do not show it.
+    MISSING = "missing"
+
+
+FINAL = frozenset({Phase.DROPPED, Phase.VANISHED, Phase.DELETED})
+
+# A failed delete is missing here because it is never given up: it is tried again in its phase.
+TRANSITIONS: dict[tuple[Phase, Signal], Phase] = {
+    (Phase.PLACING, Signal.DONE): Phase.PLACED,
+    (Phase.PLACING, Signal.RETIRED): Phase.DROPPED,
+    (Phase.PLACED, Signal.DONE): Phase.CREATING,
+    (Phase.PLACED, Signal.RETIRED): Phase.DROPPED,
+    (Phase.CREATING, Signal.DONE): Phase.ADDRESSING,
+    (Phase.CREATING, Signal.FAILED): Phase.DELETING,
+    (Phase.CREATING, Signal.RETIRED): Phase.DELETING,
+    (Phase.ADDRESSING, Signal.DONE): Phase.JOINING,
+    (Phase.ADDRESSING, Signal.RETIRED): Phase.LEAVING,
+    (Phase.JOINING, Signal.DONE): Phase.ACTIVE,
+    (Phase.JOINING, Signal.FAILED): Phase.LEAVING,
+    (Phase.JOINING, Signal.RETIRED): Phase.LEAVING,
+    (Phase.ACTIVE, Signal.RETIRED): Phase.LEAVING,
+    (Phase.ACTIVE, Signal.MISSING): Phase.VANISHED,
+    (Phase.LEAVING, Signal.DONE): Phase.GRACE,
+    (Phase.GRACE, Signal.DONE): Phase.DELETING,
+    (Phase.DELETING, Signal.DONE): Phase.CLEANUP,
+    (Phase.CLEANUP, Signal.DONE): Phase.CONFIRMING,
+    (Phase.CONFIRMING, Signal.DONE): Phase.DELETED,
+    (Phase.CONFIRMING, Signal.FAILED): Phase.DELETING,
+    (Phase.STRAY, Signal.RETIRED): Phase.DELETING,
+    (Phase.STRAY, Signal.MISSING): Phase.DROPPED,
+}

@@ -1,0 +1,119 @@
+"""What an action is asked to do, and who asked. Each alarm becomes one of these, or a sample."""
+
+from typing import Any
+
+from msgspec.structs import asdict
+
+from autoscaler.model.alarms import Alarm, AlarmState, Event
+from autoscaler.model.state import Measurement
+from autoscaler.model.times import Time
+from autoscaler.model.values import Value
+
+# An actor is the engine itself, `policy:NAME`, `sender:NAME` or `cli:USER`.
+ENGINE = "engine"
+_ALARM_FIELDS = frozenset(Alarm.__struct_fields__)
+
+
+class BaseRequest(Value, frozen=True, kw_only=True, tag_field="kind"):
+    """The fields that all requests have. `Alarm` explains those that come from a message."""
+
+    cluster: str
+    action: Event
+    time: Time
+    actor: str = ENGINE
+    id: str | None = None
+    name: str | None = None
+    state: AlarmState = AlarmState.FIRING
+    # Policies may read these three of any request.
+    count: int | str | None = None
+    size: int | str | None = None
+    value: float | None = None
+    policy: str | None = None
+    reason: str = ""
+    force: bool = False
+
+    @property
+    def automatic(self) -> bool:
+        return self.actor == ENGINE or self.actor.startswith("policy:")
+
+    def as_alarm(self) -> Alarm:
+        """Returns the request in the form in which policies and `explain` see it."""
+        fields = asdict(self)
+        del fields["actor"]
+        return Alarm(**fields, automatic=self.automatic)
+
+
+class ScaleBy(BaseRequest, frozen=True, kw_only=True, tag="scale_by"):
+    """Adds or removes nodes: `count` of them, those in `nodes`, or as many as the policies say."""
+
+    nodes: tuple[str, ...] = ()
+
+
+class ResizeTo(BaseRequest, frozen=True, kw_only=True, tag="resize_to"):
+    """Brings the cluster to `size`."""
+
+    action: Event = Event.RESIZE
+
+
+class Track(BaseRequest, frozen=True, kw_only=True, tag="track"):
+    """Brings the cluster to the size that its measurements call for.
+
+    Once it is decided, `action` says in which direction that was.
+    """
+
+    action: Event = Event.MEASURE
+
+
+class Replace(BaseRequest, frozen=True, kw_only=True, tag="replace"):
+    """Replaces the nodes that are named, that are on a host, or that are outdated."""
+
+    action: Event = Event.REPLACE
+    nodes: tuple[str, ...] = ()
+    host: str | None = None
+    outdated: bool = False
+    batch: int = 1
+    delete_first: bool = False
+
+
+class AuditEntry(BaseRequest, frozen=True, kw_only=True, tag="audit_entry"):
+    """Says in the history that something has happened, such as a pause or an adoption."""
+
+
+Request = ScaleBy | ResizeTo | Track | Replace | AuditEntry
+
+_KINDS: dict[Event, type[Request]] = {
+    Event.SCALE_OUT: ScaleBy,
+    Event.SCALE_IN: ScaleBy,
+    Event.RESIZE: ResizeTo,
+    Event.MEASURE: Track,
+    Event.REPLACE: Replace,
+}
+
+
+def request_of(alarm: Alarm, actor: str) -> Request:
+    """Returns the request that an alarm makes, without the fields that mean nothing to it."""
+    kind = _KINDS.get(alarm.action, AuditEntry)
+    fields: dict[str, Any] = {
+        name: getattr(alarm, name) for name in kind.__struct_fields__ if name in _ALARM_FIELDS
+    }
+    return kind(**fields, actor=actor)
+
+
+class Sample(Value, frozen=True, tag_field="kind", tag="sample"):
+    """A published measurement that waits in a cluster's inbox. It never enters the history."""
+
+    metric: str
+    measurement: Measurement
+    received_at: Time
+
+    @property
+    def id(self) -> str:
+        return self.measurement.id
+
+    @classmethod
+    def of(cls, id_: str, alarm: Alarm, received_at: float) -> "Sample":
+        if alarm.value is None or alarm.state is AlarmState.NO_DATA:
+            taken = Measurement(id_, alarm.time, problem="the message held no finite value")
+        else:
+            taken = Measurement(id_, alarm.time, alarm.value)
+        return cls(alarm.metric or "", taken, received_at)

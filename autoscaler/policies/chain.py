@@ -1,0 +1,185 @@
+"""Runs a cluster's policies, and turns whatever goes wrong in one into a `hook_error`."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from types import MappingProxyType
+from typing import Any, Protocol, TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from autoscaler.model.actions import Code, Decision, Terms
+from autoscaler.model.alarms import Alarm, Event
+from autoscaler.model.fleet import Bounds
+from autoscaler.model.values import describe_error
+from autoscaler.policies import merging
+from autoscaler.policies.base import Outcome, Policy, View
+from autoscaler.policies.effects import Effect, Reject, Remember, Size
+from autoscaler.policies.merging import PolicyEffect
+from autoscaler.policies.validation import checked
+
+T = TypeVar("T")
+Cooldowns = Mapping[str, float]
+Memories = Mapping[str, Mapping[str, Any]]
+_NONE: Mapping[str, Any] = MappingProxyType({})
+
+
+class Runner(Protocol):
+    """Runs one call of a policy. It may raise instead of waiting for one that blocks."""
+
+    def __call__(self, call: Callable[[], T], /) -> T: ...
+
+
+class PolicyChain:
+    """The enabled policies of one cluster, in file order.
+
+    Each sees only its own entry of `cooldowns`, which is the seconds left, and of `memories`.
+    """
+
+    def __init__(
+        self, policies: Mapping[str, Policy], max_nodes: int, runners: Mapping[str, Runner] = _NONE
+    ) -> None:
+        self.policies = policies
+        self._max_nodes, self._runners = max_nodes, runners
+        self._ticking = {n: p for n, p in policies.items() if type(p).tick is not Policy.tick}
+        self._moving = {n: p for n, p in policies.items() if type(p).bounds is not Policy.bounds}
+
+    @property
+    def ticks(self) -> bool:
+        """Whether any policy acts as time passes."""
+        return bool(self._ticking or self._moving)
+
+    def bounds(self, usual: Bounds, now: float) -> Bounds:
+        return merging.bounds(usual, self._moves(now)) if self._moving else usual
+
+    def before(
+        self, view: View, alarm: Alarm, cooldowns: Cooldowns, memories: Memories = _NONE
+    ) -> Decision:
+        heard = self._moves(view.now)
+        left_out: set[str] = set()
+        if alarm.policy is not None:
+            answers = {name: self._sizes(name, alarm.action) for name in self.policies}
+            sizers = [name for name, answer in answers.items() if answer is True]
+            heard += [
+                PolicyEffect(n, each) for n, each in answers.items() if isinstance(each, Reject)
+            ]
+            if alarm.policy not in sizers and not any(isinstance(e, Reject) for _, e in heard):
+                known = ", ".join(sizers) or "none"
+                reason = (
+                    f"no enabled policy {alarm.policy} sizes a {alarm.action}; there is: {known}"
+                )
+                return Decision(Code.UNKNOWN_POLICY, reason)
+            left_out = set(sizers) - {alarm.policy}
+
+        for name, policy in self.policies.items():
+            if name in left_out:
+                continue
+            own = _own(view, name, _NONE if alarm.force else cooldowns, memories)
+            for effect in self._effects(name, policy.before, own, alarm):
+                heard.append(PolicyEffect(name, merging.fitted(effect, view, alarm)))
+                if isinstance(heard[-1].effect, Reject):
+                    return merging.decision(heard, view, alarm)
+        if alarm.action is not Event.REPLACE and not any(isinstance(e, Size) for _, e in heard):
+            unaided = merging.fitted(merging.unaided(view, alarm), view, alarm, strict=False)
+            heard.append(PolicyEffect("", unaided))
+        return merging.decision(heard, view, alarm)
+
+    def terms(self, view: View) -> Terms:
+        """What would bind a new node, whether or not one would be allowed now."""
+        alarm = Alarm(view.cluster.name, Event.RESIZE, view.now, size=view.size + 1)
+        return merging.terms(
+            effect
+            for name, policy in self.policies.items()
+            for effect in self._effects(name, policy.before, view, alarm)
+        )
+
+    def after(self, view: View, outcome: Outcome, memories: Memories = _NONE) -> list[PolicyEffect]:
+        return [
+            PolicyEffect(name, effect)
+            for name, policy in self.policies.items()
+            for effect in self._effects(
+                name, policy.after, _own(view, name, _NONE, memories), outcome
+            )
+        ]
+
+    def tick(self, view: View, cooldowns: Cooldowns, memories: Memories) -> list[PolicyEffect]:
+        """Also gives the errors of `bounds`, which nothing else would report until an action."""
+        return [each for each in self._moves(view.now) if isinstance(each.effect, Reject)] + [
+            PolicyEffect(name, effect)
+            for name, policy in self._ticking.items()
+            for effect in self._effects(name, policy.tick, _own(view, name, cooldowns, memories))
+        ]
+
+    def metrics(self) -> dict[str, float]:
+        """The metrics that the policies need, each with the shortest `max_age` of any."""
+        needed: dict[str, float] = {}
+        for name in self.policies:
+            if not isinstance(found := self._metrics(name), Reject):
+                needed |= {each: min(age, needed.get(each, age)) for each, age in found.items()}
+        return needed
+
+    def shift_memories(self, memories: Memories, seconds: float) -> dict[str, dict[str, Any]]:
+        """A policy that fails at this starts again with no memory."""
+
+        def shift(name: str) -> Iterator[Effect]:
+            yield Remember(dict(self.policies[name].shift_memory(memories[name], seconds)))
+
+        return {
+            name: effect.memory
+            for name in self.policies.keys() & memories.keys()
+            for effect in self._effects(name, shift, name)
+            if isinstance(effect, Remember)
+        }
+
+    def errors(
+        self, view: View, alarm: Alarm, cooldowns: Cooldowns, memories: Memories
+    ) -> dict[str, str]:
+        """Tries every hook of every policy on an alarm, and gives the error of each that fails."""
+        heard = self.tick(view, cooldowns, memories)
+        size = max(view.size + (alarm.action.direction or 1), 0)
+        if alarm.action is not Event.REPORT:
+            heard += self.after(view, Outcome(alarm.action, view.size, size), memories)
+            for name, policy in self.policies.items():
+                own = _own(view, name, _NONE, memories)
+                effects = self._effects(name, policy.before, own, alarm)
+                answer = self._sizes(name, alarm.action)
+                effects += [answer] if isinstance(answer, Reject) else []
+                heard += [PolicyEffect(name, effect) for effect in effects]
+        return {
+            name: effect.reason
+            for name, effect in heard
+            if isinstance(effect, Reject) and effect.code is Code.HOOK_ERROR
+        }
+
+    def _moves(self, now: float) -> list[PolicyEffect]:
+        return [
+            PolicyEffect(name, effect)
+            for name, policy in self._moving.items()
+            for effect in self._effects(name, policy.bounds, now)
+        ]
+
+    def _sizes(self, name: str, action: Event) -> bool | Reject:
+        return self._guarded(name, lambda: bool(self.policies[name].sizes(action)))
+
+    def _metrics(self, name: str) -> dict[str, float] | Reject:
+        def read() -> dict[str, float]:
+            encoded = msgspec.json.encode(dict(self.policies[name].metrics()))
+            return msgspec.json.decode(encoded, type=dict[str, float])
+
+        return self._guarded(name, read)
+
+    def _effects(
+        self, name: str, hook: Callable[..., Iterable[Effect]], *arguments: object
+    ) -> list[Effect]:
+        found = self._guarded(name, lambda: checked(hook(*arguments), self._max_nodes))
+        return [found] if isinstance(found, Reject) else found
+
+    def _guarded(self, name: str, call: Callable[[], T]) -> T | Reject:
+        """A plug-in's fault ends one action, and never the worker."""
+        try:
+            return self._runners[name](call) if name in self._runners else call()
+        except (Exception, SystemExit) as error:
+            return Reject(Code.HOOK_ERROR, f"raised {describe_error(error)}")
+
+
+def _own(view: View, name: str, cooldowns: Cooldowns, memories: Memories) -> View:
+    return replace(view, cooldown_left=cooldowns.get(name, 0), memory=memories.get(name, _NONE))

@@ -1,0 +1,60 @@
+"""Redis's time as this process knows it, and the jumps that this process has seen it make."""
+
+import math
+import threading
+import time
+
+# A smaller difference is drift, and is followed without further ado.
+JUMP_SECONDS = 2.0
+
+
+class Clock:
+    """Thread-safe. Each reply of a script confirms or corrects it."""
+
+    def __init__(self) -> None:
+        self.monotonic = time.monotonic
+        self._lock = threading.Lock()
+        # Redis's time less the monotonic time lies between these.
+        self._low, self._high = -math.inf, math.inf
+        self._jumped_at = self._first_at = self._last_at = -math.inf
+        # The sum of the jumps that stored times have not been told of yet.
+        self.jumped = 0.0
+
+    @property
+    def age(self) -> float:
+        """The seconds since Redis last told its time."""
+        return self.monotonic() - self._last_at
+
+    def now(self) -> float:
+        return self._low + self.monotonic()
+
+    def steady(self) -> float:
+        """The time as it would be without `jumped`, which is what stored times still go by."""
+        with self._lock:
+            return self._low - self.jumped + self.monotonic()
+
+    def watched_for(self) -> float:
+        """For how many seconds this process would have noticed a jump."""
+        return self.monotonic() - self._first_at
+
+    def observe(self, reading: float, sent: float, received: float) -> None:
+        """Takes in a time, cut to milliseconds, that Redis read between two monotonic times."""
+        low, high = reading - received, reading + 0.001 - sent
+        with self._lock:
+            if sent < self._jumped_at:
+                # Another thread's later reply has already shown a jump.
+                return
+            if self._first_at == -math.inf:
+                self._first_at = received
+            self._last_at = received
+            if low > self._high + JUMP_SECONDS or high < self._low - JUMP_SECONDS:
+                self.jumped += low - self._low
+                self._jumped_at = received
+            if low <= self._high and high >= self._low:
+                low, high = max(low, self._low), min(high, self._high)
+            self._low, self._high = low, high
+
+    def settle(self, seconds: float) -> None:
+        """Notes that so much of `jumped` has been reported."""
+        with self._lock:
+            self.jumped = 0 if self.jumped == seconds else self.jumped - seconds

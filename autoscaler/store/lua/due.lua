@@ -1,0 +1,21 @@
+-- Names the clusters that are due, after dealing with any jump of the clock.
+-- Given: limit; jump, which the worker has seen or 0; and shift, the sum that it knew before that.
+-- Returns: 'ok' and {the sum of all jumps, names, the leased clusters that have news}.
+local stored = redis.call('HMGET', key('clock'), 'shift', 'latest')
+local shift, latest = tonumber(stored[1] or 0), tonumber(stored[2] or 0)
+
+-- Even if no worker saw it happen, a commit that is dated in the future shows a jump back.
+if given.jump ~= 0 or latest > now + JUMP then
+  -- Every worker reports the same jump, and only the first one counts.
+  if shift == given.shift then shift = shift + given.jump end
+  redis.call('HSET', key('clock'), 'shift', digits(shift), 'latest', digits(now))
+  wake_all()
+  redis.call('DEL', key('shunned'))
+  for set, most in pairs({[key('presence')] = 10000, [key('unlisted')] = 60000}) do
+    for _, member in ipairs(redis.call('ZRANGEBYSCORE', set, digits(now + most), '(+inf')) do
+      redis.call('ZADD', set, digits(now + most), member)
+    end
+  end
+end
+local names = redis.call('ZRANGEBYSCORE', key('due'), '-inf', digits(now), 'LIMIT', 0, given.limit)
+return {now, 'ok', {digits(shift), names, redis.call('SRANDMEMBER', key('nudged'), 1000)}}

@@ -1,0 +1,65 @@
+-- Precedes the scripts that write nodes, and writes all that follows from them.
+local MOST_TOMBSTONES, MOST_VANISHED = 100000, 10000
+-- Sorts a protected node that has vanished behind all others, which are forgotten first.
+local PROTECTED = 1e13
+
+-- Adds a cluster to those that have a machine on record, or takes it off them.
+local function set_holder(field, cluster, holds)
+  local names = {}
+  for name in string.gmatch(redis.call('HGET', key('holders'), field) or '', '%S+') do
+    if name ~= cluster then names[#names + 1] = name end
+  end
+  local contested = #names > 0
+  if holds then names[#names + 1] = cluster end
+  if #names == 0 then
+    redis.call('HDEL', key('holders'), field)
+  else
+    redis.call('HSET', key('holders'), field, table.concat(names, ' '))
+  end
+  if not contested then return end
+  redis.call('SREM', key('shared', cluster), field)
+  for _, name in ipairs(names) do
+    redis.call(#names > 1 and 'SADD' or 'SREM', key('shared', name), field)
+  end
+end
+
+-- The set scores a member by when it is forgotten.
+local function add_expiring(set, members, most)
+  if not members then return end
+  for member, expiry in pairs(members) do redis.call('ZADD', set, digits(expiry), member) end
+  redis.call('ZREMRANGEBYSCORE', set, '-inf', digits(now))
+  if most then redis.call('ZREMRANGEBYRANK', set, 0, -most - 1) end
+  local last = redis.call('ZRANGE', set, -1, -1)[1]
+  if last then redis.call('PEXPIREAT', set, digits(tonumber(redis.call('ZSCORE', set, last)))) end
+end
+
+local function write_nodes(cluster)
+  local vanished, order = key('vanished', cluster), key('vanished-order', cluster)
+  for node, json in pairs(given.nodes or {}) do
+    redis.call('HSET', key('nodes', cluster), node, json)
+  end
+  for node, claim in pairs(given.claims or {}) do
+    set_claim(cluster, node, claim, given.next_revision)
+  end
+  for node, field in pairs(given.added or {}) do
+    set_holder(field, cluster, true)
+    if redis.call('HDEL', vanished, node) == 1 then redis.call('ZREM', order, node) end
+  end
+  for node, field in pairs(given.removed or {}) do
+    redis.call('HDEL', key('nodes', cluster), node)
+    set_claim(cluster, node, false, given.next_revision)
+    set_holder(field, cluster, false)
+  end
+  for _, node in ipairs(given.vanished or {}) do
+    redis.call('HSET', vanished, node.id, node.json)
+    redis.call('ZADD', order, digits(now + (node.protected and PROTECTED or 0)), node.id)
+    if redis.call('ZCARD', order) > MOST_VANISHED then
+      redis.call('HDEL', vanished, redis.call('ZPOPMIN', order)[1])
+    end
+  end
+  for _, node in ipairs(given.revived or {}) do
+    redis.call('ZREM', key('tombstones', cluster), node)
+  end
+  add_expiring(key('tombstones', cluster), given.tombstones, MOST_TOMBSTONES)
+  add_expiring(key('shunned'), given.shunned)
+end

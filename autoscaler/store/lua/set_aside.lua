@@ -1,0 +1,13 @@
+-- Stores why a cluster's step failed, and passes its lease to nobody until it is tried again.
+-- Given: cluster, token, fault, lease_ttl (the wait).
+-- Returns: 'lost' or 'ok'.
+local cluster = given.cluster
+-- Comes first, so that even a cluster whose hash is broken is not tried without a pause.
+redis.call('ZADD', key('due'), digits(now + given.lease_ttl), cluster)
+if redis.call('HGET', key('cluster', cluster), 'token') ~= given.token then
+  redis.call('ZADD', key('due'), digits(now), cluster)
+  return {now, 'lost'}
+end
+redis.call('HSET', key('cluster', cluster), 'fault', given.fault)
+hold_lease(cluster, NOBODY)
+return {now, 'ok'}

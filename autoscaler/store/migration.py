@@ -1,0 +1,40 @@
+"""Brings a namespace from storage format 1 to the present one.
+
+Its first step changes `schema`, after which no service of either release writes. Each cluster is
+then converted in one atomic step, and only once. So it can be killed at any point and run again,
+by any number of processes at once.
+"""
+
+from autoscaler.model.hosts import Drained
+from autoscaler.store import format_1
+from autoscaler.store.connection import MIGRATING, OLD_SCHEMA, Connection, Reply
+from autoscaler.store.encoding import encode, holder_field
+
+
+def migrate(redis: Connection) -> bool:
+    """Returns whether there was anything to migrate. Raises `Unavailable` for a newer format."""
+
+    def run(step: str, **given: object) -> Reply:
+        given |= {"step": step, "any_schema": True, "old": OLD_SCHEMA, "migrating": MIGRATING}
+        return redis.run("migrate", [given], durable=True)[0]
+
+    status, found = run("begin")
+    if status == "over":
+        if found:
+            redis.check_schema(found)
+        return False
+    inventory, names = found
+    for name in map(bytes.decode, names):
+        status, found = run("read", cluster=name)
+        if status == "ok":
+            state, nodes, actions = format_1.convert(*found)
+            written = [
+                {"id": id_, "json": encode(node), "holder": holder_field(node.driver, id_)}
+                for id_, node in nodes.items()
+            ]
+            run("write", cluster=name, state=state or False, nodes=written, actions=actions)
+    key = redis.key("inventory", inventory.decode())
+    chunks = [redis.call("LINDEX", key, number) for number in range(redis.call("LLEN", key))]
+    drained = format_1.drained_hosts([chunk for chunk in chunks if chunk])
+    run("end", drained=[encode(Drained(*host)) for host in drained])
+    return True

@@ -1,0 +1,29 @@
+"""Permits to call a back end, which share its `concurrency` among all workers and clusters."""
+
+from collections.abc import Collection
+
+from autoscaler.config.settings import WorkerSettings
+from autoscaler.store.connection import Connection, milliseconds
+
+
+class Permits:
+    """A permit names its call by a ticket, whose first word is the cluster."""
+
+    def __init__(self, redis: Connection, settings: WorkerSettings) -> None:
+        self._redis = redis
+        self._lifetime = milliseconds(settings.lease_ttl)
+
+    def exchange(
+        self,
+        pool: str,
+        limit: int,
+        *,
+        wanted: Collection[str],
+        kept: Collection[str],
+        returned: Collection[str],
+    ) -> set[str]:
+        """Returns permits, renews others for one `lease_ttl`, and gives the new ones granted."""
+        tickets = {"wanted": list(wanted), "kept": list(kept), "returned": list(returned)}
+        given = {"pool": pool, "limit": limit, "lifetime": self._lifetime, **tickets}
+        (reply,) = self._redis.run("permits", [given])
+        return {ticket.decode() for ticket in reply.value}

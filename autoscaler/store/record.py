@@ -1,0 +1,236 @@
+"""One cluster as it was read, changed in memory until it is committed."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from autoscaler.model.actions import Action
+from autoscaler.model.fleet import Cluster, HostKey
+from autoscaler.model.hosts import Unreachable
+from autoscaler.model.lifecycle import Phase
+from autoscaler.model.nodes import Node
+from autoscaler.model.requests import Sample
+from autoscaler.model.state import ClusterState, Fault
+from autoscaler.model.values import rfc3339
+from autoscaler.store.connection import milliseconds
+from autoscaler.store.encoding import (
+    decode_action,
+    decode_arrival,
+    decode_fault,
+    decode_node,
+    encode,
+    encode_claim,
+    holder_field,
+)
+from autoscaler.store.node_table import NodeTable
+
+TOMBSTONE_SECONDS = 7 * 24 * 3600
+
+
+@dataclass
+class ClusterRecord:
+    """Change `state`, `nodes` and `actions` freely: a commit writes whatever differs."""
+
+    cluster: Cluster
+    fleet_version: str = ""
+    inventory: str = ""
+    revision: str = ""
+    state: ClusterState = field(default_factory=ClusterState)
+    nodes: NodeTable = field(default_factory=NodeTable)
+    # Those that a worker has seen and that have not finished, in recorded order.
+    actions: dict[str, Action] = field(default_factory=dict)
+    # When it was last changed, and the sum of the clock's jumps that its times allow for.
+    written_at: float = 0
+    written_shift: float = 0
+    # Why the last steps of it could not be taken or stored.
+    fault: Fault | None = None
+
+    # All that follows can change while a worker holds the lease, and is read with each commit.
+    # The head of the inbox, and the length of all of it.
+    arrivals: list[Action | Sample] = field(default_factory=list)
+    inbox_length: int = 0
+    # When each policy's cooldown ends.
+    cooldowns: dict[str, float] = field(default_factory=dict)
+    # The policies whose keys existed when they were last read.
+    cooling: str = ""
+    # Some cluster has not been listed since Redis was empty, so no host may be claimed.
+    claims_wait: bool = False
+    # Changes whenever a host comes back into use.
+    hosts_opened: str = ""
+    # The sum of all the jumps that Redis's clock has been seen to make.
+    clock_shift: float = 0
+    # The ids of nodes that are on record in another cluster too.
+    shared: frozenset[str] = frozenset()
+    # Actions that a command has finished, and that no worker has logged and counted yet.
+    unannounced: list[Action] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.mark_stored()
+
+    @classmethod
+    def read(cls, reply: Sequence[Any], now: float) -> "ClusterRecord":
+        versions, (revision, state, written, shift, fault), spec, nodes, actions, news = reply
+        in_order = sorted(map(decode_action, actions), key=lambda action: action.number)
+        record = cls(
+            msgspec.json.decode(spec, type=Cluster),
+            versions[0].decode(),
+            versions[1].decode(),
+            revision.decode(),
+            msgspec.json.decode(state or b"{}", type=ClusterState),
+            NodeTable(map(decode_node, nodes)),
+            {action.id: action for action in in_order},
+            int(written or 0) / 1000,
+            fault=decode_fault(fault) if fault else None,
+        )
+        record.hear(news, now)
+        record.written_shift = record.clock_shift if shift is None else int(shift) / 1000
+        return record
+
+    def hear(self, news: Sequence[Any], now: float) -> None:
+        arrivals, self.inbox_length, cooldowns, unlisted, opened, shift, shared, ended = news
+        self.arrivals = [decode_arrival(each) for each in arrivals]
+        # A key in its last millisecond still exists, and one with no expiry has -1 left.
+        self.cooldowns = {
+            policy.decode(): math.inf if left < 0 else now + max(left, 1) / 1000
+            for policy, left in cooldowns
+        }
+        self.cooling = " ".join(self.cooldowns)
+        self.claims_wait = bool(unlisted)
+        self.hosts_opened, self.clock_shift = opened.decode(), int(shift) / 1000
+        self.shared = frozenset(field.decode().partition("\n")[2] for field in shared)
+        self.unannounced = [decode_action(each) for each in ended]
+
+    @property
+    def members(self) -> list[Node]:
+        """The nodes that count towards the size."""
+        return self.nodes.members
+
+    @property
+    def hosts_version(self) -> str:
+        """Changes whenever there may be a host for a node that found none."""
+        return self.fleet_version + self.hosts_opened
+
+    def take_arrivals(self) -> list[Action | Sample]:
+        taken, self.arrivals = self.arrivals, []
+        self._taken += len(taken)
+        self._samples += [each.id for each in taken if isinstance(each, Sample)]
+        return taken
+
+    def finish(self, action: Action) -> None:
+        self.actions.pop(action.id, None)
+        self.finished.append(action)
+
+    def end_node(self, node: Node, phase: Phase, now: float) -> None:
+        """Removes a node, and keeps of it what its final phase calls for."""
+        self.nodes.remove(node.id)
+        if phase is Phase.DELETED and not node.copy_of:
+            self.tombstones[node.id] = now
+        elif phase is Phase.VANISHED:
+            self.vanished[node.id] = node
+
+    def lift_tombstone(self, node_id: str) -> None:
+        self.tombstones.pop(node_id, None)
+        self._revived.append(node_id)
+
+    def note_retired(self, node: Node) -> None:
+        """Has the commit refused if another cluster has taken the node on record meanwhile."""
+        self._retired.append(holder_field(node.driver, node.id))
+
+    def penalize_host(self, host: HostKey, until: float) -> None:
+        self._penalized[encode(host)] = milliseconds(until)
+
+    def start_cooldown(self, policy: str, now: float, seconds: float) -> None:
+        """Starts a cooldown, but never shortens one. With 0 seconds, it lifts one."""
+        self.cooldowns[policy] = max(now + seconds, self.cooldowns.get(policy, 0)) if seconds else 0
+        self._cooldowns[policy] = {"since": rfc3339(now), "length": milliseconds(seconds)}
+
+    def retime_cooldown(self, policy: str, now: float, end: float) -> None:
+        """Makes a cooldown end at a time, whether or not its key still exists."""
+        self.cooldowns[policy] = end
+        length = max(milliseconds(end - now), 0)
+        self._cooldowns[policy] = {"since": rfc3339(now), "length": length, "exact": True}
+
+    def changes(self) -> dict[str, object]:
+        """What `commit.lua` must write. Empty if nothing has changed."""
+        changes = {
+            **(self._state_changes() if self.state != self._stored_state else {}),
+            **(self._node_changes() if self.nodes.stored else {}),
+            "revived": self._revived,
+            "shunned": self._penalized,
+            "taken": self._taken,
+            "discarded": self._samples,
+            "open": {
+                action.id: encode(action)
+                for action in self.actions.values()
+                if action is not self._stored_actions.get(action.id)
+            },
+            "finished": [
+                {
+                    "id": action.id,
+                    "json": encode(action),
+                    "history": "changed" if action.had_effect else "unchanged",
+                }
+                for action in self.finished
+            ],
+            "cooldowns": self._cooldowns,
+        }
+        return {name: change for name, change in changes.items() if change}
+
+    def _state_changes(self) -> dict[str, object]:
+        state, old = self.state, self._stored_state
+        changes: dict[str, object] = {"state": encode(state)}
+        if state.listing.driver != old.listing.driver:
+            added = (self.nodes.get(id_) for id_, was in self.nodes.stored.items() if was is None)
+            changes["listed"] = {"found_machines": any(node and node.listed for node in added)}
+        if state.listing.unreachable.keys() != old.listing.unreachable.keys():
+            driver = self.cluster.profile.driver
+            fields = [encode(Unreachable(name, driver)) for name in state.listing.unreachable]
+            changes["unreachable"] = {"fields": fields}
+        if state.growth_failure and state.growth_failure.no_host:
+            changes["wants_hosts"] = True
+        return changes
+
+    def _node_changes(self) -> dict[str, object]:
+        nodes, claims, added, removed = {}, {}, {}, {}
+        for id_, old in self.nodes.stored.items():
+            if (node := self.nodes.get(id_)) is None:
+                if old:
+                    removed[id_] = holder_field(old.driver, id_)
+                continue
+            nodes[id_] = encode(node)
+            if old is None:
+                added[id_] = holder_field(node.driver, id_)
+            if (node.claim or node.phase is Phase.PLACING) and (not old or node.claim != old.claim):
+                claims[id_] = encode_claim(node.claim) if node.claim else ""
+        return {
+            "nodes": nodes,
+            "claims": claims,
+            "added": added,
+            "removed": removed,
+            "retired": self._retired,
+            "tombstones": {
+                id_: milliseconds(time + TOMBSTONE_SECONDS) for id_, time in self.tombstones.items()
+            },
+            "vanished": [
+                {"id": id_, "json": encode(node), "protected": node.protected}
+                for id_, node in self.vanished.items()
+                if id_ not in self.nodes
+            ],
+        }
+
+    def mark_stored(self) -> None:
+        self._stored_state = self.state
+        self._stored_actions = dict(self.actions)
+        self.nodes.stored.clear()
+        self._taken = 0
+        self._samples: list[str] = []
+        self._retired: list[str] = []
+        self._revived: list[str] = []
+        self._penalized: dict[str, int] = {}
+        self._cooldowns: dict[str, object] = {}
+        self.tombstones: dict[str, float] = {}
+        self.vanished: dict[str, Node] = {}
+        self.finished: list[Action] = []
