@@ -4,6 +4,7 @@ There is no broker: messages go straight to the intake, and asks straight to a f
 The driver keeps its machines in memory. Nothing runs until the test says so.
 """
 
+import functools
 import hashlib
 import json
 import secrets
@@ -12,6 +13,7 @@ import time
 import redis
 from oslo_config.cfg import ConfigOpts
 
+from autoscaler import plugins
 from autoscaler.config.section import Entry, Section
 from autoscaler.config.settings import RedisSettings, Settings, WorkerSettings
 from autoscaler.drivers import Driver, DriverError, Listed, Listing
@@ -20,6 +22,7 @@ from autoscaler.drivers.source import Reading, Source
 from autoscaler.engine import intake, loop, operations
 from autoscaler.engine.placing import Placing
 from autoscaler.model.alarms import Message
+from autoscaler.services import machines, reports
 from autoscaler.services.applying import apply_files
 from autoscaler.store import connection
 from autoscaler.store.store import Store
@@ -30,40 +33,82 @@ _SCRIPT = connection._script
 
 
 class Cloud(Driver):
-    """Set `broken` to hosts, or "*", on which a verb fails. A failed create leaves a machine."""
+    """Set `broken` to hosts, or "*", on which a verb fails. A failed create leaves a machine.
+
+    `machines` is keyed by id, and a second copy by its `ref`. A machine of the cluster None
+    carries no mark. `given` holds each verb with the `Machine` that it was called for.
+    """
 
     timeout = 100
 
     def __init__(self):
         self.machines = {}
         self.broken = {"create": set(), "delete": set(), "list": set()}
+        # Hosts, but for `unhealthy`, which holds keys of `machines`.
         self.unreachable, self.omitted, self.unhealthy = set(), set(), set()
-        self.calls = []
+        self.calls, self.given = [], []
+        # Ways to lie: the keys that listings leave out, and the hosts where deletes do nothing.
+        self.hidden, self.undeletable = set(), set()
+        self.belongs = lambda machine, cluster: machine["cluster"] == cluster
+        self.can_mark = True
 
     def _call(self, verb, host, id_):
         self.calls.append((verb, host, id_))
         if self.broken[verb] & {host, "*"}:
             raise DriverError(f"cannot {verb}")
 
-    def put(self, id_, host, cluster="web", name=None):
-        self.machines[id_] = {"id": id_, "name": name or id_, "host": host, "cluster": cluster}
+    def put(self, id_, host, cluster="web", name=None, **listed):
+        """Keywords are further fields of what a listing gives, such as `address`."""
+        machine = {"id": id_, "name": name or id_, "host": host, "cluster": cluster}
+        self.machines[id_] = machine | listed
+
+    def copy(self, id_, host, ref):
+        """Makes a second machine with the same id and mark."""
+        self.machines[ref] = self.machines[id_] | {"host": host, "ref": ref}
 
     def create(self, machine, timeout):
+        self.given.append(("create", machine))
         self.put(machine.id, machine.host, machine.cluster, machine.name)
         self._call("create", machine.host, machine.id)
 
     def delete(self, machine, timeout):
+        self.given.append(("delete", machine))
         self._call("delete", machine.host, machine.id)
-        self.machines.pop(machine.id, None)
+        if not self.undeletable & {machine.host, "*"}:
+            self.machines.pop(machine.id, None)
+
+    def delete_copy(self, machine, timeout):
+        self.given.append(("delete_copy", machine))
+        self._call("delete", machine.host, machine.ref)
+        for key in [key for key, m in self.machines.items() if m.get("ref") == machine.ref]:
+            del self.machines[key]
 
     def list(self, scope, timeout):
         self._call("list", None, None)
+        return self._listing(lambda m: m["cluster"] and self.belongs(m, scope.cluster))
+
+    def find(self, scope, timeout):
+        return self._listing(lambda m: m["cluster"] is None)
+
+    def _listing(self, wanted):
         machines = tuple(
-            Listed(m["id"], m["name"], m["host"], healthy=m["id"] not in self.unhealthy)
-            for m in self.machines.values()
-            if m["cluster"] == scope.cluster and m["host"] not in self.unreachable | self.omitted
+            Listed(healthy=key not in self.unhealthy, **{k: m[k] for k in m.keys() - {"cluster"}})
+            for key, m in self.machines.items()
+            if wanted(m)
+            and key not in self.hidden
+            and m["host"] not in self.unreachable | self.omitted
         )
         return Listing(machines, frozenset(self.unreachable))
+
+    def mark(self, machine, protected, timeout):
+        if not self.can_mark:
+            super().mark(machine, protected, timeout)
+        self.machines[machine.id].update(cluster=machine.cluster, protected=protected)
+
+    def unmark(self, machine, timeout):
+        if not self.can_mark:
+            super().unmark(machine, timeout)
+        self.machines[machine.id].update(cluster=None, protected=False)
 
     def count(self, verb):
         return sum(call[0] == verb for call in self.calls)
@@ -73,16 +118,17 @@ class Cloud(Driver):
 
 
 class Balancer(Hook):
-    """`told` holds (event, node id) for each call that succeeded."""
+    """`told` holds (event, node id) for each call that succeeded, and `addresses` its address."""
 
     def __init__(self):
         super().__init__(url="http://unused.invalid")
-        vars(self).update(told=[], broken=set())
+        vars(self).update(told=[], addresses=[], broken=set())
 
     def call(self, machine, address, event, timeout):
         if event in self.broken:
             raise DriverError("it is not ready")
         self.told.append((event, machine.id))
+        self.addresses.append(address)
 
 
 class Meter(Source):
@@ -123,6 +169,25 @@ class Worker:
         for _ in range(ran):
             self.jobs.pop(0)()
         return ran
+
+    def settle_holding(self, holds):
+        """Runs until only those calls are left for which `holds(call)`, and returns their jobs."""
+        held, quiet = [], 0
+        for _ in range(2000):
+            self.round()
+            for session in self.engine._sessions.values():
+                session.wake_at = min(session.wake_at, 1)
+            jobs, self.jobs[:] = list(self.jobs), []
+            for job in jobs:
+                # A batch of placements is the one job that is not bound to a single call.
+                if isinstance(job, functools.partial) and holds(job.args[0]):
+                    held.append(job)
+                else:
+                    job()
+            quiet = 0 if jobs else quiet + 1
+            if quiet == 4:
+                return held
+        raise AssertionError("the engine does not come to rest")
 
     def until_started(self, verb):
         """Runs until calls of this verb have been committed and started, and holds them there."""
@@ -255,6 +320,24 @@ class Rig:
             self.store, self.settings, cluster, lambda work: order(work, *arguments, **options)
         )
 
+    def machines(self, cluster="web"):
+        """Gives the commands that call the driver: `adopt`, `protect` and `forget`."""
+        self._monkeypatch.setattr(machines, "load_drivers", lambda _: {"lab": self.cloud})
+        return machines.Machines(self.store, self.settings, cluster, lambda _warning: None)
+
+    def install(self, group, **classes):
+        """Adds plug-ins to "policies" or "filters". Only a new `Worker` is sure to see a filter."""
+        installed = plugins.installed
+        self._monkeypatch.setattr(
+            plugins, "installed", lambda each: installed(each) | (classes if each == group else {})
+        )
+        return self
+
+    def conditions(self, cluster="web"):
+        """Gives the conditions that `status` shows, by code."""
+        (row,) = reports.status(self.store, self.settings, cluster)
+        return {each["code"]: each for each in row["conditions"]}
+
     def action(self, message_id, cluster="web"):
         return self.store.history.find(self.store.inbox.action_id(cluster, message_id), [cluster])
 
@@ -273,5 +356,5 @@ class Rig:
         return len(self.store.clusters.read(cluster).members)
 
     def violations(self, **options):
-        machines = list(self.cloud.machines.values())
-        return violations(self.store, self.published, machines, **options)
+        ledger = list(self.cloud.machines.values())
+        return violations(self.store, self.published, ledger, **options)
