@@ -6,13 +6,15 @@ from urllib.parse import quote, urlencode
 
 import jsonschema
 import pytest
-from hypothesis import Phase, given, settings
+from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 from hypothesis_jsonschema import from_schema
 
+from autoscaler.engine import conditions
 from autoscaler.services.api.routes import routes
 from tests.api import BEARER, KEY, TOKEN, Api
 from tests.fleets import cluster
+from tests.troubles import troubled
 
 pytestmark = pytest.mark.slow
 
@@ -21,6 +23,7 @@ ANYTHING = st.recursive(
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
     max_leaves=4,
 )
+PHASES = Phase.explicit, Phase.generate
 LATIN = st.text(st.characters(min_codepoint=32, max_codepoint=255, exclude_characters="\x7f"))
 
 
@@ -76,6 +79,35 @@ def requests_for(path, operation, signature):
     return request()
 
 
+def test_the_answers_of_a_deployment_in_trouble_are_as_described(deploy):
+    api = Api(deploy).start()
+    troubled(api.site)
+    description = api.ask("GET", "/openapi.json").body
+    paths = resolved(description["paths"], description)
+
+    def described(method, path, status=200, headers=BEARER):
+        answer = api.ask(method.upper(), path.format(cluster="web"), headers=headers)
+        assert answer.status == status
+        content = paths[path][method]["responses"][str(status)]["content"]
+        jsonschema.validate(answer.body, content["application/json"]["schema"])
+        return answer.body
+
+    rows = {row["name"]: row for row in described("get", "/v1/clusters")}
+    assert (rows["torn"]["size"], rows["torn"]["conditions"][0]["code"]) == (None, "fault")
+    (node,) = described("get", "/v1/clusters/{cluster}/nodes")
+    assert (node["health"], node["healthy"]) == ("unknown", True)
+    schemas = description["components"]["schemas"]
+    assert node.keys() == schemas["Node"]["properties"].keys()
+    assert rows["web"].keys() == schemas["Cluster"]["properties"].keys()
+    assert schemas["Condition"]["properties"]["code"]["examples"] == list(conditions.CODES)
+    overview = described("get", "/v1/overview")
+    assert [each["host"] for each in overview["unreachable"]] == [node["host"]]
+    assert list(overview["dropped"]) == schemas["Overview"]["properties"]["dropped"]["required"]
+    described("get", "/v1/clusters/{cluster}/history")
+    for path in "/v1/alarms", "/v1/clusters/{cluster}/scale-out":
+        described("post", path, 417, BEARER | {"Expect": "wonders"})
+
+
 def test_generated_requests_get_described_answers_and_leave_no_secret_in_a_log(deploy):
     api = Api(deploy).start()
     site = api.site.apply(cluster(driver="noop")).up()
@@ -96,7 +128,9 @@ def test_generated_requests_get_described_answers_and_leave_no_secret_in_a_log(d
     def check(method, path):
         operation, seen = paths[path][method], set()
 
-        @settings(max_examples=60 if method == "post" else 15, phases=[Phase.generate])
+        @settings(max_examples=60 if method == "post" else 15, phases=PHASES)
+        # Few generated requests lack both the token and the signature.
+        @example((path.format(cluster="web"), None, {}))
         @given(requests_for(path, operation, signature))
         def answered_as_described(request):
             status, body = api.ask(method.upper(), *request)

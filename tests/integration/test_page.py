@@ -8,6 +8,7 @@ from playwright.sync_api import expect, sync_playwright
 from tests.api import TOKEN, Api
 from tests.fleets import cluster, host, scaling
 from tests.servers import RedisServer, find_program
+from tests.troubles import troubled
 
 pytestmark = pytest.mark.slow
 
@@ -83,6 +84,38 @@ def test_it_shows_a_cluster_explains_its_actions_and_keeps_text_as_text(deploy, 
     page.clock.fast_forward("10:00")
     expect(page.get_by_role("alert")).to_contain_text("the API does not answer")
     expect(row).to_contain_text(re.compile(r"cooldown: grow \d min"))
+
+
+def test_conditions_unreadable_records_and_unreachable_hosts_show_until_they_end(deploy, visit):
+    api = Api(deploy).start()
+    mend = troubled(api.site)
+    page = visit(api)
+    rows = page.locator(".cluster")
+    expect(rows.locator("> summary > b")).to_have_text(["torn", "web", "sick", "calm"])
+    expect(page.locator("#counts")).to_have_text("4 clusters, 3 nodes, 3 in trouble")
+    expect(page.locator("#notices")).to_contain_text("1 host cannot be reached: <i>h1</i> since")
+    torn, web, sick, calm = rows.all()
+    expect(torn.locator("summary")).to_contain_text(re.compile("record unreadable.*fault"))
+    expect(sick.locator("summary .warn b")).to_have_text("nodes_unhealthy")
+    expect(web.locator("summary .bad b")).to_have_text(["below_min", "host_unreachable"])
+    expect(calm.locator(".condition")).to_have_count(0)
+
+    web.locator("> summary").click()
+    (status,) = api.site.rows("status", "web")
+    shown = web.locator(".condition").all()
+    for node, each in zip(shown, status["conditions"], strict=True):
+        expect(node).to_be_visible()
+        since = rf"{each['code']} . {each['severity']} . since \d\d:\d\d:\d\d"
+        for text in re.compile(since), each["message"], each["advice"].replace("`", ""):
+            expect(node).to_contain_text(text)
+    assert page.locator("#notices i, .condition i").count() == 0
+    page.set_viewport_size({"width": 360, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+    mend()
+    expect(page.locator("#counts")).to_have_text("4 clusters, 3 nodes")
+    expect(page.locator(".condition, #notices p")).to_have_count(0)
+    expect(rows.filter(has_text="torn")).to_contain_text("no actions yet")
 
 
 def test_among_a_thousand_clusters_trouble_comes_first_and_an_outage_shows(deploy, visit, tmp_path):

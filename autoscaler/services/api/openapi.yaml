@@ -20,6 +20,7 @@ paths:
         "401": &unauthorized {$ref: "#/components/responses/Unauthorized"}
         "408": {$ref: "#/components/responses/TooSlow"}
         "413": {$ref: "#/components/responses/TooLarge"}
+        "417": {$ref: "#/components/responses/BadExpect"}
         "503": &unavailable {$ref: "#/components/responses/Unavailable"}
   /v1/clusters/{cluster}/scale-out:
     post:
@@ -95,7 +96,11 @@ paths:
     get:
       operationId: showOverview
       summary: For the status page, and may change with it. The services and every cluster.
-      responses: *for_the_page
+      responses:
+        <<: *for_the_page
+        "200":
+          description: The deployment in brief.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Overview"}}}
   /v1/overview/hosts:
     get:
       operationId: showHosts
@@ -158,7 +163,7 @@ components:
       schema: {type: string}
   responses:
     Queued:
-      description: The broker has stored it. A worker decides it later.
+      description: The broker has stored it. `autoscaler alarms` shows its fate.
       content:
         application/json:
           schema: {type: object, required: [status], properties: {status: {const: queued}}}
@@ -169,6 +174,7 @@ components:
     Unknown: {description: No such cluster., content: *error}
     TooSlow: {description: The body took over 10 seconds., content: *error}
     TooLarge: {description: The body is over 1 MiB., content: *error}
+    BadExpect: {description: "`Expect` is something other than `100-continue`.", content: *error}
     Unavailable: {description: The broker or Redis did not answer. Try again., content: *error}
   schemas:
     Error: {type: object, required: [error], properties: {error: &text {type: string}}}
@@ -184,9 +190,18 @@ components:
       type: object
       properties:
         cluster: *text
-        action: {enum: [scale_out, scale_in, resize]}
+        action: {enum: [scale_out, scale_in, resize, replace, measure]}
         count: &count {type: [integer, "null"], minimum: 1}
         size: {type: integer, minimum: 0}
+        nodes: {type: [string, array], items: *text, description: Ids or names.}
+        host: *text
+        outdated: {type: boolean}
+        batch: {type: integer, minimum: 1}
+        delete_first:
+          type: boolean
+          description: A `replace` deletes each old node before it creates the new one.
+        metric: *text
+        force: {type: boolean}
         id: *text
         time: {type: [string, number], description: RFC 3339 or epoch seconds.}
         policy: *text
@@ -240,16 +255,61 @@ components:
         count: *count
         params: {type: [object, "null"], properties: {count: *count}}
     Cluster:
+      description: If its record cannot be read, the numbers and `paused` are null.
       type: object
-      required: [name, size, min_size, max_size, pending, paused, blocked]
+      required: [name, size, min_size, max_size, pending, paused, blocked, conditions]
       properties:
         name: *text
-        size: *whole
-        min_size: *whole
-        max_size: {type: integer, description: -1 means max_nodes_per_cluster.}
-        pending: *whole
-        paused: {type: boolean}
+        size: &maybe_whole {type: [integer, "null"]}
+        min_size: *maybe_whole
+        max_size: {type: [integer, "null"], description: -1 means max_nodes_per_cluster.}
+        pending: *maybe_whole
+        paused: {type: [boolean, "null"]}
         blocked: &maybe_text {type: [string, "null"]}
+        conditions: &conditions
+          description: The worst first.
+          type: array
+          items: {$ref: "#/components/schemas/Condition"}
+    Condition:
+      description: A present trouble of a cluster. Later releases may add codes.
+      type: object
+      required: [code, severity, since, message, advice]
+      properties:
+        code:
+          type: string
+          examples:
+            [fault, below_min, host_unreachable, listing_failing, listing_suspect, no_metric,
+             no_capacity, creates_failing, deletes_failing, nodes_unhealthy, above_max, driver_busy]
+        severity: {enum: [unsafe, warning]}
+        since: &time {type: string, format: date-time}
+        message: *text
+        advice: *text
+    Overview:
+      type: object
+      required: [clusters, unreadable, unreachable, unreachable_count, dropped]
+      properties:
+        clusters: &with_conditions
+          type: array
+          items:
+            type: object
+            required: [name, conditions]
+            properties: {name: *text, conditions: *conditions}
+        unreadable: *with_conditions
+        unreachable_count: *whole
+        unreachable:
+          description: The ten hosts that listings have been unable to reach for longest.
+          type: array
+          items:
+            type: object
+            required: [host, unreachable_since]
+            properties: {host: *text, unreachable_since: *time}
+        dropped:
+          description: >-
+            Alarms that became no action, by fate. `overloaded` ones were for a cluster that
+            no worker could step, and whose inbox was full.
+          type: object
+          required: [duplicate, unrouted, dead_letter, overloaded]
+          additionalProperties: *whole
     Action:
       type: object
       required: [id, action, status, code, reason, count, received_at]
@@ -262,18 +322,28 @@ components:
         code: *text
         reason: *text
         count: *whole
-        size_before: &maybe_whole {type: [integer, "null"]}
+        size_before: *maybe_whole
         size_after: *maybe_whole
-        received_at: &time {type: string, format: date-time}
+        received_at: *time
         finished_at: {type: [string, "null"], format: date-time}
     Node:
       type: object
-      required: [id, name, host, nodename, status, address, created_at]
+      required: [id, name, host, nodename, status, address, created_at, health, healthy]
       properties:
         id: *text
         name: *text
         host: *maybe_text
         nodename: *maybe_text
-        status: {enum: [creating, active, deleting]}
+        cluster: *text
+        status:
+          enum: [creating, active, deleting, stray]
+          description: A stray is a second copy of a node. It holds a claim, and is not in the size.
+        health:
+          enum: [healthy, unhealthy, unknown]
+          description: Unknown while its host is unreachable.
+        healthy: {type: boolean, description: False only if `health` is `unhealthy`.}
+        protected: {type: boolean}
+        outdated: {type: boolean}
+        error: *maybe_text
         address: *maybe_text
         created_at: *time

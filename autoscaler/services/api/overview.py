@@ -14,6 +14,7 @@ from autoscaler.model.actions import Action, Code
 from autoscaler.model.fleet import Host, HostKey, host_label
 from autoscaler.model.placement import NODES
 from autoscaler.model.requests import Sample
+from autoscaler.model.values import rfc3339
 from autoscaler.services import reports
 from autoscaler.services.reports import Row
 from autoscaler.store.clusters import BrokenRecord
@@ -21,18 +22,24 @@ from autoscaler.store.inbox import Fate
 from autoscaler.store.record import ClusterRecord
 from autoscaler.store.store import Store
 
-_ACTIONS, _ATTEMPTS, _FULLEST, _BANDS = 12, 10, 5, 10
+_ACTIONS, _ATTEMPTS, _FULLEST, _BANDS, _UNREACHABLE = 12, 10, 5, 10, 10
 
 
 def deployment(store: Store, settings: Settings) -> Row:
     records = list(store.clusters.read_all(reports.cluster_names(store)))
     alive, counts = store.services(), store.inbox.counts()
+    away = store.hosts.summary().unreachable
     return {
         "namespace": settings.namespace,
         "time": store.now(),
         "services": {kind: alive[kind] for kind in ("worker", "filter-worker")},
         "dropped": {fate.value: counts.get(fate, 0) for fate in Fate},
         "dead_letters": store.inbox.dead_letter_count(),
+        "unreachable_count": len(away),
+        "unreachable": [
+            {"host": name, "unreachable_since": rfc3339(away[name])}
+            for name in heapq.nsmallest(_UNREACHABLE, away, key=lambda name: (away[name], name))
+        ],
         "clusters": [
             _cluster(context_of(store, settings, record))
             for record in records

@@ -48,6 +48,8 @@ def _deployment(whole: Row) -> Iterator[Metric]:
     yield _family("services", "Live processes.", whole["services"], "kind")
     yield _family("dead_letters", "Dead letters that are kept.", {(): whole["dead_letters"]})
     yield _family("alarms_dropped_total", "Alarms that became no action.", whole["dropped"], "fate")
+    away = {(): whole["unreachable_count"]}
+    yield _family("hosts_unreachable", "Hosts that some listing cannot reach.", away)
     rows = whole["clusters"]
     for name, key, meaning in _BY_CLUSTER:
         values = {row["name"]: row[key] for row in rows}

@@ -101,25 +101,48 @@ function action(each, open) {
 const cooling = cluster => Object.entries(cluster.cooldown_ends).filter(([, end]) => end === null || end > now());
 const full = cluster => cluster.size === cluster.max_size && cluster.max_size > cluster.min_size;
 const late = cluster => cluster.backlog_age > 60;
-const rank = c => [c.troubles.length || late(c), c.paused, full(c), c.pending, true].findIndex(Boolean);
+const has = (cluster, field, value) => cluster.conditions.some(each => each[field] === value);
+// With no failed try, as while no worker runs, this is no condition yet.
+const small = cluster => cluster.size < cluster.min_size && !has(cluster, "code", "below_min");
+const unsafe = cluster => has(cluster, "severity", "unsafe");
+const troubled = cluster => cluster.conditions.length > 0 || late(cluster) || small(cluster);
+const rank = c => [unsafe(c), troubled(c), c.paused, full(c), c.pending, true].findIndex(Boolean);
+const toneOf = ({severity}) => severity === "unsafe" ? "bad" : "warn";
+// The text between backticks is a command.
+const prose = text => text.split("`").map((part, i) => i % 2 ? el("code", part) : part);
+
+const condition = each => el(`div.condition.${toneOf(each)}`,
+  el("p", el("b", each.code), ` · ${each.severity} · since ${moment(each.since)}`),
+  el("p", each.message), el("p.dim", prose(each.advice)));
 
 class Row {
   constructor(name) {
-    for (const part of ["size", "spark", "notes", "chart", "actions"]) this[part] = el("div");
+    for (const part of ["size", "spark", "notes", "conditions", "chart", "actions"]) this[part] = el("div");
     this.cooldowns = el("p.cooldowns");
     this.node = el("details.cluster",
       el("summary", el("b", name), this.size, this.spark, el("div", this.notes, this.cooldowns)),
-      el("div", this.chart, this.actions));
+      el("div", this.conditions, this.chart, this.actions));
     this.node.ontoggle = () => this.draw();
   }
 
   draw() {
-    const {cluster, timeline} = this, {size, min_size, max_size, troubles, paused, pending} = cluster;
-    const tone = troubles.length ? "bad" : full(cluster) ? "warn" : "pending", last = timeline?.actions[0];
+    const {cluster, timeline} = this, {size, min_size, max_size, conditions, paused, pending} = cluster;
+    const brief = conditions.map(each => el(`p.${toneOf(each)}`, el("b", each.code), el("span.brief", ` ${each.message}`)));
+    // Only on news, so that a reader keeps the selection.
+    if (JSON.stringify(conditions) !== this.told) this.conditions.replaceChildren(...conditions.map(condition));
+    this.told = JSON.stringify(conditions);
+    if (cluster.unreadable) {
+      this.size.replaceChildren(el("span.bad", "record unreadable"));
+      this.notes.replaceChildren(...brief);
+      for (const part of ["spark", "cooldowns", "chart", "actions"]) this[part].replaceChildren();
+      this.timeline = this.version = this.drawn = null;
+      return;
+    }
+    const tone = unsafe(cluster) ? "bad" : troubled(cluster) || full(cluster) ? "warn" : "pending", last = timeline?.actions[0];
     this.size.replaceChildren(
       split(el("span", plural(size, "node")), el("small.dim", `${min_size} to ${max_size}`)),
       meter(size / (max_size || 1), tone, min_size / (max_size || 1)));
-    this.notes.replaceChildren(el("div", troubles.map(text => el("p.bad", text)),
+    this.notes.replaceChildren(el("div", brief, small(cluster) && el("p.warn", "below its minimum"),
       paused && el("p.warn", paused), full(cluster) && el("p.warn", "at its maximum"),
       late(cluster) && el("p.bad", `an alarm has waited ${duration(cluster.backlog_age)}`),
       pending && el("p.pending", plural(pending, "unfinished action")),
@@ -145,7 +168,7 @@ class Row {
 
   async load() {
     const version = `${this.cluster.revision} ${this.cluster.pending}`;
-    if (version === this.version) return;
+    if (version === this.version || this.cluster.unreadable) return;
     try {
       this.timeline = await get(`v1/clusters/${this.cluster.name}/timeline`);
       [this.version, this.failure] = [version, null];
@@ -158,7 +181,8 @@ class Row {
 
 function drawClusters() {
   if (!whole) return;
-  const {clusters, services, dead_letters} = whole, wanted = $("filter").value.trim().toLowerCase();
+  const {services, dead_letters, unreachable, unreachable_count} = whole, wanted = $("filter").value.trim().toLowerCase();
+  const clusters = [...whole.unreadable.map(each => ({...each, unreadable: true, size: 0, cooldown_ends: {}})), ...whole.clusters];
   const found = clusters.filter(each => each.name.toLowerCase().includes(wanted)).sort((a, b) => rank(a) - rank(b));
   // One that is being read stays, even if others have come to rank before it.
   shown = found.filter(({name}, i) => i < limit || rows.get(name)?.node.open).map(cluster => {
@@ -168,15 +192,18 @@ function drawClusters() {
   shown.forEach(row => row.draw());
   const list = $("clusters"), nodes = shown.map(row => row.node);
   if (nodes.length !== list.children.length || nodes.some((node, i) => node !== list.children[i])) list.replaceChildren(...nodes);
-  const troubled = clusters.filter(each => rank(each) === 0).length, rest = found.length - shown.length;
+  const bad = clusters.filter(troubled).length, rest = found.length - shown.length;
   $("counts").textContent = `${wanted ? `${number(found.length)} of ` : ""}${plural(clusters.length, "cluster")}, `
-    + `${plural(clusters.reduce((sum, each) => sum + each.size, 0), "node")}${troubled ? `, ${number(troubled)} in trouble` : ""}`;
+    + `${plural(clusters.reduce((sum, each) => sum + each.size, 0), "node")}${bad ? `, ${number(bad)} in trouble` : ""}`;
   Object.assign($("more"), {hidden: !rest, textContent: `Show more (${number(rest)} left)`});
   $("services").textContent = [whole.namespace !== "autoscaler" && whole.namespace,
     plural(services.worker, "worker"), plural(services["filter-worker"], "filter worker")].filter(Boolean).join(" · ");
   $("notices").replaceChildren(el("div",
     !services.worker && el("p.bad", "No worker is alive, so alarms wait in the queue."),
     !services["filter-worker"] && el("p.bad", "No filter worker is alive, so new nodes get no host."),
+    unreachable_count && el("p.bad", `${plural(unreachable_count, "host")} cannot be reached: `,
+      unreachable.map(each => `${each.host} since ${moment(each.unreachable_since)}`).join(", "),
+      unreachable_count > unreachable.length && [", and more: see ", el("code", "autoscaler hosts")]),
     dead_letters && el("p.warn", `${plural(dead_letters, "dead letter")}: see `, el("code", "autoscaler dead-letters"))));
 }
 
