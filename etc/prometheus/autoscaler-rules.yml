@@ -31,6 +31,26 @@ groups:
         expr: max without (instance) (autoscaler_dead_letters) > 0
         labels: {severity: warning}
         annotations: {summary: "Some messages could not be used. Run autoscaler dead-letters."}
+      - alert: AutoscalerClusterUnsafe
+        expr: >-
+          max without (instance) (autoscaler_cluster_condition{
+          code=~"fault|below_min|host_unreachable|listing_failing|listing_suspect|no_metric"})
+        for: 2m
+        labels: {severity: critical}
+        annotations: &condition
+          summary: >-
+            {{ $labels.cluster }} has {{ $labels.code }}.
+            Run autoscaler status {{ $labels.cluster }}.
+          # Put the address of your copy of the docs in front.
+          runbook_url: "docs/runbook.md#{{ $labels.code }}"
+      # This takes every other code, so that one which a later release adds is not missed.
+      - alert: AutoscalerClusterWarning
+        expr: >-
+          max without (instance) (autoscaler_cluster_condition{
+          code!~"fault|below_min|host_unreachable|listing_failing|listing_suspect|no_metric"})
+        for: 10m
+        labels: {severity: warning}
+        annotations: *condition
       - alert: AutoscalerBelowMinimum
         expr: max without (instance) (autoscaler_cluster_size < autoscaler_cluster_min_size)
         for: 15m

@@ -16,7 +16,7 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from autoscaler.config.load import load_settings
-from autoscaler.engine import intake
+from autoscaler.engine import conditions, intake
 from autoscaler.model.alarms import Message
 from autoscaler.model.errors import AutoscalerError, BadInput, Unavailable
 from autoscaler.services import metrics
@@ -103,6 +103,12 @@ def test_every_service_reports_what_happened_under_the_names_that_are_used(deplo
     assert placer("placement_seconds_count", result="placed") == 2
     assert placer("hosts_rejected_total", filter="hypervisor") == 2
     assert placer("hosts_rejected_total", filter="retry") == 1
+
+    assert (whole("cluster_condition"), whole("hosts_unreachable")) == (None, 0)
+    site.redis.hset(site.store.redis.key("cluster", "web"), "state", "{")
+    wait_for(lambda: Scrape(f"http://{api.address}", TOKEN)("cluster_condition"))
+    scrapes.append(Scrape(f"http://{api.address}", TOKEN))
+    assert scrapes[-1]("cluster_condition", cluster="web", code="fault") == 1
 
     live = set().union(*(scrape.names for scrape in scrapes))
     for path in RULES, DASHBOARD, ROOT / "docs/monitoring.md":
@@ -196,3 +202,43 @@ def test_the_rules_and_the_dashboards_queries_are_valid(tmp_path):
     as_rules = tmp_path / "dashboard.yml"
     as_rules.write_text(yaml.safe_dump({"groups": [{"name": "panels", "rules": queries}]}))
     promtool("check", "rules", RULES, as_rules)
+
+
+def test_each_condition_fires_one_alert_with_its_severity_and_runbook_entry(tmp_path):
+    alerts = {
+        "unsafe": ("AutoscalerClusterUnsafe", "critical", 2),
+        "warning": ("AutoscalerClusterWarning", "warning", 10),
+    }
+
+    def case(code, severity):
+        """Two APIs report the condition for 20 minutes."""
+        name, label, minutes = alerts[severity]
+        labels = {"job": "autoscaler", "cluster": "web", "code": code}
+        firing = {
+            "exp_labels": labels | {"severity": label},
+            "exp_annotations": {
+                "summary": f"web has {code}. Run autoscaler status web.",
+                "runbook_url": f"docs/runbook.md#{code}",
+            },
+        }
+        selector = ", ".join(f'{key}="{value}"' for key, value in labels.items())
+        series = [f'autoscaler_cluster_condition{{{selector}, instance="{n}"}}' for n in "ab"]
+        return {
+            "interval": "1m",
+            "input_series": [{"series": each, "values": "1x20 stale"} for each in series],
+            "alert_rule_test": [
+                {
+                    "eval_time": f"{time}m",
+                    "alertname": alert,
+                    "exp_alerts": [firing] if alert == name and minutes <= time <= 20 else [],
+                }
+                for time in (minutes - 1, minutes, 20, 21)
+                for alert, *_ in alerts.values()
+            ],
+        }
+
+    cases = [case(code, severity) for code, (severity, _) in conditions.CODES.items()]
+    cases.append(case("of_a_later_release", "warning"))
+    path = tmp_path / "test.yml"
+    path.write_text(json.dumps({"rule_files": [str(RULES)], "tests": cases}))
+    promtool("test", "rules", path)
