@@ -6,7 +6,16 @@ from collections.abc import Iterable, Iterator
 import click
 
 from autoscaler.cli.base import Deployment, command, json_option
-from autoscaler.cli.output import Columns, Row, moment, print_json, print_rows, print_table, say
+from autoscaler.cli.output import (
+    Columns,
+    Row,
+    moment,
+    note,
+    print_json,
+    print_rows,
+    print_table,
+    say,
+)
 
 _STATUSES = "pending", "succeeded", "partial", "failed", "rejected", "skipped"
 _HISTORY_LINES = 20
@@ -84,8 +93,14 @@ def _worst_condition(row: Row) -> str | None:
 def nodes(deployment: Deployment, cluster: str | None, host: str | None, as_json: bool) -> None:
     """List nodes, oldest first in each cluster."""
     from autoscaler.services import reports
+    from autoscaler.store.clusters import BrokenRecord
 
-    rows = reports.nodes(deployment.store, cluster, host)
+    store = deployment.store
+    rows = reports.nodes(store, cluster, host)
+    absent = set(reports.cluster_names(store, cluster)) - {row["cluster"] for row in rows}
+    for record in store.clusters.read_all(sorted(absent)):
+        if isinstance(record, BrokenRecord):
+            note(f"warning: the nodes of {record.cluster} are left out: {record}")
     columns = NODE_COLUMNS
     if any(row["error"] for row in rows):
         columns = {**columns, "error": "error"}
@@ -95,26 +110,23 @@ def nodes(deployment: Deployment, cluster: str | None, host: str | None, as_json
 @command("hosts")
 @json_option
 def hosts(deployment: Deployment, as_json: bool) -> None:
-    """List hosts, and how much of each is claimed."""
+    """List hosts, how much of each is claimed, and which cannot be reached."""
     from autoscaler.model.fleet import host_label
     from autoscaler.services import reports
 
+    rows = reports.hosts(deployment.store)
+    away: Columns = {"unreachable since": lambda row: moment(row["unreachable_since"])}
     columns: Columns = {
         "host": lambda row: host_label((row["name"], row["nodename"])),
         "hypervisor": "hypervisor",
         "zone": "zone",
         "enabled": lambda row: "yes" if row["enabled"] else "drained" if row["drained"] else "no",
+        **(away if any(row["unreachable_since"] for row in rows) else {}),
         "nodes": "nodes",
         "used": lambda row: ", ".join(
             f"{name} {row['used'][name]}/{total}" for name, total in row["capacity"].items()
         ),
     }
-    rows = reports.hosts(deployment.store)
-    if any(row["unreachable_since"] for row in rows):
-        columns = {
-            **columns,
-            "unreachable": lambda row: (t := row["unreachable_since"]) and f"since {moment(t)}",
-        }
     print_rows(rows, columns, as_json=as_json, empty="No hosts.")
 
 

@@ -24,10 +24,15 @@ def doctor(deployment: Deployment, mend: bool, as_json: bool) -> int:
     elif not findings:
         say("All is well.")
     else:
-        for finding in findings:
-            names = ", ".join(dict.fromkeys(filter(None, (finding.check, finding.condition))))
-            say(f"{finding.severity} ({names}): {finding.problem}", bold=True)
-            say(f"  {finding.advice}")
+        # One condition can come under two checks.
+        names: dict[tuple[str, str, str], list[str | None]] = {}
+        for each in findings:
+            gist = each.severity, each.problem, each.advice
+            names.setdefault(gist, [each.condition]).append(each.check)
+        for (severity, problem, advice), (condition, *checks) in names.items():
+            label = ", ".join(dict.fromkeys(filter(None, (*checks, condition))))
+            say(f"{severity} ({label}): {problem}", bold=True)
+            say(f"  {advice}")
     return int(any(finding.severity != "warning" for finding in findings))
 
 

@@ -1,4 +1,4 @@
-"""Looking for what makes a deployment unsafe. docs/operations.md has a row for each finding."""
+"""Finds what makes a deployment unsafe. docs/operations.md has a row for each check."""
 
 import re
 import stat
@@ -31,7 +31,7 @@ from autoscaler.store.store import Store
 
 Severity = Literal["down", "unsafe", "warning"]
 
-# Each check's severity, and what to do about it.
+# Each check's severity, and what to do about it. A cluster's conditions bring their own.
 CHECKS: dict[str, tuple[Severity, str]] = {
     "redis": ("down", "Start Redis, or correct [redis] in the configuration."),
     "broker": ("down", "Start RabbitMQ, or correct transport_url."),
@@ -52,19 +52,16 @@ CHECKS: dict[str, tuple[Severity, str]] = {
     "policy": ("unsafe", "Install its plug-in on every worker, or apply a fleet without it."),
     "claims": ("unsafe", "Run `autoscaler doctor --mend`."),
     "unreadable": ("unsafe", "Restore a backup with --replace."),
-    "listing": ("unsafe", "Mend the driver's list; it is tried again unaided."),
     "appendfsync": ("warning", "Set appendfsync always."),
     "unchecked": ("warning", "Make sure of it yourself, or allow INFO and CONFIG GET."),
     "permissions": ("warning", "Run chmod o-r on it, and change the passwords."),
     "queued": ("warning", "See what holds them up with `autoscaler history CLUSTER`."),
-    "backoff": ("warning", "Mend the cause, then wait or run `autoscaler cooldowns --clear`."),
-    "leftovers": ("warning", "Mend the driver's delete, or delete the machines by hand."),
-    "deletes": ("warning", "Mend the driver's delete; it is tried again unaided."),
-    "bounds": ("warning", "See why with `autoscaler history CLUSTER`, and resize if you wish."),
+    "bounds": ("warning", "If it does not grow soon, see why with `autoscaler status CLUSTER`."),
     "misplaced": ("warning", "Move the machine, or correct the fleet."),
 }
-# The checks whose names are older than the conditions that they now report.
-_CHECK_OF = {
+# The conditions that are reported under an older name. For the others, the code is the check.
+CHECK_OF = {
+    "below_min": "bounds",
     "listing_failing": "listing",
     "creates_failing": "backoff",
     "deletes_failing": "deletes",
@@ -98,11 +95,12 @@ def examine(store: Store, settings: Settings) -> list[Finding]:
             found.append(problem)
     except Unavailable as error:
         found.append(("redis", str(error)))
-    order = [*CHECKS, *conditions.CODES]
-    return sorted(
-        map(_finding, found),
-        key=lambda each: (get_args(Severity).index(each.severity), order.index(each.check)),
-    )
+    return sorted(map(_finding, found), key=_rank)
+
+
+def _rank(finding: Finding) -> tuple[int, int]:
+    name = finding.condition or finding.check
+    return get_args(Severity).index(finding.severity), [*CHECKS, *conditions.CODES].index(name)
 
 
 def _finding(problem: tuple[str, str] | Finding) -> Finding:
@@ -205,15 +203,22 @@ def _cluster(store: Store, settings: Settings, name: str) -> Problems:
             yield _of_condition(name, fault, "unreadable")
             continue
         ctx = context_of(store, settings, record)
-        for condition in conditions.of(ctx):
-            check = _CHECK_OF.get(condition.code, condition.code)
-            if check == "deletes" and backoff.stuck_hosts(ctx):
-                yield _of_condition(name, condition, "leftovers")
-                if all(node.leftover for node in record.nodes.values() if node.error):
-                    continue
-            yield _of_condition(name, condition, check)
+        found = conditions.of(ctx)
+        for condition in found:
+            for check in _checks_of(ctx, condition.code):
+                yield _of_condition(name, condition, check)
         for check, problem in _setup(ctx):
-            yield check, f"{name}: {problem}"
+            if check != "bounds" or all(each.code != "below_min" for each in found):
+                yield check, f"{name}: {problem}"
+
+
+def _checks_of(ctx: StepContext, code: str) -> Iterator[str]:
+    """Failed creates that cannot be deleted have a check apart from other failing deletes."""
+    if code == "deletes_failing" and backoff.stuck_hosts(ctx):
+        yield "leftovers"
+        if all(node.leftover for node in ctx.record.nodes.values() if node.error):
+            return
+    yield CHECK_OF.get(code, code)
 
 
 def _of_condition(cluster: str, condition: Condition, check: str) -> Finding:

@@ -6,13 +6,17 @@ from pathlib import Path
 
 import pytest
 
+from autoscaler.cli.main import main
+from autoscaler.engine import conditions, operations
 from autoscaler.model.placement import Claim
 from autoscaler.services import doctor
 from autoscaler.store import health
 from autoscaler.store.encoding import encode_claim, usage_field
 from tests.fleets import cluster, host, scaling
 from tests.integration.test_cli import rows, run
-from tests.servers import LOOPBACK, RedisServer, free_port
+from tests.servers import LOOPBACK, RedisServer, free_port, wait_for
+
+DOCS = Path(__file__).parents[2] / "docs"
 
 
 def staffed(deployment):
@@ -37,10 +41,26 @@ def troubles(rig):
     return {finding.check: finding.problem for finding in map(doctor._finding, problems)}
 
 
-def test_every_finding_has_a_row_in_the_runbook():
-    manual = (Path(__file__).parents[2] / "docs/operations.md").read_text()
+def test_every_check_has_a_row_in_the_manual():
+    manual = (DOCS / "operations.md").read_text()
     listed = re.findall(r"^\| `(\w+)` \| (down|unsafe|warning) \|", manual, re.MULTILINE)
     assert listed == [(name, severity) for name, (severity, _) in doctor.CHECKS.items()]
+    renamed = re.findall(r"^\| \[`(\w+)`\]\(runbook.md#\1\) \| `(\w+)`", manual, re.MULTILINE)
+    assert dict(renamed) == doctor.CHECK_OF
+
+
+def test_every_condition_has_a_whole_entry_in_the_runbook():
+    runbook = (DOCS / "runbook.md").read_text()
+    entries = re.findall(r"(?ms)^## `(\w+)`\n\n\*\*(\w+)\.\*\*(.*?)(?=^## )", runbook)
+    assert [(code, severity.lower()) for code, severity, _ in entries] == [
+        (code, severity) for code, (severity, _) in conditions.CODES.items()
+    ]
+    for code, _, text in entries:
+        assert "```sh\nautoscaler " in text, code
+        assert "**It ends**" in text, code
+    for name, words in re.findall(r"(?m)^autoscaler (\S+)([^#\n]*)", runbook):
+        options = {each for option in main.commands[name].params for each in option.opts}
+        assert set(re.findall(r"--[\w-]+", words)) <= options
 
 
 def test_from_nothing_to_healthy(deploy):
@@ -126,6 +146,33 @@ def test_a_failing_driver(rig):
         hosts.clear()
     rig.wait(120, step=60)
     assert troubles(rig) == {}
+
+
+def test_a_cluster_below_its_minimum_is_one_finding_which_is_unsafe_once_a_try_has_failed(rig):
+    def bounds():
+        found = map(doctor._finding, doctor._cluster(rig.store, rig.settings, "web"))
+        return [(each.severity, each.condition) for each in found if "min" in str(each)]
+
+    rig.apply(cluster(min_size=1, paused=True), hosts=[])
+    assert (troubles(rig).keys(), bounds()) == ({"bounds"}, [("warning", None)])
+    rig.order(operations.resume)
+    rig.settle()
+    assert troubles(rig).keys() == {"bounds", "no_capacity"}
+    assert bounds() == [("unsafe", "below_min")]
+
+
+def test_a_condition_under_two_checks_is_printed_once(deploy):
+    web = deploy(reconcile_interval=0.5, max_attempts=1).apply(cluster()).up()
+    web.config.chmod(0o600)
+    web.scale()
+    web.lab.rule("delete", "fail")
+    web.lab.rule("create", "half")
+    web.scale("scale_in")
+    web.scale()
+    wait_for(lambda: found(web, status=0).keys() >= {"leftovers", "deletes"})
+    text = run(web, "doctor").stdout
+    assert text.count("cannot be deleted") == 1
+    assert "warning (leftovers, deletes, deletes_failing): web: " in text
 
 
 def test_surplus_misplaced_and_waiting(rig):
