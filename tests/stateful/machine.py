@@ -1,0 +1,418 @@
+"""Random operators, alarms and faults against the real engine, on a real Redis."""
+
+import itertools
+import json
+import secrets
+from contextlib import suppress
+
+import pytest
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
+
+from autoscaler import plugins
+from autoscaler.engine import intake, operations
+from autoscaler.engine.loop import Engine
+from autoscaler.engine.placing import Placing
+from autoscaler.model.alarms import Message
+from autoscaler.model.errors import AutoscalerError
+from autoscaler.services import draining, machines
+from tests.fleets import cluster, host, policy, scaling
+from tests.rig import Rig
+from tests.stateful import promises
+from tests.stateful.promises import COOLDOWN, GRACE, INTERVAL, LEASE
+from tests.stateful.world import FAULTS, HOSTS, ROOM, Cloud, Gauges, Vm, moody_policy
+
+CLUSTERS = "web", "web-db", "jobs"
+clusters, hosts, picks = st.sampled_from(CLUSTERS), st.sampled_from(HOSTS), st.integers(0, 5)
+faults = st.sampled_from([(part, way) for part, ways in FAULTS.items() for way in ways])
+# What follows each step: a few rounds, which leave work half done, or so many seconds.
+afterwards = st.sampled_from([(1, 0), (3, 0), (5, 0), (0, 20), (0, 70), (0, 250), (0, 500)])
+
+
+def fleet(web_max):
+    zones = policy("zones", "zone_placement", zones=[{"name": "az0"}, {"name": "az1"}])
+
+    def tracking(query, **properties):
+        return policy(
+            query,
+            "target_tracking",
+            metric=query,
+            source="prom",
+            query=query,
+            interval=50,
+            **properties,
+        )
+
+    return (
+        cluster(
+            "web",
+            scaling(cooldown=COOLDOWN),
+            policy("heal", "health", unhealthy_for=INTERVAL),
+            policy("lb", "hook", hook="lb", timeout=40),
+            policy("victims", "deletion", criteria="OLDEST_FIRST", grace_period=GRACE),
+            zones,
+            min_size=2,
+            max_size=web_max,
+        ),
+        cluster(
+            "web-db",
+            policy("apart", "affinity"),
+            tracking("cpu", target=50),
+            min_size=2,
+            max_size=4,
+        ),
+        cluster(
+            "jobs",
+            tracking("jobs", target=10, kind="total", tolerance=0),
+            policy("moody", "moody"),
+            max_size=3,
+        ),
+        # It shares only the workers with the others.
+        cluster("bystander", driver="other", profile={"placement": "driver"}, max_size=1),
+    )
+
+
+class Worker:
+    def __init__(self, world):
+        rig, self.jobs = world.rig, []
+        self.store = rig.new_store()
+        backends = {
+            "lab": world.cloud,
+            "other": world.other,
+            "hook:lb": rig.balancer,
+            "source:prom": world.gauges,
+        }
+        placing = Placing(self.store, rig.settings.pools)
+        self.engine = Engine(
+            self.store, rig.settings, backends, placing.answer, lambda _: None, self.jobs.append
+        )
+
+
+class EngineMachine(RuleBasedStateMachine):
+    # The test sets these.
+    redis = folder = None
+
+    def __init__(self):
+        super().__init__()
+        self.patch, self.rig = pytest.MonkeyPatch(), None
+
+    @initialize(can_mark=st.booleans(), workers=st.integers(1, 2))
+    def start(self, can_mark, workers):
+        settings = {"lease_ttl": LEASE, "reconcile_interval": INTERVAL, "action_timeout": 300}
+        self.rig = rig = Rig(
+            self.redis, f"state{secrets.token_hex(4)}", self.folder, self.patch, **settings
+        )
+        self.cloud, self.other = Cloud(can_mark), plugins.installed("drivers")["noop"]()
+        self.faults, self.gauges = self.cloud.faults, Gauges(self.cloud.faults)
+        self.patch.setitem(plugins.installed("policies"), "moody", moody_policy(self.faults))
+        self.patch.setattr(machines, "load_drivers", lambda _: {"lab": self.cloud})
+        self.workers = [Worker(self) for _ in range(workers)]
+        self.checker, self.web_max = promises.Checker(rig, self.cloud, self.gauges), 5
+        self.numbers, self.skew, self.orphans = itertools.count(), 0, []
+        self.apply()
+        self.send("web", "resize", size=4)
+        self.send("web-db", "resize", size=3)
+        self.pass_time(INTERVAL + 1)
+
+    def teardown(self):
+        if self.rig:
+            self.rig.flush()
+            for each in (self.rig, self.rig.worker, *self.workers):
+                each.store.redis.close()
+            self.rig.redis.close()
+        self.patch.undo()
+
+    # Running the workers.
+
+    def round(self):
+        """Returns whether anything happened."""
+        busy = False
+        for worker in self.workers:
+            worker.engine.run_round(0)
+            self.checker.observe()
+            busy |= any(each.wake_at == 0 for each in worker.engine._sessions.values())
+            busy |= not worker.engine._events.empty() or self.run_jobs(worker.jobs)
+        return busy
+
+    def run_jobs(self, jobs):
+        ready = [job for job in jobs if not self.hangs(job)]
+        for job in ready:
+            jobs.remove(job)
+            job()
+        return bool(ready)
+
+    def hangs(self, job):
+        return hasattr(job, "args") and self.faults.get(job.args[0].verb) == "hangs"
+
+    def settle(self):
+        quiet = 0
+        for _ in range(500):
+            if (quiet := 0 if self.round() else quiet + 1) == 2:
+                return
+        raise AssertionError("promise 5: the engine retries without a pause")
+
+    def pass_time(self, seconds, step=LEASE / 2):
+        self.settle()
+        for _ in range(round(seconds / step)):
+            self.rig.skip(step)
+            self.settle()
+            # A call that a dead worker began may still take effect.
+            self.run_jobs(self.orphans)
+
+    def go_on(self, then):
+        rounds, seconds = then
+        for _ in range(rounds):
+            self.round()
+        if seconds:
+            self.pass_time(seconds)
+
+    def send(self, name, action, again=False, **fields):
+        body = {"cluster": name, "action": action, "id": f"m{next(self.numbers)}", **fields}
+        worker = self.workers[len(self.checker.sent) % len(self.workers)]
+        messages = [Message(json.dumps(body).encode())] * (1 + again)
+        worker.engine.wake(intake.record(worker.store, messages))
+        self.checker.sending(body)
+        return body["id"]
+
+    def apply(self):
+        declared = [host(name, 2 * ROOM, zone=f"az{n % 2}") for n, name in enumerate(HOSTS)]
+        self.rig.apply(*fleet(self.web_max), hosts=declared, settle=False)
+
+    def operate(self, name, operation, *arguments, **options):
+        with suppress(AutoscalerError):
+            return self.rig.order(operation, *arguments, cluster=name, **options)
+
+    def machines(self, name):
+        return machines.Machines(self.rig.store, self.rig.settings, name, lambda _: None)
+
+    def pick(self, name, number):
+        vms = self.cloud.of(name)
+        return vms[number % len(vms)] if vms else None
+
+    # Senders.
+
+    @rule(
+        name=clusters,
+        out=st.booleans(),
+        count=st.integers(1, 2),
+        named=st.booleans(),
+        again=st.booleans(),
+        then=afterwards,
+    )
+    def alarm(self, name, out, count, named, again, then):
+        action = "scale_out" if out else "scale_in"
+        self.send(name, action, again, count=count, alarm=action if named else None)
+        self.go_on(then)
+
+    @rule(name=clusters, times=st.integers(1, 3), then=afterwards)
+    def scale_in_repeatedly(self, name, times, then):
+        for _ in range(times):
+            self.send(name, "scale_in")
+        self.go_on(then)
+
+    @rule(needed=st.integers(0, 3), then=afterwards)
+    def change_load(self, needed, then):
+        self.gauges.needed.append(needed)
+        self.go_on(then)
+
+    # Operators.
+
+    @rule(name=clusters, size=st.integers(2, 4), then=afterwards)
+    def resize(self, name, size, then):
+        self.send(name, "resize", size=size)
+        self.go_on(then)
+
+    @rule(name=clusters, number=picks, delete_first=st.booleans(), then=afterwards)
+    def replace(self, name, number, delete_first, then):
+        nodes = [vm.id for n in (number, number + 1) if (vm := self.pick(name, n))]
+        if nodes:
+            self.send(name, "replace", nodes=nodes, batch=1 + number % 2, delete_first=delete_first)
+        self.go_on(then)
+
+    @rule(name=hosts, drained=st.booleans(), then=afterwards)
+    def drain(self, name, drained, then):
+        store = self.rig.store
+        found = draining.hosts_named(store, name, every=False)
+        if drained:
+            for each in draining.drain(store, name, found):
+                self.send(each, "replace", host=name)
+        else:
+            draining.undrain(store, self.rig.settings, name, found)
+        self.go_on(then)
+
+    @rule(
+        name=clusters, number=picks, protected=st.sampled_from([True, True, False]), then=afterwards
+    )
+    def protect(self, name, number, protected, then):
+        if vm := self.pick(name, number):
+            with suppress(AutoscalerError):
+                self.machines(name).protect(vm.id, protected)
+                vm.protected = protected
+        self.go_on(then)
+
+    @rule(name=clusters, where=hosts, then=afterwards)
+    def adopt(self, name, where, then):
+        if not self.cloud.of(None):
+            number = next(self.numbers)
+            self.cloud.vms.append(Vm(f"old{number}", f"old-{number}", where, None))
+        self.cloud.misled = True
+        with suppress(AutoscalerError):
+            self.machines(name).adopt([self.cloud.of(None)[0].id], (), dry_run=False)
+        self.go_on(then)
+
+    @rule(name=clusters, number=picks, then=afterwards)
+    def forget(self, name, number, then):
+        if (
+            (vm := self.pick(name, number))
+            and self.cloud.can_mark
+            and vm.host not in self.cloud.dead
+        ):
+            self.cloud.misled = True
+            with suppress(AutoscalerError):
+                self.machines(name).forget([vm.id], 10)
+        self.go_on(then)
+
+    @rule(name=clusters, number=picks, then=afterwards)
+    def cancel(self, name, number, then):
+        if open_ := list(self.rig.store.clusters.read(name).actions):
+            self.operate(name, operations.cancel, open_[number % len(open_)])
+        self.go_on(then)
+
+    @rule(name=clusters, seconds=st.sampled_from([100, 400]), then=afterwards)
+    def pause(self, name, seconds, then):
+        self.operate(name, operations.pause, seconds=seconds)
+        self.checker.disturbed(seconds)
+        self.go_on(then)
+
+    @rule(most=st.sampled_from([2, 3, 5]), then=afterwards)
+    def change_maximum(self, most, then):
+        self.web_max = most
+        self.apply()
+        self.go_on(then)
+
+    # The world.
+
+    @rule(fault=faults, then=afterwards)
+    def misbehave(self, fault, then):
+        self.set_fault(*fault)
+        self.go_on(then)
+
+    @rule(way=st.sampled_from(FAULTS["list"]), then=afterwards)
+    def list_wrongly(self, way, then):
+        self.set_fault("list", way)
+        self.go_on(then)
+
+    @rule(then=afterwards)
+    def behave(self, then):
+        for part in list(self.faults):
+            self.set_fault(part, None)
+        self.go_on(then)
+
+    def set_fault(self, part, way):
+        self.faults.pop(part, None)
+        self.faults |= {part: way} if way else {}
+        self.rig.balancer.broken.clear()
+        if self.faults.get("hook"):
+            self.rig.balancer.broken.update(["after_create", "before_delete"])
+        self.checker.disturbed()
+
+    @rule(name=hosts, then=afterwards)
+    def host_dies_or_returns(self, name, then):
+        self.cloud.dead ^= {name}
+        self.checker.disturbed()
+        self.go_on(then)
+
+    @rule(
+        name=clusters,
+        number=picks,
+        what=st.sampled_from(["sickens", "dies", "migrates"]),
+        where=hosts,
+        then=afterwards,
+    )
+    def machine_changes(self, name, number, what, where, then):
+        if vm := self.pick(name, number):
+            if what == "sickens":
+                vm.healthy = False
+            elif what == "dies":
+                self.cloud.vms.remove(vm)
+            elif not any(each.id == vm.id for each in self.cloud.vms if each is not vm):
+                vm.host, self.cloud.misled = where, True
+        self.checker.disturbed()
+        self.go_on(then)
+
+    @rule(number=picks, late_calls=st.booleans(), then=afterwards)
+    def worker_dies(self, number, late_calls, then):
+        number %= len(self.workers)
+        self.workers[number].engine.run_round(0)
+        self.checker.observe()
+        dead, self.workers[number] = self.workers[number], Worker(self)
+        self.workers[number].engine.run_round(0)
+        self.orphans += dead.jobs if late_calls else []
+        self.checker.disturbed()
+        self.go_on(then)
+
+    @rule(seconds=st.sampled_from([86400, -86400, 600]), then=afterwards)
+    def clock_jumps(self, seconds, then):
+        # Back to the right time, if it was wrong.
+        seconds = -self.skew or seconds
+        self.skew += seconds
+        self.rig.jump(seconds)
+        self.go_on(then)
+
+    @rule(then=afterwards)
+    def redis_is_emptied(self, then):
+        self.rig.flush()
+        self.apply()
+        # Calls that are under way, and machines that no listing can show, are on no record now.
+        self.cloud.misled |= bool(
+            self.faults or self.cloud.dead or self.orphans or any(w.jobs for w in self.workers)
+        )
+        for vm in self.cloud.vms:
+            vm.protected = vm.marked_protected
+        self.checker.emptied()
+        self.go_on(then)
+
+    # The checks.
+
+    @invariant()
+    def promises_hold(self):
+        self.checker.check()
+
+    @rule()
+    def bystander_is_served(self):
+        message = self.send("bystander", "resize", size=1 - self.rig.size("bystander"))
+        self.pass_time(LEASE * 1.5)
+        assert self.rig.action(message, "bystander").code in ("ok", "no_change"), "promise 9"
+
+    def recover(self):
+        """Stops every fault, and requires that each cluster then settles."""
+        self.behave((0, 0))
+        self.cloud.dead.clear()
+        for name in HOSTS:
+            self.drain(name, False, (0, 0))
+        for vm in self.cloud.vms:
+            vm.healthy = True
+        self.gauges.needed.append(1)
+        for step in (15, 15, 15, 60, 60, 120, 900, 3600, 6 * 3600, 15, 15):
+            self.pass_time(4 * step, step)
+            self.checker.check()
+            self.remove_surplus()
+            if step > 15 and not self.checker.unsettled():
+                return
+        assert not (left := self.checker.unsettled()), f"it does not settle: {left}"
+
+    def remove_surplus(self):
+        """Nothing deletes an adopted or protected machine unasked, so an operator has to."""
+        for name in CLUSTERS:
+            record = self.rig.store.clusters.read(name)
+            if record.nodes.size > record.cluster.max_size and not record.actions:
+                for vm in self.cloud.of(name):
+                    with suppress(AutoscalerError):
+                        self.machines(name).protect(vm.id, False)
+                        vm.protected = False
+                self.send(name, "resize", size=record.cluster.max_size)
+            # Likewise a second copy that has no id of its own on the back end.
+            copies = {
+                (node.copy_of, node.host[0]) for node in record.nodes.values() if node.copy_of
+            }
+            self.cloud.vms[:] = [vm for vm in self.cloud.vms if (vm.id, vm.host) not in copies]

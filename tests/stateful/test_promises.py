@@ -1,0 +1,122 @@
+"""The promises under random sequences of events. docs/faults.md describes the runs."""
+
+import inspect
+import os
+import random
+import sys
+import textwrap
+
+import pytest
+import structlog
+from hypothesis import HealthCheck, Phase, seed, settings
+from hypothesis.stateful import run_state_machine_as_test
+
+from autoscaler.engine import adoption, backoff, clock_jumps, conditions, lifecycle, victims
+from autoscaler.engine.dispatch import _Dispatcher
+from autoscaler.model.nodes import Node
+from autoscaler.policies.target_tracking import TargetTracking
+from tests.stateful.machine import EngineMachine
+
+STEPS = 25
+
+
+@pytest.fixture
+def explore(quick_redis, tmp_path):
+    class Machine(EngineMachine):
+        redis, folder, runs = quick_redis, tmp_path, 0
+
+        def teardown(self):
+            Machine.runs += 1
+            try:
+                # Hypothesis also gets here after a step has failed, or has run out of data.
+                if self.rig and not sys.exc_info()[0]:
+                    self.recover()
+            finally:
+                super().teardown()
+
+    def run(examples, number):
+        chosen = settings(
+            max_examples=examples,
+            stateful_step_count=STEPS,
+            derandomize=False,
+            # Ids are random and the order of Redis's hashes varies, so a run does not repeat exactly.
+            phases=[Phase.generate],
+            report_multiple_bugs=False,
+            suppress_health_check=list(HealthCheck),
+        )
+        run_state_machine_as_test(seed(number)(Machine), settings=chosen)
+
+    run.machine = Machine
+    structlog.configure(wrapper_class=structlog.make_filtering_bound_logger("critical"))
+    yield run
+    structlog.reset_defaults()
+
+
+def long_seed():
+    number = int(os.environ.get("AUTOSCALER_TEST_SEED") or random.randrange(10**6))
+    print(f"\nseed {number}")
+    return number
+
+
+@pytest.mark.timeout(600)
+def test_promises_hold(explore):
+    explore(12, 1)
+
+
+@pytest.mark.long
+@pytest.mark.timeout(7200)
+def test_promises_hold_for_long(explore):
+    explore(int(os.environ.get("AUTOSCALER_TEST_EXAMPLES", 300)), long_seed())
+    print(f"{explore.machine.runs} sequences of up to {STEPS} steps")
+
+
+# Each is a past fault, as the edits that bring it back: an owner, a function, old and new text.
+CAUSES = {
+    "unreachable nodes count as survivors": [
+        (victims, "_in_order", "node.health is Health.UNKNOWN", "False"),
+        (Node, "in_doubt", "self.health is Health.UNKNOWN or ", ""),
+    ],
+    "a partial answer may shrink": [
+        (TargetTracking, "_taken_in", "if reading.warning:", "if False:"),
+        (TargetTracking, "_proposal", "if reading.warning and", "if False and"),
+        (_Dispatcher, "_take_own", "if m.warning", "if False"),
+    ],
+    "protection ends with the record": [
+        (adoption, "_restore", "former.protected or ", ""),
+    ],
+    "another cluster's machines are adopted": [
+        (adoption, "take_strangers", "foreign.append((machine, owner))", "adopt(ctx, machine, '')"),
+    ],
+    "an unreachable host is not shown": [
+        (conditions, "_nodes", "node.health is Health.UNKNOWN", "False"),
+    ],
+    "creating never stops": [
+        (backoff, "trial_time", "known is None or", "True or"),
+    ],
+    "a delete is taken at its word": [
+        (lifecycle, "_is_done", "return not listings_work(ctx)", "return True"),
+    ],
+    "stored times ignore a jump": [
+        (clock_jumps, "correct", "if seconds:", "if False:"),
+    ],
+}
+
+
+@pytest.mark.long
+@pytest.mark.timeout(7200)
+@pytest.mark.parametrize("cause", CAUSES)
+def test_a_past_fault_is_found(explore, monkeypatch, cause):
+    for owner, name, old, new in CAUSES[cause]:
+        original = inspect.getattr_static(owner, name)
+        function = getattr(original, "fget", original)
+        source = textwrap.dedent(inspect.getsource(function))
+        assert old in source
+        defined = {}
+        exec(source.replace(old, new), function.__globals__, defined)
+        monkeypatch.setattr(owner, name, defined[name])
+    with pytest.raises(Exception) as caught:  # noqa: PT011
+        explore(1000, long_seed())
+    # Hypothesis wraps an error that its second run of the same steps does not give again.
+    error = getattr(caught.value, "exceptions", [caught.value])[0]
+    assert isinstance(error, AssertionError), repr(error)
+    print(f"{cause}: found in sequence {explore.machine.runs - 1}: {str(error).splitlines()[0]}")
