@@ -11,8 +11,6 @@ from autoscaler.store.clock import JUMP_SECONDS
 
 # For so long after a jump, no schedule shrinks a cluster: the new time may be the wrong one.
 _DOUBT_SECONDS = 60
-# A wait that ended this long before any worker watched may have been cut short by a jump.
-_UNWATCHED_SECONDS = 60
 
 
 def correct(ctx: StepContext) -> None:
@@ -54,7 +52,7 @@ def copy_cooldowns(ctx: StepContext) -> None:
 
 def restart_unwatched(ctx: StepContext) -> None:
     """Restarts each wait that leads to a delete, if no worker's own clock saw it run out."""
-    watched = ctx.watched_since - _UNWATCHED_SECONDS
+    watched = ctx.watched_since - JUMP_SECONDS
     if ctx.record.written_at >= ctx.watched_since:
         return
     for node in list(ctx.record.nodes.changing.values()):

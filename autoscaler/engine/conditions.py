@@ -57,7 +57,8 @@ def of(ctx: StepContext) -> list[Condition]:
 
 def of_unreadable(error: str, stored: Fault | None, now: float) -> list[Condition]:
     """For a cluster whose record cannot be read."""
-    return _merged([("fault", stored.since if stored else now, error)])
+    (fault,) = _merged([("fault", stored.since if stored else now, error)])
+    return [fault._replace(advice="Mend the key in Redis, or restore a backup with --replace.")]
 
 
 def _merged(found: Sequence[tuple[str, float, str]]) -> list[Condition]:

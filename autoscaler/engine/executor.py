@@ -4,6 +4,7 @@ import functools
 import math
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import structlog
 from msgspec.structs import replace
@@ -46,11 +47,13 @@ _COST_OF_AN_ASK = 10
 _PLACEMENT_TIMEOUT = 30
 # A call that fails this close to its deadline is taken to have run out of time.
 _TIMEOUT_SLACK = 0.05
+# Starting a thread waits for it to run, which on a busy machine can outlast a lease.
+_LAUNCHER = ThreadPoolExecutor(1, "launcher")
 
 
 def in_thread(job: Callable[[], None]) -> None:
     # A daemon, so that a call which hangs cannot keep the worker from stopping.
-    threading.Thread(target=job, daemon=True).start()
+    _LAUNCHER.submit(threading.Thread(target=job, daemon=True).start)
 
 
 class CallExecutor:

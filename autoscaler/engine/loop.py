@@ -57,7 +57,7 @@ class Engine:
         # These three go by the monotonic clock.
         self._poll_at = 0.0
         self._stop_by: float | None = None
-        self._handed_over: dict[str, float] = {}
+        self._avoided: dict[str, float] = {}
         # Set from any thread while other workers reach the broker and this one does not.
         self.cut_off = False
 
@@ -113,8 +113,8 @@ class Engine:
             for session in self._sessions.values():
                 session.clock_jumped()
         now = self._clock.monotonic()
-        self._handed_over = {name: end for name, end in self._handed_over.items() if end > now}
-        limit = DUE_BATCH + len(self._handed_over)
+        self._avoided = {name: end for name, end in self._avoided.items() if end > now}
+        limit = DUE_BATCH + len(self._avoided)
         due, nudged = self._store.clusters.due(limit)
         for name in (*due, *self._sessions.keys() & nudged):
             self._note(name)
@@ -129,7 +129,7 @@ class Engine:
         if isinstance(event, str):
             if event in self._sessions:
                 self._sessions[event].wake_at = 0
-            elif self._stop_by is None and event not in self._handed_over:
+            elif self._stop_by is None and event not in self._avoided:
                 self._sessions[event] = ClusterSession()
             return
         session = self._sessions.get(event.call.cluster)
@@ -238,6 +238,8 @@ class Engine:
             elif outcome is Committed.LOST:
                 log.warning("another worker has taken over", cluster=name)
                 del self._sessions[name]
+                # Else workers whose rounds outlast a lease would swap it for ever.
+                self._avoid(name, 2 * self._settings.worker.lease_ttl)
             else:
                 for action in ended[name]:
                     self._on_finished(action)
@@ -246,9 +248,13 @@ class Engine:
                     self._carry_on(session, starting.get(name, ()), waited=name in waited)
                 elif self._must_hand_over(self._sessions.pop(name)):
                     log.warning("handed over, as this worker cannot reach the broker", cluster=name)
-                    self._handed_over[name] = self._clock.monotonic() + _HANDED_OVER_SECONDS
+                    self._avoid(name, _HANDED_OVER_SECONDS)
         inventories = {name: commit.record.inventory for name, commit in commits.items()}
         self._executor.start(calls, lambda call: self._lookups.inventory(inventories[call.cluster]))
+
+    def _avoid(self, name: str, seconds: float) -> None:
+        """Leaves a cluster to the other workers for so long."""
+        self._avoided[name] = self._clock.monotonic() + seconds
 
     def _commit_of(self, session: ClusterSession) -> Commit:
         assert session.ctx

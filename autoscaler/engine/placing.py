@@ -93,8 +93,7 @@ class Placing:
         if self._isolation is None:
             return self._placer.place(request, count)
         demand = msgspec.json.encode(request.demand)
-        self._isolation.run(demand, partial(self._placer.prepare, request))
-        placement = self._placer.place(request, count)
+        placement = self._isolation.run(demand, partial(self._placer.place, request, count))
         stages = (replace(each, example=storable(each.example)) for each in placement.stages)
         return replace(placement, stages=tuple(stages))
 

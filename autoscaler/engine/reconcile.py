@@ -49,14 +49,15 @@ def _own_machine(node: Node, sightings: Sequence[Listed], away: bool) -> Listed 
 
     def rank(machine: Listed) -> tuple[bool, bool, bool]:
         # During a migration it is on two hosts, and after one a stopped copy may stay behind.
-        other_ref = node.ref is not None and machine.ref != node.ref
+        other_ref = node.ref is not None and machine.ref not in (None, node.ref)
         return other_ref, not machine.healthy, not machine.is_on(node.claim)
 
     if node.phase is Phase.CREATING:
         return next((each for each in sightings if each.is_on(node.claim)), None)
     if away and node.claim:
-        # A stopped copy elsewhere says nothing of the one that cannot be seen.
-        sightings = [each for each in sightings if each.healthy and not each.is_on(node.claim)]
+        # A stopped copy elsewhere, or another machine, says nothing of the one that cannot be seen.
+        moved = (each for each in sightings if each.healthy and not each.is_on(node.claim))
+        sightings = [each for each in moved if not rank(each)[0]]
     return min(sightings, key=rank, default=None)
 
 

@@ -62,7 +62,11 @@ def no_host(ctx: StepContext, node: Node, stages: tuple[Stage, ...]) -> Failure:
         reason = f"no place is left on the {plural(stages[-1].left, 'host')} that passed"
     elif rejections := [stage for stage in stages if stage.rejected]:
         counts = ", ".join(f"{stage.filter} rejected {stage.rejected}" for stage in rejections)
-        reason = f"no host passed the filters: {counts} ({rejections[-1].example})"
+        # A host that is merely out of use may be the one that would have fitted.
+        examples = {
+            s.example: None for s in rejections if s.filter == "enabled" or s is rejections[-1]
+        }
+        reason = f"no host passed the filters: {counts} ({'; '.join(examples)})"
     else:
         reason = "the fleet has no hosts"
     return Failure(Code.NO_VALID_HOST, reason)

@@ -58,9 +58,6 @@ class StaticFilter(Filter):
     def check(self, host: Host, aggregates: Sequence[Aggregate]) -> Mismatch | None: ...
 
     def mask(self, index: HostIndex, request: Request) -> Mask:
-        return self.verdicts(index)
-
-    def verdicts(self, index: HostIndex) -> Mask:
         if self._mask is None:
             kinds = index.kinds(self.reads)
             passes = [self._check_row(index, row) is None for row in kinds.examples]

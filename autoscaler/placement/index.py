@@ -89,7 +89,8 @@ class HostIndex:
     def free(self, resource: str) -> Column:
         """Capacity less what is claimed. It is negative on an over-full host."""
         if resource not in self._free:
-            self._free[resource] = self.capacity(resource).copy()
+            # A thread that was left in a hanging filter may get here too, and must replace nothing.
+            self._free.setdefault(resource, self.capacity(resource).copy())
         return self._free[resource]
 
     def fits(self, resources: Mapping[str, int], nodes: int = 1) -> Mask:

@@ -8,7 +8,7 @@ import numpy as np
 
 from autoscaler.model.fleet import host_label
 from autoscaler.model.placement import Demand, Placement, PoolNames, Request, Stage
-from autoscaler.placement.base import Filter, StaticFilter
+from autoscaler.placement.base import Filter
 from autoscaler.placement.index import HostIndex
 from autoscaler.placement.weighing import choose
 
@@ -29,15 +29,6 @@ class Placer:
             return {name: rule for name, rule in built.items() if rule.applies()}
 
         self._filters_for = filters_for
-
-    def prepare(self, request: Request) -> None:
-        """Runs every static rule for a request, so that `place` finds their verdicts cached.
-
-        It reads nothing that changes, and so may go on while another thread places.
-        """
-        for rule in self._filters_for(msgspec.json.encode(request.demand)).values():
-            if isinstance(rule, StaticFilter):
-                rule.verdicts(self.index)
 
     def place(self, request: Request, count: int) -> Placement:
         index = self.index

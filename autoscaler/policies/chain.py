@@ -1,6 +1,7 @@
 """Runs a cluster's policies, and turns whatever goes wrong in one into a `hook_error`."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property
 from types import MappingProxyType
 from typing import Any, Protocol, TypeVar
 
@@ -46,7 +47,7 @@ class PolicyChain:
     @property
     def ticks(self) -> bool:
         """Whether any policy acts as time passes."""
-        return bool(self._ticking or self._moving)
+        return bool(self._ticking or self._moving or self._needs)
 
     def bounds(self, usual: Bounds, now: float) -> Bounds:
         return merging.bounds(usual, self._moves(now)) if self._moving else usual
@@ -102,8 +103,9 @@ class PolicyChain:
         ]
 
     def tick(self, view: View, cooldowns: Cooldowns, memories: Memories) -> list[PolicyEffect]:
-        """Also gives the errors of `bounds`, which nothing else would report until an action."""
-        return [each for each in self._moves(view.now) if isinstance(each.effect, Reject)] + [
+        """Also gives the errors of `bounds` and `metrics`, which nothing else would report."""
+        others = *self._moves(view.now), *self._needs.items()
+        return [PolicyEffect(n, e) for n, e in others if isinstance(e, Reject)] + [
             PolicyEffect(name, effect)
             for name, policy in self._ticking.items()
             for effect in self._effects(name, policy.tick, _own(view, name, cooldowns, memories))
@@ -112,10 +114,15 @@ class PolicyChain:
     def metrics(self) -> dict[str, float]:
         """The metrics that the policies need, each with the shortest `max_age` of any."""
         needed: dict[str, float] = {}
-        for name in self.policies:
-            if not isinstance(found := self._metrics(name), Reject):
+        for found in self._needs.values():
+            if not isinstance(found, Reject):
                 needed |= {each: min(age, needed.get(each, age)) for each, age in found.items()}
         return needed
+
+    @cached_property
+    def _needs(self) -> dict[str, dict[str, float] | Reject]:
+        policies = self.policies.items()
+        return {n: self._metrics(n) for n, p in policies if type(p).metrics is not Policy.metrics}
 
     def shift_memories(self, memories: Memories, seconds: float) -> dict[str, dict[str, Any]]:
         """A policy that fails at this starts again with no memory."""

@@ -1,11 +1,21 @@
 """Redis's time as this process knows it, and the jumps that this process has seen it make."""
 
+import functools
 import math
+import socket
 import threading
 import time
+from pathlib import Path
 
 # A smaller difference is drift, and is followed without further ado.
 JUMP_SECONDS = 2.0
+
+
+@functools.cache
+def monotonic_clock_id() -> str:
+    """Is the same for all processes of one boot or container, which share a monotonic clock."""
+    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    return f"{socket.gethostname()}-{boot}"
 
 
 class Clock:
@@ -16,7 +26,8 @@ class Clock:
         self._lock = threading.Lock()
         # Redis's time less the monotonic time lies between these.
         self._low, self._high = -math.inf, math.inf
-        self._jumped_at = self._first_at = self._last_at = -math.inf
+        self._jumped_at = self._last_at = -math.inf
+        self._watching_from = math.inf
         # The sum of the jumps that stored times have not been told of yet.
         self.jumped = 0.0
 
@@ -30,12 +41,23 @@ class Clock:
 
     def steady(self) -> float:
         """The time as it would be without `jumped`, which is what stored times still go by."""
+        return self.offset + self.monotonic()
+
+    @property
+    def offset(self) -> float:
+        """`steady` less the monotonic time."""
         with self._lock:
-            return self._low - self.jumped + self.monotonic()
+            return self._low - self.jumped
+
+    def inherit(self, offset: float) -> None:
+        """Takes over the watch from an earlier process, which left the `offset` that it had."""
+        with self._lock:
+            self._watching_from = -math.inf
+            self.jumped = self._low - offset if abs(self._low - offset) > JUMP_SECONDS else 0
 
     def watched_for(self) -> float:
         """For how many seconds this process would have noticed a jump."""
-        return self.monotonic() - self._first_at
+        return self.monotonic() - self._watching_from
 
     def observe(self, reading: float, sent: float, received: float) -> None:
         """Takes in a time, cut to milliseconds, that Redis read between two monotonic times."""
@@ -44,8 +66,7 @@ class Clock:
             if sent < self._jumped_at:
                 # Another thread's later reply has already shown a jump.
                 return
-            if self._first_at == -math.inf:
-                self._first_at = received
+            self._watching_from = min(self._watching_from, received)
             self._last_at = received
             if low > self._high + JUMP_SECONDS or high < self._low - JUMP_SECONDS:
                 self.jumped += low - self._low

@@ -12,6 +12,7 @@ from autoscaler.config.settings import WorkerSettings
 from autoscaler.model.errors import AutoscalerError, BadInput, Unavailable
 from autoscaler.model.state import Fault
 from autoscaler.model.values import describe_error, new_id
+from autoscaler.store.clock import monotonic_clock_id
 from autoscaler.store.connection import Connection, NoFleet, Reply, milliseconds
 from autoscaler.store.encoding import decode_fault, encode
 from autoscaler.store.record import ClusterRecord
@@ -20,6 +21,7 @@ T = TypeVar("T")
 DUE_BATCH = 100
 # The longest that a command which has lost a race keeps workers from writing.
 _LONGEST_RESERVATION = 8
+_LEAVE_OFFSET_EVERY = 60
 
 
 class Committed(StrEnum):
@@ -70,7 +72,8 @@ class Clusters:
         self._lease_ttl = milliseconds(settings.lease_ttl)
         self._listing_grace = milliseconds(settings.reconcile_interval)
         # The sum of the clock's jumps, as it was before any that this process has yet to report.
-        self._shift = 0
+        self._shift: int | None = None
+        self._leave_offset_at = 0.0
 
     def names(self) -> list[str]:
         redis = self._redis
@@ -86,16 +89,40 @@ class Clusters:
         It also reports a jump of the clock, so that all stored times move with it.
         """
         clock = self._redis.clock
+        if self._shift is None:
+            self._shift = self._inherit_clock()
         jumped = clock.jumped
-        given = {"limit": limit, "shift": self._shift, "jump": round(jumped * 1000)}
+        given: dict[str, object] = {
+            "limit": limit,
+            "shift": self._shift,
+            "jump": round(jumped * 1000),
+        }
+        if not jumped and clock.monotonic() >= self._leave_offset_at:
+            given |= {"offset": round(clock.offset * 1000), "clock": monotonic_clock_id()}
         try:
             ((_, (shift, names, nudged)),) = self._redis.run("due", [given])
+            if "offset" in given:
+                self._leave_offset_at = clock.monotonic() + _LEAVE_OFFSET_EVERY
         except NoFleet:
             shift, names, nudged = 0, [], []
         clock.settle(jumped)
         if not clock.jumped:
             self._shift = int(shift)
         return Due([name.decode() for name in names], {name.decode() for name in nudged})
+
+    def _inherit_clock(self) -> int:
+        """Finds any jump since the last worker ran here. Returns the sum of the known jumps."""
+        redis = self._redis
+        redis.sync_clock()
+        shift, offset = redis.calls(
+            [
+                ("HGET", redis.key("clock"), "shift"),
+                ("GET", redis.key("clock", monotonic_clock_id())),
+            ]
+        )
+        if offset:
+            redis.clock.inherit((int(offset) + int(shift or 0)) / 1000)
+        return int(shift or 0)
 
     def lease(self, tokens: dict[str, str]) -> dict[str, ClusterRecord | BrokenRecord]:
         """Leases and reads clusters, each with its token. One that is not to be had is left out."""

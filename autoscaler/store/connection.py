@@ -30,6 +30,7 @@ _INCLUDES = {
     "apply": ["host_states"],
     "commit": ["host_states", "nodes"],
     "drain": ["host_states"],
+    "set_aside": ["host_states"],
     "migrate": ["host_states", "nodes"],
 }
 # Errors of a script that come from the data that it met, and not from the server's state.

@@ -32,7 +32,7 @@ class Fate(StrEnum):
     DUPLICATE = "duplicate"
     UNROUTED = "unrouted"
     DEAD_LETTER = "dead_letter"
-    # Its cluster has a fault that keeps workers from stepping it, and a full inbox.
+    # Its cluster has a fault that keeps workers from stepping it, and a full or damaged inbox.
     OVERLOADED = "overloaded"
 
 

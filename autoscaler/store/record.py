@@ -185,7 +185,7 @@ class ClusterRecord:
         if state.listing.driver != old.listing.driver:
             added = (self.nodes.get(id_) for id_, was in self.nodes.stored.items() if was is None)
             changes["listed"] = {"found_machines": any(node and node.listed for node in added)}
-        if state.listing.unreachable.keys() != old.listing.unreachable.keys():
+        if state.listing != old.listing and (state.listing.unreachable or old.listing.unreachable):
             driver = self.cluster.profile.driver
             fields = [encode(Unreachable(name, driver)) for name in state.listing.unreachable]
             changes["unreachable"] = {"fields": fields}

@@ -15,6 +15,7 @@ from autoscaler.services import reports
 from autoscaler.services.backup import backup
 from autoscaler.services.restore import restore
 from autoscaler.store import backup as stored
+from autoscaler.store.clock import monotonic_clock_id
 from tests.fleets import cluster, host, policy, scaling
 from tests.integration.test_cli import refusal, rows, run
 
@@ -70,6 +71,7 @@ def test_everything_arrives_in_another_namespace(make_rig, file):
     assert contents(old).keys() - contents(new).keys() == {
         f"inventory:{old.store.fleets.read().inventory}",
         "clock",
+        f"clock:{monotonic_clock_id()}",
     }
     before, after = old.store.clusters.read("db"), new.store.clusters.read("db")
     assert after.state.pause.reason == "upgrade"

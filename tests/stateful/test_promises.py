@@ -39,7 +39,7 @@ def explore(quick_redis, tmp_path):
             max_examples=examples,
             stateful_step_count=STEPS,
             derandomize=False,
-            # Ids are random and the order of Redis's hashes varies, so a run does not repeat exactly.
+            # Shrinking needs exact repeats, but ids are random and Redis's hashes unordered.
             phases=[Phase.generate],
             report_multiple_bugs=False,
             suppress_health_check=list(HealthCheck),

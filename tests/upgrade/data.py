@@ -14,7 +14,9 @@ _READ = {
 
 
 def dump(client):
-    return [(key, max(client.pttl(key), 0), client.dump(key)) for key in client.scan_iter()]
+    """Leaves out a superseded inventory, which would expire in the middle of a comparison."""
+    keys = [(key, max(client.pttl(key), 0), client.dump(key)) for key in client.scan_iter()]
+    return [(key, ttl, value) for key, ttl, value in keys if not (ttl and b":inventory:" in key)]
 
 
 def load(client, dumped):

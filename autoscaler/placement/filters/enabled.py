@@ -15,7 +15,7 @@ class EnabledFilter(StaticFilter):
         return None if host.enabled else Mismatch("it is disabled")
 
     def mask(self, index: HostIndex, request: Request) -> Mask:
-        passing = self.verdicts(index)
+        passing = super().mask(index, request)
         if rows := [*index.drained, *index.unreachable.get(request.driver, ())]:
             passing = passing.copy()
             passing[rows] = False

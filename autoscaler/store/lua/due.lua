@@ -1,5 +1,6 @@
 -- Names the clusters that are due, after dealing with any jump of the clock.
 -- Given: limit; jump, which the worker has seen or 0; and shift, the sum that it knew before that.
+--   Now and then also offset, which is Redis's time less that of the monotonic clock named clock.
 -- Returns: 'ok' and {the sum of all jumps, names, the leased clusters that have news}.
 local stored = redis.call('HMGET', key('clock'), 'shift', 'latest')
 local shift, latest = tonumber(stored[1] or 0), tonumber(stored[2] or 0)
@@ -16,6 +17,10 @@ if given.jump ~= 0 or latest > now + JUMP then
       redis.call('ZADD', set, digits(now + most), member)
     end
   end
+end
+if given.offset then
+  -- For the next worker on that machine. A full Redis may refuse it, and must still be answered.
+  redis.pcall('SET', key('clock', given.clock), digits(given.offset - given.shift), 'EX', 30 * 86400)
 end
 local names = redis.call('ZRANGEBYSCORE', key('due'), '-inf', digits(now), 'LIMIT', 0, given.limit)
 return {now, 'ok', {digits(shift), names, redis.call('SRANDMEMBER', key('nudged'), 1000)}}

@@ -21,6 +21,12 @@ elseif (given.reserve or 0) > 0 then
   redis.call('HSET', key('cluster', cluster), 'reserved_at', digits(now), 'reserved_until', expiry)
 end
 
+-- A key of another type would stop a commit halfway, so the read must fail on it.
+for _, name in ipairs({'claims', 'actions', 'vanished'}) do redis.call('HLEN', key(name, cluster)) end
+for _, name in ipairs({'tombstones', 'vanished-order'}) do redis.call('ZCARD', key(name, cluster)) end
+for _, name in ipairs({'changed', 'unchanged'}) do redis.call('LLEN', key('history', cluster, name)) end
+redis.call('SCARD', key('unreachable', cluster))
+
 return {now, 'ok', {
   redis.call('HMGET', key('fleet'), 'version', 'inventory'),
   redis.call('HMGET', key('cluster', cluster), 'revision', 'state', 'written', 'shift', 'fault'),

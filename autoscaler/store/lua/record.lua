@@ -25,9 +25,21 @@ local function admit(alarm)
 end
 
 -- Workers shed the alarms of any cluster that they can step, and this bounds those of the rest.
+local room = {}
 local function overloaded(cluster)
-  return redis.call('LLEN', key('inbox', cluster)) >= given.max_inbox
-    and redis.call('HEXISTS', key('cluster', cluster), 'fault') == 1
+  if not room[cluster] then
+    local waiting = redis.pcall('LLEN', key('inbox', cluster))
+    if type(waiting) ~= 'number' or type(redis.pcall('HLEN', key('actions', cluster))) ~= 'number' then
+      -- Its keys are damaged, which must not fail the whole batch.
+      room[cluster] = 0
+    elseif redis.pcall('HEXISTS', key('cluster', cluster), 'fault') == 0 then
+      room[cluster] = math.huge
+    else
+      room[cluster] = given.max_inbox - waiting
+    end
+  end
+  room[cluster] = room[cluster] - 1
+  return room[cluster] < 0
 end
 
 -- Drops the oldest letters that are past either cap. A hash has the size of each, by its id.
@@ -53,7 +65,9 @@ end
 redis.call('HINCRBY', key('counts'), 'batches', 1)
 local fates, due, received = {}, {}, key('received')
 for i, arrival in ipairs(given.arrivals) do
-  if not arrival.fate and overloaded(arrival.cluster) then arrival.fate = 'overloaded' end
+  if not arrival.fate and overloaded(arrival.cluster) then
+    arrival.fate, due[arrival.cluster] = 'overloaded', true
+  end
   if not arrival.fate and admit(arrival) then
     fates[i] = arrival.id
     due[arrival.cluster] = true

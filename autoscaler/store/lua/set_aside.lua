@@ -9,5 +9,8 @@ if redis.call('HGET', key('cluster', cluster), 'token') ~= given.token then
   return {now, 'lost'}
 end
 redis.call('HSET', key('cluster', cluster), 'fault', given.fault)
+-- No listing can take back what it has said of hosts, and that must not bind the others.
+report_unreachable(cluster, {}, given.token)
+log_usage()
 hold_lease(cluster, NOBODY)
 return {now, 'ok'}
