@@ -11,6 +11,7 @@ import secrets
 import time
 
 import redis
+import structlog
 from oslo_config.cfg import ConfigOpts
 
 from autoscaler import plugins
@@ -19,7 +20,7 @@ from autoscaler.config.settings import RedisSettings, Settings, WorkerSettings
 from autoscaler.drivers import Driver, DriverError, Listed, Listing
 from autoscaler.drivers.hook import Hook
 from autoscaler.drivers.source import Reading, Source
-from autoscaler.engine import intake, loop, operations
+from autoscaler.engine import executor, intake, loop, operations
 from autoscaler.engine.placing import Placing
 from autoscaler.model.alarms import Message
 from autoscaler.services import machines, reports
@@ -221,6 +222,10 @@ class Rig:
         skewed = f"(redis.call('GET', '{self._skew}') or 0) + clock[1] * 1000"
         self.edit_scripts("clock[1] * 1000", skewed)
         monkeypatch.setattr(loop, "POLL_SECONDS", 0)
+        # Left to itself, structlog takes about a second to draw each traceback.
+        plain = structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback)
+        for module in (loop, executor):
+            monkeypatch.setattr(module, "log", structlog.wrap_logger(None, processors=[plain]))
         self._elapsed = 0
         self.store, self.cloud = self.new_store(), Cloud()
         self.balancer, self.source = Balancer(), Meter()
