@@ -275,7 +275,7 @@ def with_filter(rig, method, behave):
     return rig.apply(cluster(project_id="odd"), cluster("db"))
 
 
-@pytest.mark.parametrize("method", ["applies", "check"])
+@pytest.mark.parametrize("method", ["applies", "check", "mask", "explain"])
 def test_filter_that_hangs_for_one_cluster_leaves_the_others_their_hosts(rig, blocker, method):
     with_filter(rig, method, blocker)
     blocker.close()
@@ -340,7 +340,7 @@ def damage(rig, kind, field=None, value=None):
 @pytest.mark.parametrize(
     "what",
     [
-        *((kind,) for kind in ("cluster", "nodes", "open", "inbox", "actions")),
+        *((kind,) for kind in ("cluster", "nodes", "open", "inbox", "actions", "claims")),
         *(("cluster", "state", text) for text in ("{", "[]", '{"pause": 1}')),
         ("cluster", "written", "soon"),
         ("nodes", "a", '{"id": "a"}'),
@@ -361,7 +361,7 @@ def test_damaged_key_is_a_fault_of_one_cluster_until_it_is_mended(rig, what):
     assert (rig.action(message).code, rig.conditions(), rig.violations()) == ("ok", {}, [])
 
 
-@pytest.mark.parametrize("kind", ["cluster", "nodes"])
+@pytest.mark.parametrize("kind", ["cluster", "nodes", "inbox", "actions"])
 def test_message_for_a_damaged_cluster_holds_up_no_other_message(rig, kind):
     damage(rig.apply(cluster(), cluster("db")), kind)
     rig.deliver(*({"cluster": name, "action": "scale_out"} for name in ("web", "db")))

@@ -68,7 +68,7 @@ def jump(rig, seconds, worker, back):
 
 
 def forward_jumps(test):
-    test = pytest.mark.parametrize("worker", WORKERS[:1])(test)
+    test = pytest.mark.parametrize("worker", WORKERS[:2])(test)
     jumps = [(DAY, True), (DAY, False), (320, True)]
     return pytest.mark.parametrize(("seconds", "back"), jumps)(test)
 
@@ -82,11 +82,6 @@ def test_jump_never_shortens_a_grace_period(rig, seconds, back, worker):
     assert len(rig.cloud.machines) == 1
     rig.wait(100, step=50)
     assert (rig.cloud.machines, rig.action(message).code) == ({}, "ok")
-
-
-@pytest.mark.parametrize("back", [True, False])
-def test_worker_that_starts_during_a_jump_waits_out_a_grace_period(rig, back):
-    test_jump_never_shortens_a_grace_period(rig, DAY, back, "starts during")
 
 
 @forward_jumps

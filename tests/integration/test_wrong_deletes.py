@@ -338,6 +338,18 @@ def test_twin_stays_while_the_copy_on_record_is_in_doubt(rig, trouble):
     assert rig.cloud.count("delete") == 0
 
 
+def test_copy_on_record_is_not_taken_for_the_twin_after_its_host_was_away(rig):
+    (node,) = one_by_one(rig.apply(cluster()), 1)
+    rig.cloud.machines[node.id]["ref"] = "original"
+    rig.wait(60)
+    rig.cloud.copy(node.id, "h3", "twin")
+    rig.cloud.unreachable = {"h1"}
+    rig.wait(60)
+    rig.cloud.unreachable = set()
+    rig.wait(120, step=60)
+    assert node.id in rig.cloud.machines
+
+
 @pytest.mark.parametrize("why", ["scale_in", "replace", "failed create"])
 def test_delete_is_given_the_connections_that_the_fleet_has_now(rig, why):
     def hosts(scheme):
