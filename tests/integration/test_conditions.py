@@ -242,6 +242,19 @@ def test_slow_listing_after_redis_was_emptied_overcommits_no_host(rig, commands)
     assert (rig.cloud.hosts(), used(rig), rig.size("slow")) == (["h1"] * 2, {"h1": 2}, 2)
 
 
+def test_cluster_that_is_applied_after_others_have_grown_is_listed_before_more_claims(rig):
+    hosts = [host("h1", vcpus=8)]
+    for id_, name in (("a", "web"), ("b", "slow"), ("c", "slow")):
+        rig.cloud.put(id_, "h1", name)
+    rig.apply(cluster(min_size=2), hosts=hosts)
+    rig.apply(cluster("slow"), cluster("db", min_size=2), hosts=[], settle=False)
+    held = rig.worker.settle_holding(lambda call: is_listing(call) and call.cluster == "slow")
+    rig.wait(20, step=5)
+    rig.worker.jobs += held
+    rig.wait(60)
+    assert (rig.cloud.hosts(), used(rig)) == (["h1"] * 4, {"h1": 4})
+
+
 @pytest.mark.parametrize("new_host", [False, True])
 def test_restore_names_and_keeps_a_newer_cluster_that_has_nodes(rig, tmp_path, new_host):
     rig.apply(cluster(), hosts=[host("h1", vcpus=4)]).scale()
