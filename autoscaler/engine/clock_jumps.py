@@ -45,6 +45,8 @@ def _shift(ctx: StepContext, seconds: float) -> None:
 def copy_cooldowns(ctx: StepContext) -> None:
     """Keeps the record's copy of when the cooldown keys expire up to date."""
     copy = ctx.record.state.cooldowns
+    if copy == ctx.record.cooldowns:
+        return
     ends = {name: end for name, end in ctx.record.cooldowns.items() if ctx.now < end < math.inf}
     if ends.keys() != copy.keys() or any(abs(ends[n] - copy[n]) > JUMP_SECONDS for n in ends):
         ctx.update_state(cooldowns=ends)
@@ -52,9 +54,9 @@ def copy_cooldowns(ctx: StepContext) -> None:
 
 def restart_unwatched(ctx: StepContext) -> None:
     """Restarts each wait that leads to a delete, if no worker's own clock saw it run out."""
-    watched = ctx.watched_since - JUMP_SECONDS
     if ctx.record.written_at >= ctx.watched_since:
         return
+    watched = ctx.watched_since - JUMP_SECONDS
     for node in list(ctx.record.nodes.changing.values()):
         if node.phase is Phase.GRACE and node.since + node.grace < watched:
             ctx.update_node(node, since=ctx.now)

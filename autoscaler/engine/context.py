@@ -1,7 +1,7 @@
 """One cluster at one moment, with the small changes that every part of a step makes to it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -42,6 +42,9 @@ class StepContext:
     watched_since: float = -math.inf
     # An alarm on which a policy has failed during this step.
     failed_on: Alarm | None = None
+    # The metrics whose latest measurement no policy has seen yet.
+    unseen: set[str] = field(default_factory=set)
+    _bounds: tuple[float, Bounds] | None = None
 
     @cached_property
     def policies(self) -> PolicyChain:
@@ -68,12 +71,15 @@ class StepContext:
     @property
     def size(self) -> int:
         """The size as decisions count it."""
-        nodes = self.record.nodes
+        if not (nodes := self.record.nodes).successors:
+            return nodes.size
         return nodes.size - sum(nodes.member(id_) is not None for id_ in nodes.successors)
 
     def bounds(self) -> Bounds:
-        usual = self.record.cluster.bounds(self.settings.max_nodes_per_cluster)
-        return self.policies.bounds(usual, self.now)
+        if self._bounds is None or self._bounds[0] != self.now:
+            usual = self.record.cluster.bounds(self.settings.max_nodes_per_cluster)
+            self._bounds = self.now, self.policies.bounds(usual, self.now)
+        return self._bounds[1]
 
     def view(self) -> View:
         record, nodes = self.record, self.record.nodes

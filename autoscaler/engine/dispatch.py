@@ -25,7 +25,8 @@ def dispatch(ctx: StepContext, queried: Collection[str] = ()) -> None:
         return
     dispatcher = _Dispatcher(ctx)
     dispatcher.return_to_bounds()
-    dispatcher.take_queue()
+    if ctx.record.actions:
+        dispatcher.take_queue()
     dispatcher.take_submitted(queried)
     requests.REPLACE.continue_rollouts(ctx)
     if ctx.record.state.above_max_since:
@@ -40,12 +41,17 @@ class _Dispatcher:
         # The lanes in which something waits.
         self._waiting: set[Hashable] = set()
         self._removal_waits = False
-        # The cooldowns that the actions which are adding nodes will start.
-        self._coming: dict[str, float] = {}
-        if ctx.record.nodes.creating:
-            growing = (each for each in ctx.running() if ctx.plan(each.id).change > 0)
+        self._coming: dict[str, float] | None = None
+
+    def _coming_cooldowns(self) -> dict[str, float]:
+        """The cooldowns that the actions which are adding nodes will start."""
+        ctx = self._ctx
+        if self._coming is None:
+            self._coming = {}
+            growing = (each for each in ctx.running() if each.plan and each.plan.change > 0)
             for action in {each.request.action: each for each in growing}.values():
                 self._coming |= coming_cooldowns(ctx, action)
+        return self._coming
 
     def return_to_bounds(self) -> None:
         ctx, limits = self._ctx, self._ctx.bounds()
@@ -115,15 +121,14 @@ class _Dispatcher:
         if handler.waits(ctx, request):
             self._removal_waits |= request.action is Event.SCALE_IN
             return None
-        decision = handler.decide(ctx, action, self._coming | cooling)
+        coming = self._coming_cooldowns() if ctx.record.nodes.creating else {}
+        decision = handler.decide(ctx, action, coming | cooling)
         if not handler.is_final(ctx, decision):
             self._removal_waits |= decision.change < 0
             return None
         if decision.code is Code.HOOK_ERROR:
             ctx.failed_on = request.as_alarm()
-        elif (
-            decision.code is not Code.OK and decision.policy in self._coming.keys() - cooling.keys()
-        ):
+        elif decision.code is not Code.OK and decision.policy in coming.keys() - cooling.keys():
             # That cooldown starts only if the running action succeeds.
             return None
         # An earlier request may be about to make room.
@@ -150,7 +155,7 @@ class _Dispatcher:
         )
         requests.handler_of(action.request).start(ctx, ctx.record.actions[action.id], decision)
         if decision.change > 0:
-            self._coming |= coming_cooldowns(ctx, ctx.record.actions[action.id])
+            self._coming = None
 
     def _refuse(self, action: Action, decision: Decision) -> None:
         ctx, request = self._ctx, action.request

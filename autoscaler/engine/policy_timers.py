@@ -23,6 +23,8 @@ class Agenda(NamedTuple):
 
 def measure(ctx: StepContext, metric: str, measurement: Measurement) -> None:
     """Replaces the last measurement, unless that was taken later. Policies see each one."""
+    if metric in ctx.unseen:
+        tick(ctx)
     state = ctx.record.state
     known = state.measurements
     if metric not in known or known[metric].time <= measurement.time:
@@ -31,11 +33,12 @@ def measure(ctx: StepContext, metric: str, measurement: Measurement) -> None:
         if metric in ctx.metrics and not measurement.defect:
             usable_at = usable_at | {metric: measurement.time}
         ctx.update_state(measurements=dict(latest[-_METRICS_KEPT:]), usable_at=usable_at)
-        tick(ctx)
+        ctx.unseen.add(metric)
 
 
 def tick(ctx: StepContext) -> Agenda:
     """Runs the policies' `tick`, once the size that they would reckon with has been listed."""
+    ctx.unseen.clear()
     _follow_fleet(ctx)
     agenda = Agenda([], [])
     if not (ctx.policies.ticks and ctx.listed):

@@ -110,6 +110,9 @@ class ClusterSession:
         if ctx.can_list and listings.next_time(ctx) <= ctx.now:
             ctx.update_listing(pending_since=ctx.record.state.listing.pending_since or ctx.now)
             yield ListCall(cluster=cluster.name, backend=cluster.profile.driver)
+        if not ctx.record.nodes.changing:
+            self._place_at = {}
+            return
         yield from node_calls.wanted(ctx)
         # One at a time, since two claims of one cluster would conflict.
         self._place_at = {

@@ -10,7 +10,7 @@ from autoscaler.model.actions import Terms
 from autoscaler.model.errors import BadInput
 from autoscaler.model.fleet import HostKey
 from autoscaler.model.nodes import Health, Node
-from autoscaler.model.placement import Spread
+from autoscaler.model.placement import ANYWHERE, Spread
 from autoscaler.model.values import some
 
 Victim = tuple[Node, str]
@@ -84,20 +84,27 @@ def _in_order(ctx: StepContext, terms: Terms) -> Iterator[Victim]:
         return hosts[node.host].zone if spread.zones and node.host in hosts else None
 
     place = {id_: position for position, id_ in enumerate(terms.order)}
+    urgencies = {node.id: urgency(node) for node in nodes}
     candidates = sorted(
         (node for node in nodes if not gate.refusal(ctx, node) and node.id not in terms.spared),
-        key=lambda node: (urgency(node)[0], place.get(node.id, len(place)), -node.created_at),
+        key=lambda node: (urgencies[node.id][0], place.get(node.id, len(place)), -node.created_at),
     )
+    if spread == ANYWHERE:
+        # Only zones and affinity make one choice depend on the last.
+        yield from ((node, urgencies[node.id][1]) for node in candidates)
+        return
     zones = {zone: _Zone(zone, size, spread) for zone, size in Counter(map(zone_of, nodes)).items()}
     on_host = Counter(node.host for node in nodes)
     for position, node in reversed(list(enumerate(candidates))):
-        zones[zone_of(node)].waiting.setdefault(node.host, []).append((urgency(node)[0], position))
+        zones[zone_of(node)].waiting.setdefault(node.host, []).append(
+            (urgencies[node.id][0], position)
+        )
     heap = [(zone.fill(on_host), name or "", zone) for name, zone in zones.items() if zone.waiting]
     heapq.heapify(heap)
     while heap:
         _, name, zone = heapq.heappop(heap)
         node = candidates[zone.pop(on_host)]
-        urgent, why = urgency(node)
+        urgent, why = urgencies[node.id]
         if spread.pull:
             why += f" of those that {spread.affinity} can best spare"
         if spread.zones and urgent != _IN_DOUBT:

@@ -30,6 +30,7 @@ def preview(
     profile, request = ctx.record.cluster.profile, request_of(alarm, ctx.actor)
     if alarm.metric:
         policy_timers.measure(ctx, alarm.metric, Measurement(new_id(), alarm.time, alarm.value))
+        policy_timers.tick(ctx)
     action, handler = (
         Action("", request, ctx.now, size_before=ctx.size),
         requests.handler_of(request),

@@ -62,11 +62,12 @@ class Replay:
         world.begin(history.times[0], int(start), model.boot)
         pause = min(max(model.repeat or math.inf, 1), _LONGEST_PAUSE)
         for (time, end), self._load in zip(pairwise(history.times), history.loads, strict=False):
-            for look in range(math.ceil((end - time) / pause)):
-                now = time + look * pause
+            now = time
+            while now < end:
                 world.end_boots(now)
                 self._monitor(now)
-                world.run_before(min(time + (look + 1) * pause, end))
+                now += pause
+                world.run_before(now if now < end else end)
             if record.finished:
                 self._tally(record.finished)
                 record.mark_stored()

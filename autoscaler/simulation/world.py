@@ -69,7 +69,8 @@ class World:
         index = HostIndex(fleet.hosts, fleet.aggregates)
         self._placer = Placer(index, filter_types(), settings.pools)
         self._queries: dict[str, QueryCall] = {}
-        self._due = math.inf
+        # When the next step is due, and when the next create ends.
+        self._due = self._booted_at = math.inf
 
     def begin(self, now: float, size: int, boot: float) -> None:
         """Starts with as near to `size` nodes as bounds and hosts allow, and with no past."""
@@ -103,11 +104,8 @@ class World:
 
     def end_boots(self, now: float) -> None:
         """A node that is ready at the very moment of a sample bears its share of it."""
-        if self._booted(now):
+        if self._booted_at <= now:
             self.step(now)
-
-    def _booted(self, now: float) -> bool:
-        return any(call.deadline <= now for call in self._session.running.values())
 
     def step(self, now: float) -> None:
         ctx, session = self.ctx, self._session
@@ -116,7 +114,7 @@ class World:
         session.wanted = [
             call
             for call in self._queries.values()
-            if call.started + call.query.interval <= now and not self._booted(now)
+            if call.started + call.query.interval <= now and now < self._booted_at
         ]
         while True:
             for call in session.wanted:
@@ -127,7 +125,8 @@ class World:
             self._count()
             if not session.wanted:
                 break
-        self._due = min([session.due or math.inf, *(c.deadline for c in session.running.values())])
+        self._booted_at = min((c.deadline for c in session.running.values()), default=math.inf)
+        self._due = min(session.due or math.inf, self._booted_at)
 
     def _count(self) -> None:
         for action in self.ctx.record.actions.values():
