@@ -7,20 +7,21 @@ from autoscaler.model.nodes import NodeStatus
 from autoscaler.store.encoding import decode_claim
 
 
-def violations(store, published, machines, *, lost_writes=False):
+def violations(store, published, machines, *, lost_writes=False, hidden=()):
     """What is wrong with a deployment that has come to rest. Empty if nothing is.
 
     `published` holds (cluster, id) for each alarm that the broker confirmed, and `machines` the
     driver's own ledger. With `lost_writes`, only what must hold after Redis lost some is checked.
+    `hidden` holds the ids that some listing left out, whose room may have been given to others.
     """
     fleet = store.fleets.read().fleet
-    found, used = [], Counter()
+    found, used, excused = [], Counter(), Counter()
     for cluster in fleet.clusters:
         record = store.clusters.read(cluster.name)
         history = store.history.of(cluster.name)
         problems = [
             *(f"action {a.id} is {a.code}" for a in history if a.status is Status.PENDING),
-            *_machines(record, [m for m in machines if m["cluster"] == cluster.name]),
+            *_machines(record, [m for m in machines if m.get("cluster") == cluster.name]),
             *_claims(store, record),
         ]
         if not lost_writes:
@@ -29,7 +30,9 @@ def violations(store, published, machines, *, lost_writes=False):
         found += [f"{cluster.name}: {problem}" for problem in problems]
         for node in record.nodes.values():
             if node.claim:
-                used.update({(node.host, name): n for name, n in node.claim.usage.items()})
+                amounts = {(node.host, name): n for name, n in node.claim.usage.items()}
+                used.update(amounts)
+                excused.update(amounts if node.id in hidden else {})
 
     if (usage := dict(store.claims.usage())) != used:
         found.append(f"usage is {usage}, and the nodes' claims add up to {dict(used)}")
@@ -38,7 +41,7 @@ def violations(store, published, machines, *, lost_writes=False):
             f"{host.name} is over-committed on {resource}"
             for host in fleet.hosts
             for resource in host.resources
-            if used[host.key, resource] > host.capacity(resource)
+            if used[host.key, resource] - excused[host.key, resource] > host.capacity(resource)
         ]
     return found
 

@@ -19,7 +19,9 @@ class Lab:
 
     What it does: `fail`; `half` (act, then fail); `hold` (wait until the rule is lifted, then
     act); `slow` (wait `on` seconds, then act); `rubbish` (act, and print nonsense); `lack`
-    (exit 64). For `list`, with `on=HOST`: `unreachable`, `omit` and `unhealthy`.
+    (exit 64). For `create` and `delete`: `ignore` (succeed without acting). For `list`: `empty`;
+    `prefix` (also show the clusters whose names begin with this one's); `stale` (show the
+    machines given as `on`); and with `on=HOST`, `unreachable`, `omit` and `unhealthy`.
 
     `find` reports the machines that were `put` without a `cluster`, and obeys the same rules.
     """
@@ -81,13 +83,18 @@ class Lab:
             os.unlink(f"{self.folder}/machines/{id_}")
 
     def ledger(self, **fields):
-        """The start and the end of every call, in order. A call that is killed has no end."""
+        """The start and the end of every call, in order. A call that is killed has no end.
+
+        Between them is an entry `hid` for each machine that a listing left out without saying so,
+        and `found` for the machine that a delete is aimed at, with its `owner`.
+        """
         with open(f"{self.folder}/ledger", "a+") as file:
             file.seek(0)
             entries = [json.loads(line) for line in file if line.endswith("\n")]
         return [entry for entry in entries if fields.items() <= entry.items()]
 
-    def _log(self, event, verb, request, **more):
+    def log(self, event, verb, request, **more):
+        """Appends to the ledger. A test may too, to place its own steps among the calls."""
         with open(f"{self.folder}/ledger", "a") as file:
             entry = request | more | {"event": event, "verb": verb, "pid": os.getpid()}
             file.write(json.dumps(entry) + "\n")
@@ -109,8 +116,19 @@ class Lab:
         with self._rules() as rules:
             return any(each["id"] == rule["id"] for each in rules)
 
+    def _delete(self, request, ignore):
+        for machine in self._machine(request["id"]):
+            self.log("found", "delete", request, owner=machine.get("cluster"))
+        if not ignore:
+            self.remove(request["id"])
+
+    def _machine(self, id_):
+        with suppress(FileNotFoundError), open(f"{self.folder}/machines/{id_}") as file:
+            return [json.load(file)]
+        return []
+
     def _mark(self, request, marked):
-        machine = next(iter(self.machines(id=request["id"])), None)
+        machine = next(iter(self._machine(request["id"])), None)
         if machine is None and marked:
             sys.exit(f"the lab has no machine {request['id']}")
         if machine is not None:
@@ -119,26 +137,40 @@ class Lab:
             self.put(bare | mark if marked else bare)
 
     def _list(self, request, rules):
-        def hosts(does):
-            return {rule["on"] for rule in rules if rule["does"] == does}
+        def on(does):
+            return [rule["on"] for rule in rules if rule["does"] == does]
 
+        def reached(machines, by_prefix):
+            return [
+                machine
+                for machine in machines
+                if machine.get("cluster") == request["cluster"]
+                or (by_prefix and machine.get("cluster", "").startswith(request["cluster"]))
+                if machine.get("namespace") in (None, request["namespace"])
+                if machine["host"] not in on("unreachable")
+            ]
+
+        real = self.machines()
+        seen = [] if on("empty") else next(iter(on("stale")), real)
+        shown = [m for m in reached(seen, bool(on("prefix"))) if m["host"] not in on("omit")]
+        ids = {machine["id"] for machine in shown}
+        for machine in reached(real, False):
+            if machine["id"] not in ids:
+                self.log("hid", "list", request, id=machine["id"], name=machine["name"])
         return [
-            *({"host": host, "unreachable": True} for host in hosts("unreachable")),
+            *({"host": host, "unreachable": True} for host in set(on("unreachable"))),
             *(
                 {key: machine[key] for key in ("id", "name", "host")}
-                | {"healthy": machine["host"] not in hosts("unhealthy")}
+                | {"healthy": machine["host"] not in on("unhealthy")}
                 | {key: machine[key] for key in _OPTIONAL if key in machine}
-                for machine in self.machines()
-                if machine.get("cluster") == request["cluster"]
-                if machine.get("namespace") in (None, request["namespace"])
-                if machine["host"] not in hosts("unreachable") | hosts("omit")
+                for machine in shown
             ),
         ]
 
     def serve(self, verb, request):
         rules = self._matching(verb, request)
         does = {rule["does"] for rule in rules}
-        self._log("start", verb, request, does=sorted(does))
+        self.log("start", verb, request, does=sorted(does))
         acted = False
         try:
             time.sleep(sum(rule["on"] for rule in rules if rule["does"] == "slow"))
@@ -151,21 +183,25 @@ class Lab:
             if "rubbish" in does:
                 sys.stdout.buffer.write(b'\xff\x1b[2J{"address": [')
             if verb == "create":
-                self.put(request)
+                if "ignore" not in does:
+                    self.put(request)
                 print(json.dumps({"address": f"{request['name']}.lab"}))
             elif verb == "delete":
-                self.remove(request["id"])
+                # The lock keeps a mark from writing back a machine that has just been deleted.
+                with self._rules():
+                    self._delete(request, "ignore" in does)
             elif verb in ("mark", "unmark"):
-                self._mark(request, verb == "mark")
+                with self._rules():
+                    self._mark(request, verb == "mark")
             elif verb == "find":
                 print(json.dumps(self._list(request | {"cluster": None}, rules)))
             else:
                 print(json.dumps(self._list(request, rules)))
-            acted = True
+            acted = "ignore" not in does
             if "half" in does:
                 sys.exit(f"the lab failed halfway through a {verb}")
         finally:
-            self._log("end", verb, request, acted=acted)
+            self.log("end", verb, request, acted=acted)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 import signal
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import psutil
 
@@ -88,4 +88,74 @@ TARGETS = [
     (0.6, [_driver_fault(does) for does in DRIVER_FAULTS]),
     (0.3, [kill_redis, fill_redis]),
     (0.05, [kill_rabbitmq]),
+]
+
+
+@contextmanager
+def _all_of(rulings):
+    with ExitStack() as stack:
+        for ruling in rulings:
+            stack.enter_context(ruling)
+        yield
+
+
+def _clusters(site, rng):
+    return rng.sample(sorted(site.store.clusters.names()), 3)
+
+
+def _hosts(site, rng, count):
+    return rng.sample(sorted(host.name for host in site.store.fleets.read().fleet.hosts), count)
+
+
+def list_is_empty(site, rng):
+    return _all_of(site.lab.ruling("list", "empty", cluster=name) for name in _clusters(site, rng))
+
+
+def list_omits_a_host(site, rng):
+    return site.lab.ruling("list", "omit", on=_hosts(site, rng, 1)[0])
+
+
+def list_matches_by_prefix(site, _rng):
+    return site.lab.ruling("list", "prefix")
+
+
+def list_is_stale(site, rng):
+    return _all_of(
+        site.lab.ruling("list", "stale", on=site.lab.machines(cluster=name), cluster=name)
+        for name in _clusters(site, rng)
+    )
+
+
+def list_has_wrong_health(site, rng):
+    return _all_of(site.lab.ruling("list", "unhealthy", on=name) for name in _hosts(site, rng, 4))
+
+
+def create_does_nothing(site, rng):
+    return _all_of(site.lab.ruling("create", "ignore", cluster=c) for c in _clusters(site, rng))
+
+
+def delete_does_nothing(site, rng):
+    return _all_of(site.lab.ruling("delete", "ignore", cluster=c) for c in _clusters(site, rng))
+
+
+def dead_host(site, rng):
+    (name,) = _hosts(site, rng, 1)
+    return _all_of(
+        [
+            *(site.lab.ruling(verb, "unreachable", on=name) for verb in ("list", "find")),
+            *(site.lab.ruling(verb, "fail", host=name) for verb in ("create", "delete", "mark")),
+        ]
+    )
+
+
+# These last for several rounds, because it takes more than one listing to convince a worker.
+LASTING = [
+    list_is_empty,
+    list_omits_a_host,
+    list_matches_by_prefix,
+    list_is_stale,
+    list_has_wrong_health,
+    create_does_nothing,
+    delete_does_nothing,
+    dead_host,
 ]

@@ -2,13 +2,13 @@
 
 import secrets
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from contextlib import contextmanager, suppress
 
 import amqp
 import psutil
 
-from autoscaler.model.alarms import Event
+from tests.chaos import ledger
 from tests.deployment import Deployment, has_started
 from tests.invariants import violations
 from tests.lab import Lab
@@ -24,7 +24,7 @@ TIMERS = {
 }
 
 
-def _becomes(read, wanted, timeout):
+def becomes(read, wanted, timeout):
     """Unlike `wait_for`, it says what it found instead."""
     deadline = time.monotonic() + timeout
     while (found := read()) != wanted:
@@ -103,7 +103,7 @@ class Site(Deployment):
     def await_services(self):
         """Every process is back at work, and none has ended by itself."""
         wanted = [(0, len(self.alive(service))) for service in ("worker", "filter-worker")]
-        _becomes(lambda: [self.queue("alarms"), self.queue("placement")], wanted, 60)
+        becomes(lambda: [self.queue("alarms"), self.queue("placement")], wanted, 60)
         assert {p for p in self.processes if p.poll() is not None} == self._killed
 
     def violations(self, **options):
@@ -112,26 +112,14 @@ class Site(Deployment):
     def settle(self, *, lost_writes=False, timeout=60):
         """Waits for the deployment to come to rest, and fails unless it has kept its promises."""
         self.await_services()
-        _becomes(lambda: self.violations(lost_writes=lost_writes), [], timeout)
+        hidden = {entry["id"] for entry in self.lab.ledger(event="hid")}
+        becomes(lambda: self.violations(lost_writes=lost_writes, hidden=hidden), [], timeout)
         assert "Traceback" not in self.logs()
+        entries = self.lab.ledger()
+        assert list(ledger.forbidden_deletes(entries)) == []
         if not lost_writes:
-            # Reconciliation would square the record with a stray machine, and so hide it.
-            mended = Event.ADOPT, Event.VANISH, Event.MOVE
-            assert [each.reason for each in self.actions() if each.request.action in mended] == []
-            assert self._ever_over_committed() == set()
+            assert list(ledger.unexplained_corrections(entries, self.actions())) == []
+            assert ledger.over_committed(entries, self.store.fleets.read().fleet.hosts) == set()
 
     def actions(self):
         return [action for name in self.store.clusters.names() for action in self.history(name)]
-
-    def _ever_over_committed(self):
-        hosts = {host.name: host for host in self.store.fleets.read().fleet.hosts}
-        standing, found = defaultdict(dict), set()
-        for call in self.lab.ledger():
-            if (call["verb"], call["event"]) == ("delete", "start"):
-                standing[call["host"]].pop(call["id"], None)
-            elif call["verb"] == "create" and call.get("acted"):
-                host = hosts[call["host"]]
-                standing[host.name][call["id"]] = Counter(call["resources"])
-                used = sum(standing[host.name].values(), Counter())
-                found |= {(host.name, name) for name in used if used[name] > host.capacity(name)}
-        return found

@@ -1,5 +1,8 @@
 """The runs that take minutes. They print the figures of docs/faults.md."""
 
+import itertools
+import math
+import os
 import statistics
 import time
 from collections import Counter, defaultdict
@@ -10,14 +13,20 @@ import pytest
 
 from tests.chaos import drills, faults
 from tests.chaos.groups import RabbitCluster
+from tests.chaos.operator import Operator
 from tests.chaos.site import LEASE_TTL, Site
-from tests.chaos.traffic import populate, traffic
+from tests.chaos.traffic import calm, populate, traffic
 from tests.fleets import cluster
 from tests.servers import RabbitServer, RedisServer, wait_for
 
 pytestmark = [pytest.mark.long, pytest.mark.timeout(3600)]
 
-FAULTS, ALARMS, STORM = 200, 10_000, 100_000
+# The share of the random run to do.
+SHARE = float(os.environ.get("AUTOSCALER_TEST_SHARE") or 1)
+FAULTS, ALARMS, STORM = 200 * SHARE, 10_000 * SHARE, 100_000
+# With fewer than 11, no cluster's name would begin with another's.
+CLUSTERS = max(round(32 * SHARE), 12)
+RECONCILE_INTERVAL = 5
 MB = 10**6
 
 
@@ -54,32 +63,69 @@ def strike(site, rng):
     return [fault.__name__ for fault in chosen]
 
 
-def test_many_faults_at_random(tmp_path, redis, rabbit, rng):
-    injected, recoveries = Counter(), defaultdict(list)
-    # A cluster's history keeps 1,000 actions of each kind, and the checker needs all of them.
-    with Site(tmp_path / "site", redis, rabbit, reconcile_interval=10) as site:
-        clusters = populate(site, 32)
-        site.lab.rule("create", "slow", on=0.1)
-        with traffic(site.up(workers=3, filter_workers=2), clusters, rng, rate=30):
-            for fault in [faults.kill_redis] * 5 + [faults.kill_rabbitmq] * 3:
+def strike_until_done(site, rng):
+    """Runs rounds, each of which also starts a fault that outlasts it. Returns their counts."""
+    injected, lasting = Counter(), []
+    kinds = itertools.cycle(rng.sample(faults.LASTING, len(faults.LASTING)))
+    with ExitStack() as everything:
+        while injected.total() < FAULTS or len(set(site.published)) < ALARMS:
+            fault, struck = next(kinds), everything.enter_context(ExitStack())
+            struck.enter_context(fault(site, rng))
+            lasting.append((time.monotonic() + rng.uniform(0, 5 * RECONCILE_INTERVAL), struck))
+            injected.update([fault.__name__, *strike(site, rng)])
+            for end, struck in lasting:
+                if end < time.monotonic():
+                    struck.close()
+    return injected
+
+
+def time_recoveries(site, rng):
+    recoveries = defaultdict(list)
+    for fault, tries in (faults.kill_redis, 5), (faults.kill_rabbitmq, 3), (faults.kill_worker, 10):
+        for _ in range(math.floor(tries * SHARE)):
+            if fault is faults.kill_worker:
+                recoveries[fault.__name__].append(drills.takeover(site, site.killed))
+            else:
                 recoveries[fault.__name__].append(drills.outage(site, fault(site, rng)))
-                site.await_services()
-            for _ in range(10):
-                recoveries["kill_worker"].append(drills.takeover(site, site.killed))
-                site.await_services()
-            while injected.total() < FAULTS or len(set(site.published)) < ALARMS:
-                injected.update(strike(site, rng))
+            site.await_services()
+    for name, seconds in recoveries.items():
+        allowance = 5 if name == "kill_worker" else 10
+        report_times(f"recovery from {name}", seconds, LEASE_TTL + allowance)
 
-        report("faults", injected)
-        for name, seconds in recoveries.items():
-            allowance = 5 if name == "kill_worker" else 10
-            report_times(f"recovery from {name}", seconds, LEASE_TTL + allowance)
+
+def test_many_faults_at_random(tmp_path, redis, rabbit, rng):
+    # A cluster's history keeps 1,000 actions of each kind, and the checker needs all of them.
+    with Site(tmp_path / "site", redis, rabbit, reconcile_interval=RECONCILE_INTERVAL) as site:
+        clusters = populate(site, CLUSTERS)
+        operator = Operator(site, clusters, rng)
+        site.lab.rule("create", "slow", on=0.1)
+        with traffic(site.up(workers=3, filter_workers=2), clusters, rng, rate=CLUSTERS):
+            time_recoveries(site, rng)
+            with operator.working():
+                report("faults", strike_until_done(site, rng))
+        report("commands", operator.succeeded)
+        report("commands that were refused or met a fault", operator.failed)
+        assert {"drain", "undrain", "adopt", "protect", "unprotect", "cancel"} <= {
+            *operator.succeeded,
+            *(operator.failed if SHARE < 1 else ()),
+        }
+
+        site.await_services()
+        operator.undrain_all()
+        calm(site, clusters)
         site.settle(timeout=300)
+        operator.check_machines()
+        report("commands to end conditions", operator.end_conditions(timeout=120))
+        site.settle()
 
-        actions = [action for action in site.actions() if action.request.id]
+        history = site.actions()
+        actions = [action for action in history if action.request.id]
         scaled = sum(bool(action.change) for action in actions)
         report("alarms", Counter(action.code.value for action in actions))
-        report("driver calls", Counter(call["verb"] for call in site.lab.ledger(event="start")))
+        report("other history", Counter(a.request.action for a in history if not a.request.id))
+        calls = site.lab.ledger(event="start")
+        report("driver calls", Counter(call["verb"] for call in calls))
+        report("rules met", Counter(f"{c['verb']} {does}" for c in calls for does in c["does"]))
         duplicates = site.store.inbox.counts()["duplicate"]
         print(f"{scaled} alarms changed a size; {duplicates} duplicates were dropped")
         assert scaled > ALARMS / 5

@@ -29,6 +29,10 @@ POLICIES = [
         policy("rush", "schedule", cron="*/20 * * * * *", duration=5, min_size=3),
         scaling(cooldown=1),
     ],
+    [
+        policy("zones", "zone_placement", zones=[{"name": "az0", "weight": 200}, {"name": "az1"}]),
+        policy("heal", "health", unhealthy_for=1),
+    ],
 ]
 
 # Each entry gives the fields of an alarm. One is drawn for every message.
@@ -61,7 +65,8 @@ _TICK, _LONGEST = 0.2, 3600
 def populate(site, count, driver="hasty", max_size=6, room=4):
     """Applies `count` clusters, with hosts for `room` nodes of each, and returns their names."""
     hosts = [
-        host(f"h{n}", resources={"vcpus": 2 * room, "probes": 1000}) for n in range(max(count, 4))
+        host(f"h{n}", zone=f"az{n % 2}", resources={"vcpus": 2 * room, "probes": 1000})
+        for n in range(max(count, 4))
     ]
     clusters = [
         cluster(
@@ -71,6 +76,14 @@ def populate(site, count, driver="hasty", max_size=6, room=4):
     ]
     site.apply(*clusters, *(probe(name) for name in PROBES), hosts=hosts)
     return [each["name"] for each in clusters]
+
+
+def calm(site, clusters):
+    """Ends every alarm that still fires, and reports a load that one node can carry."""
+    for name in clusters:
+        for action in ("scale_out", "scale_in"):
+            site.send(action, name, alarm="cpu", state="ok")
+        site.send("measure", name, metric="load", value=30)
 
 
 def probe(name, **fields):
