@@ -16,7 +16,7 @@ from tests.fleets import host
 
 # Machines to adopt stand on a host that takes no new nodes, as `adopt` does not ask for room.
 _ANNEX = "annex"
-_MOST_DRAINED, _MOST_PROTECTED = 1, 4
+_MOST_DRAINED, _MOST_PROTECTED = 1, 2
 
 
 class Operator:
@@ -35,7 +35,7 @@ class Operator:
 
         def work():
             for step in itertools.cycle(steps):
-                if leaving.wait(self._rng.uniform(0, 2)):
+                if leaving.wait(self._rng.uniform(0, 1)):
                     return
                 with suppress(Unavailable):
                     step()
