@@ -3,6 +3,7 @@
 import itertools
 import random
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -103,12 +104,14 @@ def traffic(site, clusters, rng, rate, actions=ACTIONS):
     rng, leaving = random.Random(rng.random()), threading.Event()
 
     def send():
-        unsent, owed = [], 0
+        unsent, owed, last = [], 0, time.monotonic()
         for _ in range(int(_LONGEST / _TICK)):
             if leaving.wait(_TICK):
                 break
+            # Publishing takes time too. After a long stall, it makes up for one second at most.
+            elapsed, last = min(time.monotonic() - last, 1), time.monotonic()
             if _waiting(site, clusters) < _MOST_WAITING * len(clusters):
-                owed += rate * _TICK
+                owed += rate * elapsed
             while owed >= 1:
                 owed -= 1
                 body = {"cluster": rng.choice(clusters), "id": f"{rng.getrandbits(64):x}"}
