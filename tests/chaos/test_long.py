@@ -119,7 +119,7 @@ def test_many_faults_at_random(tmp_path, redis, rabbit, rng):
         scaled = sum(bool(action.change) for action in actions)
         report("alarms", Counter(action.code.value for action in actions))
         report("other history", Counter(a.request.action for a in history if not a.request.id))
-        calls = site.lab.ledger(event="start")
+        calls = [call for call in site.lab.ledger(event="start") if "does" in call]
         report("driver calls", Counter(call["verb"] for call in calls))
         report("rules met", Counter(f"{c['verb']} {does}" for c in calls for does in c["does"]))
         duplicates = site.store.inbox.counts()["duplicate"]
