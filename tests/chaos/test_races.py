@@ -61,7 +61,7 @@ def test_driver_concurrency_holds_over_all_workers(site):
     wants = {"resources": {"disks": 1}}
     site.apply(*(cluster(n, driver="narrow", profile=wants) for n in names), hosts=roomy)
     # A first listing needs a turn too, and would wait behind the creates that are held.
-    wait_for(lambda: all(each.state.listed_by for each in site.store.clusters.read_many(names)))
+    wait_for(lambda: all(r.state.listing.driver for r in site.store.clusters.read_many(names)))
 
     def creates():
         return [call for call in site.lab.ledger(verb="create") if call["cluster"] in names]
