@@ -5,7 +5,6 @@ import math
 from autoscaler.engine.context import StepContext
 from autoscaler.model.actions import Plan
 from autoscaler.model.fleet import HostKey
-from autoscaler.model.lifecycle import Phase
 from autoscaler.model.nodes import Node
 from autoscaler.model.requests import Replace, Request, ResizeTo
 from autoscaler.model.state import Backoff, Vanishing
@@ -90,11 +89,7 @@ def postpone_regrowth(ctx: StepContext, intervals: int = 1) -> None:
 
 def stuck_hosts(ctx: StepContext) -> dict[HostKey | None, str]:
     """The hosts that hold a failed create which cannot be deleted, each with the error."""
-    return {
-        node.host: node.error
-        for node in ctx.record.nodes.changing.values()
-        if node.leftover and node.error and node.phase is Phase.DELETING
-    }
+    return {node.host: node.error or "" for node in ctx.record.nodes.stuck.values()}
 
 
 def too_many_stuck(ctx: StepContext) -> str | None:

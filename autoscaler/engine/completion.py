@@ -26,6 +26,7 @@ def advance(ctx: StepContext, action: Action) -> None:
 
 def give_up(ctx: StepContext, action_id: str, failure: Failure) -> None:
     ctx.fail(action_id, failure)
+    ctx.update_plan(action_id, given_up=True)
     for node in ctx.record.nodes.of_action(action_id):
         slots.abandon(ctx, node, failure)
 

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from autoscaler.engine import backoff, faults
 from autoscaler.engine.context import StepContext
 from autoscaler.engine.requests import growth
-from autoscaler.model.lifecycle import Phase
+from autoscaler.model.lifecycle import Goal, Phase
 from autoscaler.model.nodes import Health, Node
 from autoscaler.model.state import Fault
 from autoscaler.model.values import duration, plural, some
@@ -29,7 +29,10 @@ CODES: dict[str, tuple[Severity, str]] = {
         "warning",
         "Mend the cause, then wait or run `autoscaler cooldowns --clear`.",
     ),
-    "deletes_failing": ("warning", "Mend the driver's delete, or delete the machines by hand."),
+    "deletes_failing": (
+        "warning",
+        "Mend the driver's delete, or delete by hand and `autoscaler forget`.",
+    ),
     "nodes_unhealthy": ("warning", "Mend or `autoscaler replace` them; `history` shows repairs."),
     "above_max": ("warning", "Unprotect nodes, raise max_size, or `autoscaler resize`."),
     "driver_busy": ("warning", "Look for calls that hang, or raise the section's concurrency."),
@@ -88,15 +91,16 @@ def _growth(ctx: StepContext) -> _Found:
         code = "no_capacity" if failure.no_host else "creates_failing"
         blocks.append((code, failure.since, failure.message))
     if stuck := backoff.too_many_stuck(ctx):
-        since = min(node.since for node in nodes.changing.values() if node.leftover)
+        since = min(node.since for node in nodes.stuck.values())
         blocks.append(("creates_failing", since, stuck))
     trial = backoff.trial_time(ctx)
     if state.vanishing and trial is not None and (trial > ctx.now or ctx.size < bounds.low):
         blocks.append(("listing_suspect", state.vanishing.since, backoff.describe_vanishing(ctx)))
     yield from blocks
+    causes = [(since, why) for _, since, why in blocks] + list(_delays(ctx))
     # A node that the next try is still creating has not made up for anything yet.
-    if blocks and (active := nodes.size - nodes.creating) < bounds.low:
-        _, since, why = blocks[0]
+    if causes and (active := nodes.size - nodes.creating) < bounds.low:
+        since, why = causes[0]
         yield (
             "below_min",
             since,
@@ -105,6 +109,22 @@ def _growth(ctx: StepContext) -> _Found:
     if ctx.listed and ctx.size > bounds.high:
         since = state.above_max_since or ctx.now
         yield "above_max", since, f"its size is {ctx.size}, and max_size is {bounds.high}"
+
+
+def _delays(ctx: StepContext) -> Iterator[tuple[float, str]]:
+    """The failures that hold up nodes whose action is still running."""
+    nodes = ctx.record.nodes
+    for node in nodes.changing.values():
+        if node.goal is not Goal.SERVING:
+            continue
+        if node.attempt > 1:
+            yield node.created_at, "a create has failed, and another host is being tried"
+        elif (old := nodes.get(node.replaces or "")) and old.goal is Goal.GONE and old.error:
+            yield node.created_at, f"{old.name} must go before its successor comes: {old.error}"
+    if (
+        fault := ctx.record.state.faults.get(faults.PLACEMENT)
+    ) and fault.count >= faults.PERSISTENT:
+        yield fault.since, f"no host yet: {fault.message}"
 
 
 def _listings(ctx: StepContext) -> _Found:

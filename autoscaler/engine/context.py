@@ -64,6 +64,11 @@ class StepContext:
         return self.record.state.listing.driver == self.record.cluster.profile.driver
 
     @property
+    def has_listings(self) -> bool:
+        """False for a driver that has no `list`, or whose `list` says that it cannot tell."""
+        return self.can_list and (bool(self.record.state.listing.good_at) or not self.listed)
+
+    @property
     def unsettled(self) -> bool:
         """Whether nodes are on their way in, so that the size may still turn out smaller."""
         return bool(self.record.nodes.creating or self.record.nodes.successors)

@@ -24,7 +24,7 @@ def record(ctx: StepContext, call: ListCall, listing: Listing, extra: Sequence[L
             elif call.saw(node):
                 no_longer_listed(ctx, node, away=away)
         elif node.phase is Phase.CONFIRMING and call.saw(node):
-            still_listed(ctx, node)
+            still_listed(ctx, node, wanted[node.id])
     listed = {(machine.id, machine.ref) for machine in listing.machines} if wanted else set()
     for key, machine in wanted.items():
         original = table.get(machine.id)
@@ -39,8 +39,12 @@ def record(ctx: StepContext, call: ListCall, listing: Listing, extra: Sequence[L
             _delete_if_safe(ctx, ctx.update_node(table[key], protected=machine.protected), original)
 
 
-def still_listed(ctx: StepContext, node: Node) -> None:
+def still_listed(ctx: StepContext, node: Node, machine: Listed) -> None:
     """Has a node deleted again, less and less often, whose delete succeeded without effect."""
+    if machine.protected:
+        # Someone wants it kept, so the next listing adopts it.
+        lifecycle.signal(ctx, node, Signal.DONE)
+        return
     if node.action:
         ctx.update_plan(node.action, deleted=ctx.plan(node.action).deleted - 1)
     wait = backoff.doubling(node.undeleted + 1, ctx.settings.worker.backoff_max)
@@ -64,10 +68,13 @@ def no_longer_listed(ctx: StepContext, node: Node, *, away: bool) -> None:
         return
     elif node.id in ctx.record.shared or node.copy_of:
         ctx.record.nodes.remove(node.id)
-    elif node.phase is Phase.DELETING and node.undeleted and node.settles_at <= ctx.now:
+    elif node.phase is not Phase.DELETING or node.settles_at > ctx.now:
+        return
+    elif node.undeleted or (node.missing_since is not None and node.listed and node.failures):
+        # The listing was only behind, or someone has deleted by hand what the driver could not.
         lifecycle.signal(ctx, node, Signal.DONE)
-        if node.id in ctx.record.nodes:
-            lifecycle.signal(ctx, node, Signal.DONE)
+    elif node.failures:
+        ctx.update_node(node, missing_since=ctx.now)
 
 
 def _key(machine: Listed) -> str:
@@ -86,6 +93,6 @@ def _delete_if_safe(ctx: StepContext, copy: Node, original: Node) -> None:
     distinct = copy.ref and original.ref and copy.ref != original.ref
     serving = original.phase is Phase.ACTIVE and original.healthy and not original.in_doubt
     possible = ctx.can_delete_copies and copy.phase is Phase.STRAY and not gate.refusal(ctx, copy)
-    if distinct and serving and possible:
+    if distinct and serving and possible and not original.protected:
         gate.retire(ctx, copy, copy.why)
         ctx.note(Event.REPAIR, f"deleting {copy.ref}, which is a second copy of {original.name}")

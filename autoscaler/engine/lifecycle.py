@@ -78,7 +78,7 @@ def _is_done(ctx: StepContext, node: Node) -> bool:
 
 
 def listings_work(ctx: StepContext) -> bool:
-    return ctx.can_list and ctx.record.state.listing.failure is None
+    return ctx.has_listings and ctx.record.state.listing.failure is None
 
 
 def end_waits(ctx: StepContext) -> None:

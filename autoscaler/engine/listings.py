@@ -20,7 +20,7 @@ def next_time(ctx: StepContext) -> float:
     listing = ctx.record.state.listing
     if listing.pending_since or not (ctx.listed or listing.failure):
         return 0
-    if listing.failure or not (awaited := list(_awaited(ctx))):
+    if listing.failure or not ctx.has_listings or not (awaited := list(_awaited(ctx))):
         return listing.next_at
     if unserved := [time for time in awaited if time > listing.ended_at]:
         nodes = ctx.record.nodes.changing.values()
@@ -33,16 +33,22 @@ def next_time(ctx: StepContext) -> float:
 
 def _awaited(ctx: StepContext) -> Iterator[float]:
     """Since when each node has been waiting that needs a listing in order to go on."""
-    listing, table = ctx.record.state.listing, ctx.record.nodes
+    table = ctx.record.nodes
     for node in table.changing.values():
         if node.phase in (Phase.ADDRESSING, Phase.CONFIRMING) or (
-            node.phase is Phase.JOINING and node.address is None and node.error and listing.good_at
+            node.phase is Phase.JOINING and node.address is None and node.error
         ):
             yield node.since
     for node in table.successors.values():
-        doubtful = node.since > listing.ended_at or node.in_doubt or not node.healthy
+        doubtful = node.health_since is None or node.in_doubt or not node.healthy
         if node.phase is Phase.ACTIVE and doubtful:
             yield node.since
+
+
+def do_without(ctx: StepContext) -> None:
+    """Takes the record as the truth, for a driver that has no `list`."""
+    ctx.update_listing(driver=ctx.record.cluster.profile.driver, failure=None, pending_since=None)
+    reconcile.trust_record(ctx)
 
 
 def take_in(ctx: StepContext, call: ListCall, result: Result) -> None:
@@ -58,7 +64,7 @@ def take_in(ctx: StepContext, call: ListCall, result: Result) -> None:
     next_at = ctx.now + ctx.settings.worker.reconcile_interval
     ctx.update_listing(driver=call.backend, failure=None, next_at=next_at)
     if listing is None:
-        ctx.update_listing(unreachable={}, foreign=None)
+        ctx.update_listing(good_at=0, unreachable={}, foreign=None)
         reconcile.trust_record(ctx)
         return
     reconcile.compare(ctx, call, listing)

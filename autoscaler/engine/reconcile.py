@@ -47,18 +47,21 @@ def trust_record(ctx: StepContext) -> None:
 def _own_machine(node: Node, sightings: Sequence[Listed], away: bool) -> Listed | None:
     """Which of the machines with a node's id is the node, if any is."""
 
-    def rank(machine: Listed) -> tuple[bool, bool, bool]:
-        # During a migration it is on two hosts, and after one a stopped copy may stay behind.
-        other_ref = node.ref is not None and machine.ref not in (None, node.ref)
-        return other_ref, not machine.healthy, not machine.is_on(node.claim)
+    def may_be_it(machine: Listed) -> bool:
+        if node.ref is not None and machine.ref not in (None, node.ref):
+            return False
+        if machine.is_on(node.claim):
+            return not (away and node.claim)
+        if node.phase is Phase.CREATING or (node.goal is Goal.GONE and machine.protected):
+            return False
+        # A stopped copy elsewhere says nothing of one that cannot be seen.
+        return machine.healthy or not away
 
-    if node.phase is Phase.CREATING:
-        return next((each for each in sightings if each.is_on(node.claim)), None)
-    if away and node.claim:
-        # A stopped copy elsewhere, or another machine, says nothing of the one that cannot be seen.
-        moved = (each for each in sightings if each.healthy and not each.is_on(node.claim))
-        sightings = [each for each in moved if not rank(each)[0]]
-    return min(sightings, key=rank, default=None)
+    def rank(machine: Listed) -> tuple[bool, bool]:
+        # During a migration it is on two hosts, and after one a stopped copy may stay behind.
+        return not machine.healthy, not machine.is_on(node.claim)
+
+    return min(filter(may_be_it, sightings), key=rank, default=None)
 
 
 def _seen(ctx: StepContext, node: Node, machine: Listed, call: ListCall) -> None:
@@ -90,7 +93,7 @@ def _seen(ctx: StepContext, node: Node, machine: Listed, call: ListCall) -> None
     if node.phase is Phase.ADDRESSING and (node.address or call.saw(node)):
         lifecycle.signal(ctx, node, Signal.DONE)
     elif node.phase is Phase.CONFIRMING and call.saw(node):
-        copies.still_listed(ctx, node)
+        copies.still_listed(ctx, node, machine)
 
 
 def _missed(ctx: StepContext, node: Node, away: bool, call: ListCall) -> None:

@@ -64,7 +64,7 @@ class ClusterSession:
         for result in self.results:
             self._take_in(ctx, result)
         if not (ctx.can_list or ctx.listed):
-            ctx.update_listing(driver=ctx.record.cluster.profile.driver, failure=None)
+            listings.do_without(ctx)
         pause.end_on_time(ctx)
         queue.admit(ctx)
         lifecycle.end_waits(ctx)

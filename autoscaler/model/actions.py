@@ -150,6 +150,8 @@ class Plan(Value, frozen=True):
     deleted: int = 0
     failure: Failure | None = None
     failed_at: Time = 0
+    # It was cancelled or ran out of time, and so waits for nothing more.
+    given_up: bool = False
     # Set while a pause holds it. That time does not count against the deadline.
     paused_at: Time | None = None
     rollout: Rollout | None = None

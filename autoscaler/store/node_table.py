@@ -15,6 +15,8 @@ class NodeTable(Mapping[str, Node]):
         self._counted: list[Node] | None = None
         # All that are not active.
         self.changing: dict[str, Node] = {}
+        # Those whose create has failed, and whose delete fails too.
+        self.stuck: dict[str, Node] = {}
         # By the id of the node that each replaces.
         self.successors: dict[str, Node] = {}
         # How many are meant to serve, and how many of those are not active yet.
@@ -69,6 +71,8 @@ class NodeTable(Mapping[str, Node]):
         self._count(node, 1)
         if node.phase is not Phase.ACTIVE:
             self.changing[node.id] = node
+        if node.leftover and node.error and node.phase is Phase.DELETING:
+            self.stuck[node.id] = node
         if node.action:
             self._by_action.setdefault(node.action, {})[node.id] = node
         if node.replaces:
@@ -81,6 +85,7 @@ class NodeTable(Mapping[str, Node]):
             return
         self._count(node, -1)
         self.changing.pop(id_, None)
+        self.stuck.pop(id_, None)
         if node.action:
             del self._by_action[node.action][id_]
             if not self._by_action[node.action]:

@@ -26,7 +26,7 @@ CLUSTERS = "web", "web-db", "jobs"
 clusters, hosts, picks = st.sampled_from(CLUSTERS), st.sampled_from(HOSTS), st.integers(0, 5)
 faults = st.sampled_from([(part, way) for part, ways in FAULTS.items() for way in ways])
 # What follows each step: a few rounds, which leave work half done, or so many seconds.
-afterwards = st.sampled_from([(1, 0), (3, 0), (5, 0), (0, 20), (0, 70), (0, 250), (0, 500)])
+afterwards = st.sampled_from([(1, 0), (2, 0), (3, 0), (5, 0), (0, 15), (0, 45), (0, 90), (0, 220)])
 
 
 def fleet(web_max):
@@ -75,7 +75,14 @@ def fleet(web_max):
 class Worker:
     def __init__(self, world):
         rig, self.jobs = world.rig, []
-        self.store = rig.new_store()
+        self.store, self.committed = rig.new_store(), False
+        commit = self.store.clusters.commit
+
+        def noting(commits):
+            self.committed |= any(each.record.actions or each.record.finished for each in commits)
+            return commit(commits)
+
+        self.store.clusters.commit = noting
         backends = {
             "lab": world.cloud,
             "other": world.other,
@@ -129,7 +136,9 @@ class EngineMachine(RuleBasedStateMachine):
         busy = False
         for worker in self.workers:
             worker.engine.run_round(0)
-            self.checker.observe()
+            if worker.committed:
+                worker.committed = False
+                self.checker.observe()
             busy |= any(each.wake_at == 0 for each in worker.engine._sessions.values())
             busy |= not worker.engine._events.empty() or self.run_jobs(worker.jobs)
         return busy
@@ -300,6 +309,14 @@ class EngineMachine(RuleBasedStateMachine):
     @rule(way=st.sampled_from(FAULTS["list"]), then=afterwards)
     def list_wrongly(self, way, then):
         self.set_fault("list", way)
+        self.go_on(then)
+
+    @rule(fault=faults, seconds=st.sampled_from([90, 300]), then=afterwards)
+    def misbehave_for_a_while(self, fault, seconds, then):
+        self.set_fault(*fault)
+        self.pass_time(seconds)
+        self.checker.check()
+        self.set_fault(fault[0], None)
         self.go_on(then)
 
     @rule(then=afterwards)

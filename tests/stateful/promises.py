@@ -106,8 +106,7 @@ class Checker:
             for id_ in (id_ for cluster, id_ in self.sent if cluster == name):
                 assert recorded[id_], f"promise 1: {id_} was lost"
                 assert recorded[id_] == 1, f"promise 2: {id_} took effect twice"
-            unseen = sum(not vm.was_listed for vm in cloud.of(name) if vm.id not in record.nodes)
-            assert unseen <= 2 * 5 + self._asked[name], f"promise 2: {unseen} machines have leaked"
+            self._check_machines(record)
             for action in history:
                 assert action.reason.strip(" :"), f"promise 6: {action} has no reason"
             assert self._removed[name] <= cloud.deletes[name], "promise 6: it claims a false delete"
@@ -116,11 +115,21 @@ class Checker:
                 self._check_deadlines(record)
                 self._check_conditions(record, {c["code"] for c in shown[name]["conditions"]})
 
+    def _check_machines(self, record):
+        name, vms = record.cluster.name, self._cloud.of(record.cluster.name)
+        unseen = sum(not vm.was_listed for vm in vms)
+        if not (unseen or record.actions or record.inbox_length):
+            self._asked[name] = 0
+        lost = sum(not vm.was_listed and vm.id not in record.nodes for vm in vms)
+        most = 2 * {"web": 5, "web-db": 4, "jobs": 3}[name] + self._asked[name]
+        assert lost <= most, f"promise 2: {lost} machines of {name} have leaked"
+        for vm in vms:
+            if vm.protected and (node := record.nodes.get(vm.id)):
+                assert node.protected, f"promise 7: {vm.name} has lost its protection"
+
     def _check_deadlines(self, record):
-        now = self._rig.store.now()
-        if abs(record.clock_shift - record.written_shift) > 0 or self._rig.store.clock.jumped:
-            self._rig.store.clock.settle(self._rig.store.clock.jumped)
-            return
+        # As the record's own times reckon, which may not have been told of a jump yet.
+        now = self._rig.store.now() - record.clock_shift + record.written_shift
         for action in record.actions.values():
             if action.plan and action.plan.paused_at is None and record.nodes.of_action(action.id):
                 assert now < action.plan.deadline + LEASE, f"promise 5: {action} is overdue"

@@ -13,7 +13,7 @@ from autoscaler.model.errors import BadInput
 from autoscaler.model.lifecycle import Goal, Phase
 from autoscaler.model.nodes import Node
 from autoscaler.model.placement import Stage
-from autoscaler.model.requests import Replace
+from autoscaler.model.requests import Replace, ResizeTo
 from autoscaler.model.values import duration, plural, some
 
 # For so many listing intervals, a new node that is not healthy may yet become so.
@@ -137,6 +137,9 @@ class ReplaceHandler(Handler[Replace]):
             rollout = _rollout(ctx, node.action)
             remaining = (old.id, *rollout.remaining)
             ctx.update_plan(node.action, rollout=replace(rollout, remaining=remaining))
+        elif any(isinstance(each.request, ResizeTo) for each in ctx.queued()):
+            # Only an operator's resize gets past a pause, and it must not wait for this node.
+            super().withdraw(ctx, node, pause)
 
     def _busy_lanes(self, ctx: StepContext) -> set[Hashable]:
         ids = {node.action for node in ctx.record.nodes.successors.values() if node.action}
@@ -180,10 +183,8 @@ class ReplaceHandler(Handler[Replace]):
 
 def wake_times(ctx: StepContext) -> list[float]:
     """When the waits of successors for a good listing end."""
-    ready = [
-        node.since for node in ctx.record.nodes.successors.values() if node.phase is Phase.ACTIVE
-    ]
-    return [time + wait for time in ready for wait in (lifecycle.LISTING_PATIENCE, _recovery(ctx))]
+    successors = ctx.record.nodes.successors.values()
+    return [node.since + _recovery(ctx) for node in successors if node.phase is Phase.ACTIVE]
 
 
 def _is_picked(request: Replace, node: Node, digest: str) -> bool:
@@ -203,7 +204,9 @@ def _rollout(ctx: StepContext, action_id: str) -> Rollout:
 
 
 def _recovery(ctx: StepContext) -> float:
-    return _INTERVALS_TO_RECOVER * ctx.settings.worker.reconcile_interval
+    intervals = _INTERVALS_TO_RECOVER * ctx.settings.worker.reconcile_interval
+    # A listing that has failed is tried again within a second or two.
+    return max(intervals, lifecycle.LISTING_PATIENCE)
 
 
 def _frees_room(ctx: StepContext, node: Node) -> bool:
@@ -214,9 +217,7 @@ def _frees_room(ctx: StepContext, node: Node) -> bool:
 
 def _retire(ctx: StepContext, action_id: str, node: Node, why: str) -> None:
     plan = ctx.plan(action_id)
-    # An action that has been given up waits for nothing more.
-    given_up = plan.failure and plan.failure.code in (Code.CANCELLED, Code.TIMEOUT)
-    awaited_by = None if given_up else action_id
+    awaited_by = None if plan.given_up else action_id
     gate.retire(ctx, node, why, action=awaited_by, hooks=plan.hooks, grace=plan.grace)
     ctx.count_change(action_id, -1)
 
@@ -228,27 +229,29 @@ def _remove_first(ctx: StepContext, action_id: str, old: Node, why: str) -> None
     ctx.update_action(action_id, code=Code.RUNNING, reason=f"removing {old.name} first")
 
 
-def _sickness(node: Node) -> str | None:
+def _sickness(ctx: StepContext, node: Node) -> str | None:
+    """Why a new node is not known to be fit to take over, if that is so."""
     if node.missing_since is not None:
         return "is not listed"
-    return (
-        "is on an unreachable host" if node.in_doubt else None if node.healthy else "is unhealthy"
-    )
+    if node.in_doubt:
+        return "is on an unreachable host"
+    if ctx.has_listings and node.health_since is None:
+        return "has not been listed yet"
+    return None if node.healthy else "is unhealthy"
 
 
 def _awaits_health(ctx: StepContext, action: Action, successors: Sequence[Node]) -> bool:
     """Whether the batch waits for a listing, or for a new node to be listed as healthy."""
-    failure = ctx.plan(action.id).failure
-    if failure and failure.code in (Code.CANCELLED, Code.TIMEOUT):
+    if ctx.plan(action.id).given_up:
         return False
     ready_at = max(node.since for node in successors)
-    unlisted = lifecycle.listings_work(ctx) and ctx.record.state.listing.ended_at < ready_at
-    if unlisted and ctx.now < ready_at + lifecycle.LISTING_PATIENCE:
+    if ctx.has_listings and ctx.record.state.listing.ended_at < ready_at:
+        ctx.update_action(action.id, reason="waiting for a listing to show the new nodes")
         return True
-    sick = next((node for node in successors if _sickness(node)), None)
+    sick = next((node for node in successors if _sickness(ctx, node)), None)
     if sick is None or ctx.now >= ready_at + _recovery(ctx):
         return False
-    reason = f"the new node {sick.name} {_sickness(sick)}"
+    reason = f"the new node {sick.name} {_sickness(ctx, sick)}"
     ctx.update_action(action.id, code=Code.WAITING, reason=reason)
     return True
 
@@ -257,7 +260,7 @@ def _swap(ctx: StepContext, action: Action, successors: Sequence[Node]) -> None:
     """Retires the old node of each pair, or the new one if the old one must stay."""
     removed, replaced = set(_rollout(ctx, action.id).removed), 0
     for new in successors:
-        old, sickness = ctx.record.nodes.member(new.replaces), _sickness(new)
+        old, sickness = ctx.record.nodes.member(new.replaces), _sickness(ctx, new)
         if sickness:
             ctx.fail(action.id, Failure(Code.DRIVER_ERROR, f"the new node {new.name} {sickness}"))
         stays = old and gate.refusal(ctx, old)
