@@ -25,11 +25,14 @@ def take_strangers(
     Returns the ones that share an id with another cluster's node, but are on another host.
     """
     record = ctx.record
+    if record.state.unmarked:
+        ctx.update_state(unmarked=frozenset(record.state.unmarked & found.keys()))
+    let_go = record.state.forgotten | record.state.unmarked
     # One that has left the record while the listing ran is rightly in it.
     strangers = {
         id_: min(sightings, key=lambda machine: not machine.healthy)
         for id_, sightings in found.items()
-        if not (id_ in record.nodes or id_ in call.before or id_ in record.state.forgotten)
+        if not (id_ in record.nodes or id_ in call.before or id_ in let_go)
     }
     shared = [id_ for id_ in record.shared if id_ in record.nodes]
     makers = {maker for machine in strangers.values() if (maker := _other_maker(ctx, machine))}

@@ -13,14 +13,21 @@ def observe(ctx: StepContext, bounds: Bounds) -> None:
     ceiling = max(_ceiling(ctx, bounds), state.ceiling)
     if not (above or ctx.unsettled or not ctx.listed):
         ceiling = _ceiling(ctx, bounds)
+    if state.size_to_regain and ctx.size >= state.size_to_regain and not ctx.unsettled:
+        ctx.update_state(size_to_regain=0)
     since = (state.above_max_since or ctx.now) if above else None
     if (ceiling, since) != (state.ceiling, state.above_max_since):
         ctx.update_state(ceiling=ceiling, above_max_since=since)
 
 
+def least_size(ctx: StepContext, bounds: Bounds) -> int:
+    """The size to which the cluster grows by itself."""
+    return max(bounds.low, min(ctx.record.state.size_to_regain, bounds.high))
+
+
 def regrow_time(ctx: StepContext, bounds: Bounds) -> float:
     """When the cluster may next try to reach its minimum. Infinite if it need not or may not."""
-    if ctx.size >= bounds.low or pause.paused(ctx, 1):
+    if ctx.size >= least_size(ctx, bounds) or pause.paused(ctx, 1):
         return math.inf
     state, interval = ctx.record.state, ctx.settings.worker.reconcile_interval
     waits = state.regrow_at if state.regrow_hosts == ctx.record.hosts_version else 0

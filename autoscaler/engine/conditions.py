@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from autoscaler.engine import backoff, faults
+from autoscaler.engine import backoff, faults, pause
 from autoscaler.engine.context import StepContext
 from autoscaler.engine.requests import growth
 from autoscaler.model.lifecycle import Goal, Phase
@@ -37,8 +37,8 @@ CODES: dict[str, tuple[Severity, str]] = {
     "above_max": ("warning", "Unprotect nodes, raise max_size, or `autoscaler resize`."),
     "driver_busy": ("warning", "Look for calls that hang, or raise the section's concurrency."),
 }
-# A listing is retried within seconds, so fewer failures in a row are a blip.
-_LISTING_FAILURES = 3
+# A listing is retried within seconds, so fewer failures in less time are a blip.
+_BLIP_FAILURES, _BLIP_SECONDS = 3, 10
 
 # A code, since when, and the message.
 _Found = Iterator[tuple[str, float, str]]
@@ -112,12 +112,14 @@ def _growth(ctx: StepContext) -> _Found:
 
 
 def _delays(ctx: StepContext) -> Iterator[tuple[float, str]]:
-    """The failures that hold up nodes whose action is still running."""
+    """What holds up nodes whose action is still running."""
     nodes = ctx.record.nodes
     for node in nodes.changing.values():
         if node.goal is not Goal.SERVING:
             continue
-        if node.attempt > 1:
+        if reason := pause.holding(ctx, node):
+            yield node.created_at, reason
+        elif node.attempt > 1:
             yield node.created_at, "a create has failed, and another host is being tried"
         elif (old := nodes.get(node.replaces or "")) and old.goal is Goal.GONE and old.error:
             yield node.created_at, f"{old.name} must go before its successor comes: {old.error}"
@@ -129,7 +131,9 @@ def _delays(ctx: StepContext) -> Iterator[tuple[float, str]]:
 
 def _listings(ctx: StepContext) -> _Found:
     listing = ctx.record.state.listing
-    if (failure := listing.failure) and (failure.count >= _LISTING_FAILURES or not ctx.listed):
+    failure = listing.failure
+    blip = failure and failure.count < _BLIP_FAILURES and ctx.now - failure.since < _BLIP_SECONDS
+    if failure and not (blip and ctx.listed):
         yield "listing_failing", failure.since, f"its machines cannot be listed: {failure.message}"
     elif listing.pending_since:
         waited = ctx.now - listing.pending_since

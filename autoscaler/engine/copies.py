@@ -9,6 +9,8 @@ from autoscaler.model.alarms import Event
 from autoscaler.model.lifecycle import Phase, Signal
 from autoscaler.model.nodes import Listed, Listing, Node
 
+_TRIES_AWAITED = 4
+
 
 def record(ctx: StepContext, call: ListCall, listing: Listing, extra: Sequence[Listed]) -> None:
     """Keeps a stray on record, with a claim, for each machine that only shares a node's id."""
@@ -45,14 +47,18 @@ def still_listed(ctx: StepContext, node: Node, machine: Listed) -> None:
         # Someone wants it kept, so the next listing adopts it.
         lifecycle.signal(ctx, node, Signal.DONE)
         return
+    awaited_by = None
     if node.action:
-        ctx.update_plan(node.action, deleted=ctx.plan(node.action).deleted - 1)
+        plan = ctx.plan(node.action)
+        ctx.update_plan(node.action, deleted=plan.deleted - 1)
+        # The listing may only be behind, and the next batch may need this room.
+        awaited_by = node.action if plan.rollout and node.undeleted < _TRIES_AWAITED else None
     wait = backoff.doubling(node.undeleted + 1, ctx.settings.worker.backoff_max)
     lifecycle.signal(
         ctx,
         node,
         Signal.FAILED,
-        action=None,
+        action=awaited_by,
         undeleted=node.undeleted + 1,
         error="its delete succeeded, but it is still listed",
         not_before=ctx.now + wait,
@@ -72,6 +78,8 @@ def no_longer_listed(ctx: StepContext, node: Node, *, away: bool) -> None:
         return
     elif node.undeleted or (node.missing_since is not None and node.listed and node.failures):
         # The listing was only behind, or someone has deleted by hand what the driver could not.
+        if node.action:
+            ctx.update_plan(node.action, deleted=ctx.plan(node.action).deleted + 1)
         lifecycle.signal(ctx, node, Signal.DONE)
     elif node.failures:
         ctx.update_node(node, missing_since=ctx.now)
@@ -93,6 +101,6 @@ def _delete_if_safe(ctx: StepContext, copy: Node, original: Node) -> None:
     distinct = copy.ref and original.ref and copy.ref != original.ref
     serving = original.phase is Phase.ACTIVE and original.healthy and not original.in_doubt
     possible = ctx.can_delete_copies and copy.phase is Phase.STRAY and not gate.refusal(ctx, copy)
-    if distinct and serving and possible and not original.protected:
+    if distinct and serving and possible and not (original.protected or original.unproven):
         gate.retire(ctx, copy, copy.why)
         ctx.note(Event.REPAIR, f"deleting {copy.ref}, which is a second copy of {original.name}")

@@ -61,8 +61,9 @@ class _Dispatcher:
                 # Some nodes cannot go yet.
                 ctx.update_state(shrink_at=ctx.now + ctx.settings.worker.reconcile_interval)
         if bounds.regrow_time(ctx, limits) <= ctx.now:
-            size = ctx.size
-            self._take_own("min_size", self._resize(limits.low, "min_size is"))
+            size, least = ctx.size, bounds.least_size(ctx, limits)
+            why = "min_size is" if least == limits.low else "before a repair failed, the size was"
+            self._take_own("min_size", self._resize(least, why))
             if ctx.size <= size:
                 backoff.postpone_regrowth(ctx)
 

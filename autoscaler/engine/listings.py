@@ -58,7 +58,7 @@ def take_in(ctx: StepContext, call: ListCall, result: Result) -> None:
     ctx.update_listing(pending_since=None, ended_at=call.started)
     faults.note(ctx, faults.of_call(call), result.error if result.faulty else None)
     if result.error is not None:
-        _failed(ctx, result.error)
+        _failed(ctx, call, result.error)
         return
     listing, first = result.listing, not ctx.listed
     next_at = ctx.now + ctx.settings.worker.reconcile_interval
@@ -74,9 +74,9 @@ def take_in(ctx: StepContext, call: ListCall, result: Result) -> None:
         backoff.postpone_regrowth(ctx, intervals=2)
 
 
-def _failed(ctx: StepContext, error: str) -> None:
+def _failed(ctx: StepContext, call: ListCall, error: str) -> None:
     listing, interval = ctx.record.state.listing, ctx.settings.worker.reconcile_interval
-    last = listing.failure or Fault(ctx.now, error, 0)
+    last = listing.failure or Fault(call.started, error, 0)
     failure = Fault(last.since, error, last.count + 1)
     ctx.update_listing(failure=failure, next_at=ctx.now + backoff.doubling(failure.count, interval))
     if ctx.now - last.since >= _INTERVALS_TRUSTED * interval:

@@ -116,7 +116,8 @@ def prepare_adoption(ctx: StepContext, machines: Sequence[Listed]) -> None:
 
 def adopt(ctx: StepContext, machines: Sequence[Listed]) -> None:
     """Records machines that the driver has marked. A listing may have found some first."""
-    ctx.update_state(forgotten=ctx.record.state.forgotten - {machine.id for machine in machines})
+    state, ids = ctx.record.state, {machine.id for machine in machines}
+    ctx.update_state(forgotten=state.forgotten - ids, unmarked=state.unmarked - ids)
     for machine in machines:
         if (node := ctx.record.nodes.get(machine.id)) is None:
             adoption.adopt(ctx, machine, "an operator asked for it")
@@ -131,7 +132,9 @@ def forget(ctx: StepContext, name: str, *, unmarked: bool) -> None:
     if node.status is NodeStatus.CREATING:
         raise AutoscalerError(f"{node.name} is being created; cancel its action {node.action}")
     ctx.record.nodes.remove(node.id)
-    if not unmarked and not node.copy_of:
+    if unmarked:
+        ctx.update_state(unmarked=ctx.record.state.unmarked | {node.id})
+    elif not node.copy_of:
         ctx.update_state(forgotten=ctx.record.state.forgotten | {node.id})
     ctx.note(
         Event.FORGET, f"forgot {node.name}, and left its machine", -(node.goal is Goal.SERVING)

@@ -22,11 +22,12 @@ def paused(ctx: StepContext, change: int = 0, request: Request | None = None) ->
 
 
 def holding(ctx: StepContext, node: Node) -> str | None:
-    """Why a node's next call may not start. What has begun to come in is seen through."""
+    """Why a node may not go on. What has begun to come in is seen through."""
     if ctx.record.state.pause is None or node.operation or node.phase is Phase.CONFIRMING:
         return None
     if node.goal is Goal.SERVING and not node.untouched:
-        return None
+        # A successor that is ready waits, since its predecessor must not be retired.
+        return paused(ctx) if node.phase is Phase.ACTIVE else None
     request = ctx.record.actions[node.action].request if node.action else None
     return paused(ctx, 1 if node.goal is Goal.SERVING else -1, request)
 

@@ -117,7 +117,7 @@ class Node(Value, frozen=True):
     missing_since: Time | None = None
     # Some listing has shown it.
     listed: bool = False
-    # Nothing but a listing says that it is this cluster's.
+    # Nothing but a listing or a backup says that it is this cluster's.
     unproven: bool = False
     # For a stray: the id that it shares with a node. Its own `id` only keys its record.
     copy_of: str | None = None

@@ -62,8 +62,8 @@ class GrowthFailure(Trouble, frozen=True, kw_only=True):
     """How the last try to add nodes failed."""
 
     no_host: bool
-    # It is shown until then, even if no more nodes are wanted.
-    until: Time
+    # When that was. `since` is when the first of an unbroken run of failures was.
+    at: Time
 
 
 class Vanishing(Value, frozen=True):
@@ -100,6 +100,8 @@ class ClusterState(Value, frozen=True):
     listing: ListingState = ListingState()
     # Machines that were let go but may still carry the mark, so that they are not adopted again.
     forgotten: frozenset[str] = frozenset()
+    # Those that were unmarked, until a listing that is up to date has lacked them.
+    unmarked: frozenset[str] = frozenset()
 
     # After creates that all failed, and after a repair that failed.
     backoff: Backoff | None = None
@@ -109,6 +111,8 @@ class ClusterState(Value, frozen=True):
     # Growing to the minimum failed, and waits until then unless the hosts on offer change.
     regrow_at: Time = 0
     regrow_hosts: str = ""
+    # The size before a repair removed a node and failed to make its successor.
+    size_to_regain: int = 0
     # The maximum that was last acted on. Only a lower one shrinks the cluster.
     ceiling: int = 0
     shrink_at: Time = 0

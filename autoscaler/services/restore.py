@@ -33,6 +33,7 @@ _UNCONFIRMED: dict[str, object] = {
     "goal": Goal.SERVING,
     "missing_since": 0,
     "listed": True,
+    "unproven": True,
     "health": Health.HEALTHY,
     "hooks": [],
     "leftover": False,
@@ -102,11 +103,12 @@ def _with_newer_clusters(saved: Saved, present: Saved) -> Saved:
 def _at_rest(cluster: SavedCluster, now: float, present: SavedCluster | None) -> SavedCluster:
     """`present` is the same cluster in the data that is being replaced."""
     serving: dict[str, Node] = {}
-    forgotten: frozenset[str] = frozenset()
+    state = latest = msgspec.json.decode(cluster.state, type=ClusterState)
     if present:
         known = map(decode_node, present.vanished + present.nodes)
         serving = {n.id: n for n in known if n.goal is Goal.SERVING and not n.untouched}
-        forgotten = msgspec.json.decode(present.state, type=ClusterState).forgotten
+        latest = msgspec.json.decode(present.state, type=ClusterState)
+    forgotten = latest.forgotten
     spared = serving.keys() | forgotten
 
     nodes, created = {}, Counter[str | None]()
@@ -119,13 +121,17 @@ def _at_rest(cluster: SavedCluster, now: float, present: SavedCluster | None) ->
             # Its removal goes on only if a listing shows that it is still the cluster's.
             tombstones[node.id] = milliseconds(now + TOMBSTONE_SECONDS)
             continue
-        protected = node.protected or (node.id in serving and serving[node.id].protected)
-        nodes[node.id] = _with(text, **_UNCONFIRMED, protected=protected)
+        newer = serving.get(node.id, node)
+        facts = {
+            "protected": node.protected or newer.protected,
+            "ref": newer.ref,
+            "claim": newer.claim,
+        }
+        nodes[node.id] = _with(text, **_UNCONFIRMED, **facts)
         created[node.action] += node.goal is Goal.SERVING and node.phase is not Phase.ACTIVE
     # If a listing shows one of these, it has the age, profile and protection that it had.
     vanished = {node.id: node for node in map(decode_node, cluster.vanished)} | serving
 
-    state = msgspec.json.decode(cluster.state, type=ClusterState)
     number = state.actions_seen
     ended: dict[bool, list[str]] = {True: [], False: []}
     for text in cluster.pending:
@@ -139,7 +145,8 @@ def _at_rest(cluster: SavedCluster, now: float, present: SavedCluster | None) ->
         )
 
     # With no ceiling, no maximum counts as lowered, so nothing shrinks to it.
-    fresh = {
+    fresh: dict[str, object] = {
+        "pause": latest.pause or state.pause,
         "ceiling": 0,
         "submitted": {},
         "listing": {},

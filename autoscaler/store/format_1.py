@@ -84,7 +84,7 @@ def _state(old: Json) -> ClusterState:
     new = old | {"listing": listing, "regrow_hosts": old.get("regrow_fleet", "")}
     if last := old.get("backoff"):
         new["backoff"] = last | {"scope": last["profile"]}
-        times = {"since": last["until"] - last["seconds"], "until": last["until"]}
+        times = dict.fromkeys(("since", "at"), last["until"] - last["seconds"])
         new["growth_failure"] = times | {"message": last["reason"], "no_host": False}
     return msgspec.convert(new, ClusterState)
 

@@ -119,3 +119,12 @@ def test_policy_that_cannot_name_its_metrics_is_a_fault(rig, monkeypatch):
     )
     rig.apply(cluster("web", policy("cpu", "target_tracking", metric="cpu", target=60)))
     assert list(rig.conditions()) == ["fault"]
+
+
+def test_listings_that_hang_stay_a_condition_from_one_timeout_to_the_next(make_rig):
+    rig, shown = make_rig(reconcile_interval=10).apply(cluster()), []
+    for _ in range(30):
+        rig.skip(10)
+        rig.worker.settle_holding(lambda call: call.verb == "list")
+        shown.append("listing_failing" in rig.conditions())
+    assert all(shown[4:])

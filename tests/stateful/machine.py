@@ -72,6 +72,10 @@ def fleet(web_max):
     )
 
 
+def verb_of(job):
+    return job.args[0].verb if hasattr(job, "args") else "place"
+
+
 class Worker:
     def __init__(self, world):
         rig, self.jobs = world.rig, []
@@ -151,7 +155,7 @@ class EngineMachine(RuleBasedStateMachine):
         return bool(ready)
 
     def hangs(self, job):
-        return hasattr(job, "args") and self.faults.get(job.args[0].verb) == "hangs"
+        return self.faults.get(verb_of(job)) == "hangs"
 
     def settle(self):
         quiet = 0
@@ -277,6 +281,11 @@ class EngineMachine(RuleBasedStateMachine):
             and vm.host not in self.cloud.dead
         ):
             self.cloud.misled = True
+            # A delete that has already started cannot be called back.
+            for jobs in (self.orphans, *(worker.jobs for worker in self.workers)):
+                for job in [job for job in jobs if verb_of(job) == "delete"]:
+                    jobs.remove(job)
+                    job()
             with suppress(AutoscalerError):
                 self.machines(name).forget([vm.id], 10)
         self.go_on(then)

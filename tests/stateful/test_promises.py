@@ -3,6 +3,7 @@
 import inspect
 import os
 import random
+import re
 import sys
 import textwrap
 
@@ -102,6 +103,24 @@ CAUSES = {
 }
 
 
+SYMPTOMS = dict(
+    zip(
+        CAUSES,
+        [
+            "unreachable nodes counted",
+            "on its target|are needed",
+            "protect",
+            "web was to delete|web: .*web-db",
+            "lacks host_unreachable",
+            "have leaked",
+            "promise 4|lacks deletes_failing",
+            "promise [358]|does not settle",
+        ],
+        strict=True,
+    )
+)
+
+
 @pytest.mark.long
 @pytest.mark.timeout(7200)
 @pytest.mark.parametrize("cause", CAUSES)
@@ -119,4 +138,5 @@ def test_a_past_fault_is_found(explore, monkeypatch, cause):
     # Hypothesis wraps an error that its second run of the same steps does not give again.
     error = getattr(caught.value, "exceptions", [caught.value])[0]
     assert isinstance(error, AssertionError), repr(error)
+    assert re.search(SYMPTOMS[cause], str(error)), f"it found something else: {error}"
     print(f"{cause}: found in sequence {explore.machine.runs - 1}: {str(error).splitlines()[0]}")

@@ -1,6 +1,6 @@
 """What follows from the end of any action that has tried to add nodes."""
 
-from autoscaler.engine import admission, backoff, pause
+from autoscaler.engine import admission, backoff, bounds, pause
 from autoscaler.engine.context import StepContext
 from autoscaler.model.actions import Action, Code
 from autoscaler.model.alarms import Alarm, Event
@@ -14,7 +14,7 @@ def ended(ctx: StepContext, action: Action, *, made_any: bool) -> None:
     if made_any:
         backoff.lift(ctx)
     if failure is None:
-        if made_any:
+        if made_any and not failed_meanwhile(ctx, action):
             ctx.update_state(growth_failure=None)
         return
     if not made_any and failure.code in (Code.DRIVER_ERROR, Code.TIMEOUT):
@@ -27,9 +27,15 @@ def ended(ctx: StepContext, action: Action, *, made_any: bool) -> None:
             since=last.since if last else ctx.now,
             message=failure.reason,
             no_host=failure.code is Code.NO_VALID_HOST,
-            until=ctx.now + ctx.settings.worker.backoff_initial,
+            at=ctx.now,
         )
         ctx.update_state(growth_failure=stored)
+
+
+def failed_meanwhile(ctx: StepContext, action: Action) -> GrowthFailure | None:
+    """The failure of another action that ran beside this one."""
+    failure = ctx.record.state.growth_failure
+    return failure if failure and failure.at > ctx.plan(action.id).started_at else None
 
 
 def failure_matters(ctx: StepContext) -> bool:
@@ -37,9 +43,10 @@ def failure_matters(ctx: StepContext) -> bool:
     record = ctx.record
     if (failure := record.state.growth_failure) is None:
         return False
-    if max(failure.until, backoff.growth_time(ctx)) > ctx.now or admission.unmet(ctx):
+    shown_until = failure.at + ctx.settings.worker.backoff_initial
+    if max(shown_until, backoff.growth_time(ctx)) > ctx.now or admission.unmet(ctx):
         return True
-    if record.nodes.creating or ctx.size < ctx.bounds().low:
+    if record.nodes.creating or ctx.size < bounds.least_size(ctx, ctx.bounds()):
         return True
     if backoff.after_repair(ctx) and not all(node.healthy for node in record.members):
         return True

@@ -4,14 +4,14 @@ from collections.abc import Hashable, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from autoscaler.engine import backoff, gate, lifecycle, pause, victims
+from autoscaler.engine import backoff, gate, lifecycle, node_calls, pause, slots, victims
 from autoscaler.engine.context import StepContext
 from autoscaler.engine.requests import growth
 from autoscaler.engine.requests.base import Handler
 from autoscaler.model.actions import Action, Code, Decision, Failure, Rollout
 from autoscaler.model.errors import BadInput
 from autoscaler.model.lifecycle import Goal, Phase
-from autoscaler.model.nodes import Node
+from autoscaler.model.nodes import Health, Node
 from autoscaler.model.placement import Stage
 from autoscaler.model.requests import Replace, ResizeTo
 from autoscaler.model.values import duration, plural, some
@@ -86,8 +86,13 @@ class ReplaceHandler(Handler[Replace]):
         nodes = ctx.record.nodes.of_action(action.id)
         successors = [node for node in nodes if node.goal is Goal.SERVING]
         ready = successors and all(node.phase is Phase.ACTIVE for node in successors)
-        if ready and not _awaits_health(ctx, action, successors):
-            _swap(ctx, action, successors)
+        if ready and not _is_held(ctx, action) and not _awaits_health(ctx, action, successors):
+            _swap(ctx, action, self.request(action), successors)
+        elif action.request.automatic and (failure := ctx.plan(action.id).failure):
+            # A repair does not wait for room that a failing delete may never give.
+            for node in successors:
+                if node_calls.awaits_predecessor(ctx, node):
+                    slots.abandon(ctx, node, failure)
         return not ctx.record.nodes.of_action(action.id) and not self._remaining(ctx, action)
 
     def conclude(self, ctx: StepContext, action: Action) -> str:
@@ -95,6 +100,8 @@ class ReplaceHandler(Handler[Replace]):
         # An operator's bad roll-out says nothing of whether the cluster can grow as it is.
         if request.automatic or not failure:
             growth.ended(ctx, action, made_any=action.replaced > 0)
+        if request.automatic and action.change < 0:
+            ctx.update_state(size_to_regain=ctx.size - action.change)
         if request.automatic and failure and failure.code is not Code.CANCELLED:
             backoff.repair_failed(ctx, failure.reason)
         elif action.replaced:
@@ -110,6 +117,8 @@ class ReplaceHandler(Handler[Replace]):
             if _is_picked(request, node, digest) and (not names or names & {node.id, node.name})
         ]
         done = f"replaced {action.replaced} of {plural(action.to_replace, 'node')}"
+        if action.plan and (leaving := action.replaced - action.plan.deleted) > 0:
+            done += f", of which {leaving} {'is' if leaving == 1 else 'are'} still leaving"
         if action.change < 0:
             done += f", and removed {-action.change} without a successor"
         return f"{done}; {some(refused)} and left" if (refused := _refusals(ctx, left)) else done
@@ -137,8 +146,7 @@ class ReplaceHandler(Handler[Replace]):
             rollout = _rollout(ctx, node.action)
             remaining = (old.id, *rollout.remaining)
             ctx.update_plan(node.action, rollout=replace(rollout, remaining=remaining))
-        elif any(isinstance(each.request, ResizeTo) for each in ctx.queued()):
-            # Only an operator's resize gets past a pause, and it must not wait for this node.
+        elif _resize_waits(ctx):
             super().withdraw(ctx, node, pause)
 
     def _busy_lanes(self, ctx: StepContext) -> set[Hashable]:
@@ -212,12 +220,15 @@ def _recovery(ctx: StepContext) -> float:
 def _frees_room(ctx: StepContext, node: Node) -> bool:
     host = ctx.inventory.hosts.get(node.host) if node.host else None
     usable = host is not None and host.enabled and host.key not in ctx.lookups.drained()
-    return usable and not gate.refusal(ctx, node) and not pause.paused(ctx)
+    has, needs = node.claim.resources if node.claim else {}, ctx.record.cluster.profile.resources
+    fits = all(amount <= has.get(resource, 0) for resource, amount in needs.items())
+    return usable and fits and not gate.refusal(ctx, node) and not pause.paused(ctx)
 
 
 def _retire(ctx: StepContext, action_id: str, node: Node, why: str) -> None:
     plan = ctx.plan(action_id)
-    awaited_by = None if plan.given_up else action_id
+    # A delete on a dead host cannot succeed, and must not keep the other nodes there waiting.
+    awaited_by = None if plan.given_up or node.health is Health.UNKNOWN else action_id
     gate.retire(ctx, node, why, action=awaited_by, hooks=plan.hooks, grace=plan.grace)
     ctx.count_change(action_id, -1)
 
@@ -240,6 +251,15 @@ def _sickness(ctx: StepContext, node: Node) -> str | None:
     return None if node.healthy else "is unhealthy"
 
 
+def _resize_waits(ctx: StepContext) -> bool:
+    """An operator's resize gets past a pause, and so must not wait for what the pause holds."""
+    return any(isinstance(each.request, ResizeTo) for each in ctx.queued())
+
+
+def _is_held(ctx: StepContext, action: Action) -> bool:
+    return bool(pause.paused(ctx)) and not (ctx.plan(action.id).given_up or _resize_waits(ctx))
+
+
 def _awaits_health(ctx: StepContext, action: Action, successors: Sequence[Node]) -> bool:
     """Whether the batch waits for a listing, or for a new node to be listed as healthy."""
     if ctx.plan(action.id).given_up:
@@ -256,20 +276,23 @@ def _awaits_health(ctx: StepContext, action: Action, successors: Sequence[Node])
     return True
 
 
-def _swap(ctx: StepContext, action: Action, successors: Sequence[Node]) -> None:
+def _swap(ctx: StepContext, action: Action, request: Replace, successors: Sequence[Node]) -> None:
     """Retires the old node of each pair, or the new one if the old one must stay."""
     removed, replaced = set(_rollout(ctx, action.id).removed), 0
+    digest, relapsed = ctx.record.cluster.profile.digest, _relapsed(ctx, action, request)
     for new in successors:
-        old, sickness = ctx.record.nodes.member(new.replaces), _sickness(ctx, new)
-        if sickness:
-            ctx.fail(action.id, Failure(Code.DRIVER_ERROR, f"the new node {new.name} {sickness}"))
-        stays = old and gate.refusal(ctx, old)
-        if old and (sickness or stays) and not gate.refusal(ctx, new):
-            _retire(
-                ctx, action.id, new, f"it {sickness}" if sickness else f"its predecessor is {stays}"
-            )
+        old, stays = ctx.record.nodes.member(new.replaces), None
+        if sick := new if _sickness(ctx, new) else relapsed:
+            stays = f"the new node {sick.name} {_sickness(ctx, sick)}"
+            ctx.fail(action.id, Failure(Code.DRIVER_ERROR, stays))
+        elif old and (refusal := gate.refusal(ctx, old)):
+            stays = f"its predecessor is {refusal}"
+        elif old and request.outdated and old.profile == digest:
+            stays = "its predecessor is no longer outdated"
+        if old and stays and not gate.refusal(ctx, new):
+            _retire(ctx, action.id, new, stays)
             continue
-        if old and not (sickness or stays):
+        if old and not stays:
             _retire(ctx, action.id, old, "it has been replaced")
             removed.add(old.id)
         replaced += new.replaces in removed
@@ -279,4 +302,13 @@ def _swap(ctx: StepContext, action: Action, successors: Sequence[Node]) -> None:
         code=Code.RUNNING,
         reason=f"removing {plural(len(ctx.record.nodes.of_action(action.id)), 'node')}",
         replaced=action.replaced + replaced,
+    )
+
+
+def _relapsed(ctx: StepContext, action: Action, request: Replace) -> Node | None:
+    """A node of an earlier batch of a roll-out that has turned unhealthy since."""
+    digest = ctx.plan(action.id).profile.digest
+    made = (n for n in ctx.record.members if n.profile == digest and n.since > action.received_at)
+    return (
+        next((n for n in made if not (n.healthy or n.replaces)), None) if request.outdated else None
     )

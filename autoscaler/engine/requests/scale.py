@@ -13,7 +13,7 @@ from autoscaler.engine.victims import Victim
 from autoscaler.model.actions import Action, Code, Decision, Failure
 from autoscaler.model.alarms import Alarm, Event
 from autoscaler.model.errors import BadInput
-from autoscaler.model.requests import ResizeTo, ScaleBy, Track
+from autoscaler.model.requests import ENGINE, ResizeTo, ScaleBy, Track
 from autoscaler.model.values import plural, some
 from autoscaler.policies.base import Outcome
 from autoscaler.policies.effects import Reject, Remember, StartCooldown
@@ -67,6 +67,8 @@ class SizeHandler(Handler[S]):
         return not (enough and ctx.unsettled)
 
     def start(self, ctx: StepContext, action: Action, decision: Decision) -> None:
+        if action.request.actor != ENGINE and ctx.record.state.size_to_regain:
+            ctx.update_state(size_to_regain=0)
         verb = "adding" if decision.change > 0 else "removing"
         ctx.update_action(action.id, reason=f"{verb} {plural(decision.count, 'node')}")
         for _ in range(decision.change):
@@ -143,6 +145,16 @@ class ResizeHandler(SizeHandler[ResizeTo]):
             if isinstance(earlier.request, ResizeTo):
                 ctx.end(earlier, Code.SUPERSEDED, f"a newer resize arrived (action {action.id})")
         super().start(ctx, action, decision)
+
+    def conclude(self, ctx: StepContext, action: Action) -> str:
+        plan, other = ctx.plan(action.id), growth.failed_meanwhile(ctx, action)
+        if other and plan.change > 0 and ctx.size < (action.size_before or 0) + plan.change:
+            reason = f"the size is only {ctx.size}, as other creates failed: {other.message}"
+            ctx.fail(
+                action.id,
+                Failure(Code.NO_VALID_HOST if other.no_host else Code.DRIVER_ERROR, reason),
+            )
+        return super().conclude(ctx, action)
 
 
 class TrackHandler(SizeHandler[Track]):
