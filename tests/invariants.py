@@ -3,7 +3,6 @@
 from collections import Counter
 
 from autoscaler.model.actions import Status
-from autoscaler.model.alarms import Event
 from autoscaler.model.nodes import NodeStatus
 from autoscaler.store.encoding import decode_claim
 
@@ -60,13 +59,9 @@ def _sizes(record, history):
     if (total := sum(action.change for action in history)) != len(record.members):
         yield f"the history adds up to {total} nodes, and there are {len(record.members)}"
     bounds = record.cluster.bounds(1000)
-    vanished = {a.reason.split()[0] for a in history if a.request.action is Event.VANISH}
     for action in history:
         if action.change and action.request.id:
             size = action.size_before + action.change
-            if action.request.action is Event.REPLACE and action.change > 0:
-                # A successor may exceed max_size. If it vanishes, another entry takes it off.
-                size -= len(vanished & {a.node for a in action.attempts if a.verb == "create"})
             if size > bounds.high if action.change > 0 else size < bounds.low:
                 yield f"action {action.id} took the size to {size}"
 

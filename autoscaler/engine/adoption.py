@@ -142,9 +142,7 @@ def _release(ctx: StepContext, node: Node, owner: str) -> None:
     """Gives up a node that only a listing said was ours, and that is proven to be another's."""
     ctx.record.nodes.remove(node.id)
     reason = f"forgot {node.name}, which belongs to the cluster {owner}"
-    ctx.note(Event.FORGET, reason, change=-(node.goal is Goal.SERVING))
-    if node.action:
-        ctx.fail(node.action, Failure(Code.CANCELLED, reason))
+    ctx.note_loss(node, Event.FORGET, reason, Failure(Code.CANCELLED, reason))
 
 
 def _other_maker(ctx: StepContext, machine: Listed) -> str | None:

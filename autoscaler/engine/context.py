@@ -14,6 +14,7 @@ from autoscaler.model.actions import Action, Code, Decision, Failure, Plan
 from autoscaler.model.alarms import Alarm, Event
 from autoscaler.model.fleet import Bounds
 from autoscaler.model.hosts import Inventory
+from autoscaler.model.lifecycle import Goal
 from autoscaler.model.nodes import Node
 from autoscaler.model.requests import ENGINE, AuditEntry, Request
 from autoscaler.model.values import new_id, shorten
@@ -191,3 +192,12 @@ class StepContext:
         size_before = self.record.nodes.size - change
         action = self.open(self.audit_entry(event))
         self.end(action, Code.OK, reason, change=change, size_before=size_before)
+
+    def note_loss(self, node: Node, event: Event, reason: str, failure: Failure) -> None:
+        """Notes that a node has left the record without a delete, which fails its action."""
+        change = -(node.goal is Goal.SERVING)
+        self.note(event, reason, 0 if node.action else change)
+        if node.action:
+            # It was a successor, which its action had counted but not yet swapped in.
+            self.count_change(node.action, change)
+            self.fail(node.action, failure)

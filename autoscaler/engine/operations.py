@@ -136,11 +136,8 @@ def forget(ctx: StepContext, name: str, *, unmarked: bool) -> None:
         ctx.update_state(unmarked=ctx.record.state.unmarked | {node.id})
     elif not node.copy_of:
         ctx.update_state(forgotten=ctx.record.state.forgotten | {node.id})
-    ctx.note(
-        Event.FORGET, f"forgot {node.name}, and left its machine", -(node.goal is Goal.SERVING)
-    )
-    if node.action:
-        ctx.fail(node.action, Failure(Code.CANCELLED, f"{node.name} was forgotten meanwhile"))
+    failure = Failure(Code.CANCELLED, f"{node.name} was forgotten meanwhile")
+    ctx.note_loss(node, Event.FORGET, f"forgot {node.name}, and left its machine", failure)
 
 
 def cancel(ctx: StepContext, action_id: str) -> None:

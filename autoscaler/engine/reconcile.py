@@ -121,8 +121,9 @@ def _reachable(ctx: StepContext, node: Node) -> Node:
 
 def _vanish(ctx: StepContext, node: Node) -> None:
     lifecycle.signal(ctx, node, Signal.MISSING)
-    ctx.note(Event.VANISH, f"{node.name} is gone: the driver no longer lists it", change=-1)
-    if node.action:
-        ctx.fail(node.action, Failure(Code.DRIVER_ERROR, f"the new node {node.name} is not listed"))
+    failure = Failure(Code.DRIVER_ERROR, f"the new node {node.name} is not listed")
+    ctx.note_loss(
+        node, Event.VANISH, f"{node.name} is gone: the driver no longer lists it", failure
+    )
     if not node.listed:
         backoff.never_listed(ctx, node)

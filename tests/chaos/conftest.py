@@ -8,18 +8,11 @@ import pytest
 SEED = "AUTOSCALER_TEST_SEED"
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "long: takes minutes, and runs only under `-m long`")
-
-
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(config, items):
+def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.parent == Path(__file__).parent:
             item.add_marker("slow")
-    if "long" not in config.getoption("markexpr"):
-        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("long")])
-        items[:] = [item for item in items if not item.get_closest_marker("long")]
 
 
 @pytest.fixture(scope="session")

@@ -230,3 +230,12 @@ def test_stale_listing_does_not_bring_back_a_forgotten_machine(rig):
     rig.order(operations.forget, rig.nodes()[0].id, unmarked=True)
     rig.wait(180, step=60)
     assert rig.nodes() == []
+
+
+def test_replacement_whose_successor_vanishes_reports_no_growth(rig):
+    old = outdate(rig, max_size=4)
+    rig.cloud.create = lambda machine, timeout: None
+    message = rig.send("replace", outdated=True)
+    rig.wait(180, step=10)
+    assert (rig.action(message).status, rig.action(message).change) == ("failed", 0)
+    assert (set(rig.cloud.machines), rig.violations()) == (old, [])
