@@ -28,7 +28,8 @@ def dispatch(ctx: StepContext, queried: Collection[str] = ()) -> None:
     if ctx.record.actions:
         dispatcher.take_queue()
     dispatcher.take_submitted(queried)
-    requests.REPLACE.continue_rollouts(ctx)
+    if ctx.record.actions:
+        requests.REPLACE.continue_rollouts(ctx)
     if ctx.record.state.above_max_since:
         bounds.observe(ctx, ctx.bounds())
 

@@ -72,8 +72,9 @@ class ClusterSession:
         agenda = policy_timers.tick(ctx)
         dispatch.dispatch(ctx, [query.metric for query in agenda.queries])
         queue.shed(ctx)
-        # A scale-in may just have taken the last nodes that a roll-out waited to replace.
-        completion.advance_all(ctx)
+        if any(action.to_replace for action in ctx.record.actions.values()):
+            # A scale-in may just have taken the last nodes that a roll-out waited to replace.
+            completion.advance_all(ctx)
         growth.forget_failure(ctx)
         faults.review(ctx)
         clock_jumps.copy_cooldowns(ctx)
@@ -129,9 +130,11 @@ class ClusterSession:
         yield from agenda.times
         yield from (policy_timers.query_time(ctx, query) for query in agenda.queries)
         yield from self._place_at.values()
-        yield from lifecycle.wake_times(ctx)
-        yield from replacements.wake_times(ctx)
-        yield from completion.deadlines(ctx)
+        if record.nodes.changing:
+            yield from lifecycle.wake_times(ctx)
+        if record.actions:
+            yield from replacements.wake_times(ctx)
+            yield from completion.deadlines(ctx)
         yield from (bounds.regrow_time(ctx, limits), bounds.shrink_time(ctx, limits))
         if ctx.can_list:
             yield listings.next_time(ctx)

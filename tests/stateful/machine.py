@@ -315,12 +315,11 @@ class EngineMachine(RuleBasedStateMachine):
         self.set_fault(*fault)
         self.go_on(then)
 
-    @rule(way=st.sampled_from(FAULTS["list"]), then=afterwards)
-    def list_wrongly(self, way, then):
-        self.set_fault("list", way)
-        self.go_on(then)
+    @rule(way=st.sampled_from(FAULTS["list"]), seconds=st.sampled_from([90, 450]), then=afterwards)
+    def list_wrongly_for_a_while(self, way, seconds, then):
+        self.misbehave_for_a_while(("list", way), seconds, then)
 
-    @rule(fault=faults, seconds=st.sampled_from([90, 300]), then=afterwards)
+    @rule(fault=faults, seconds=st.sampled_from([90, 450]), then=afterwards)
     def misbehave_for_a_while(self, fault, seconds, then):
         self.set_fault(*fault)
         self.pass_time(seconds)
@@ -341,6 +340,14 @@ class EngineMachine(RuleBasedStateMachine):
         if self.faults.get("hook"):
             self.rig.balancer.broken.update(["after_create", "before_delete"])
         self.checker.disturbed()
+
+    @rule(name=clusters, number=picks, times=st.integers(0, 3), then=afterwards)
+    def host_of_a_node_dies(self, name, number, times, then):
+        if vm := self.pick(name, number):
+            self.cloud.dead.add(vm.host)
+            self.checker.disturbed()
+            self.pass_time(INTERVAL * 1.5)
+        self.scale_in_repeatedly(name, times, then)
 
     @rule(name=hosts, then=afterwards)
     def host_dies_or_returns(self, name, then):

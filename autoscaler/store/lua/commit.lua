@@ -24,6 +24,18 @@ for _, field in ipairs(given.retired or {}) do
   if redis.call('SISMEMBER', key('shared', cluster), field) == 1 then return {now, 'stale'} end
 end
 
+-- A key of another type would stop the script halfway, so it must fail on one here.
+if given.nodes or given.removed then redis.call('HLEN', key('claims', cluster)) end
+if given.added or given.vanished then redis.call('HLEN', key('vanished', cluster)) end
+if given.vanished then redis.call('ZCARD', key('vanished-order', cluster)) end
+if given.tombstones or given.revived then redis.call('ZCARD', key('tombstones', cluster)) end
+if given.unreachable then redis.call('SCARD', key('unreachable', cluster)) end
+if given.open or given.finished then redis.call('HLEN', key('actions', cluster)) end
+if given.finished then
+  redis.call('LLEN', key('history', cluster, 'changed'))
+  redis.call('LLEN', key('history', cluster, 'unchanged'))
+end
+
 -- A full Redis refuses a script only at its first write, so this one comes first.
 redis.call('HSET', hash, 'revision', given.next_revision)
 if given.written then

@@ -108,5 +108,4 @@ local function hold_lease(cluster, token)
   redis.call('HSET', key('cluster', cluster), 'token', token, 'leased_at', digits(now), 'lease_until', expiry)
   redis.call('ZADD', key('due'), expiry, cluster)
   redis.call('SREM', key('nudged'), cluster)
-  note_time()
 end

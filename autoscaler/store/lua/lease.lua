@@ -14,18 +14,13 @@ if given.token then
     return {now, 'held'}
   end
   hold_lease(cluster, given.token)
+  note_time()
   -- A listing holds other clusters up for a limited time, which starts at the first try.
   redis.call('ZADD', key('unlisted'), 'XX', 'LT', digits(now + given.listing_grace), cluster)
 elseif (given.reserve or 0) > 0 then
   local expiry = digits(now + given.reserve)
   redis.call('HSET', key('cluster', cluster), 'reserved_at', digits(now), 'reserved_until', expiry)
 end
-
--- A key of another type would stop a commit halfway, so the read must fail on it.
-for _, name in ipairs({'claims', 'actions', 'vanished'}) do redis.call('HLEN', key(name, cluster)) end
-for _, name in ipairs({'tombstones', 'vanished-order'}) do redis.call('ZCARD', key(name, cluster)) end
-for _, name in ipairs({'changed', 'unchanged'}) do redis.call('LLEN', key('history', cluster, name)) end
-redis.call('SCARD', key('unreachable', cluster))
 
 return {now, 'ok', {
   redis.call('HMGET', key('fleet'), 'version', 'inventory'),
