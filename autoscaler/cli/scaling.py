@@ -121,12 +121,15 @@ def scale(
 
     store, settings = deployment.store, deployment.settings
     alarm = control.stamp(store, fields)
-    if dry_run:
+    if dry_run or alarm.delete_first:
         from autoscaler.services.dry_run import preview
 
         foreseen = preview(store, settings, alarm)
-        (print_json if as_json else print_preview)(foreseen)
-        return exit_status(foreseen)
+        if dry_run:
+            (print_json if as_json else print_preview)(foreseen)
+            return exit_status(foreseen)
+        if foreseen["code"] == "no_valid_host":
+            raise AutoscalerError(f"nothing was deleted, as even then {foreseen['reason']}")
 
     sent = control.send(store, settings, alarm)
     if wait or timeout:

@@ -17,7 +17,10 @@ Severity = Literal["unsafe", "warning"]
 CODES: dict[str, tuple[Severity, str]] = {
     "fault": ("unsafe", "Mend the part that it names; the workers' logs have the details."),
     "below_min": ("unsafe", "Mend what made the last try fail; it is tried again unaided."),
-    "host_unreachable": ("unsafe", "Bring the host back, or `autoscaler drain` it."),
+    "host_unreachable": (
+        "unsafe",
+        "Bring the host back, or `autoscaler drain` it and `forget` what stays.",
+    ),
     "listing_failing": ("unsafe", "Mend the driver's list; it is tried again unaided."),
     "listing_suspect": (
         "unsafe",
@@ -173,6 +176,10 @@ def _nodes(ctx: StepContext) -> _Found:
         error = stuck[0].error or "its delete succeeded, but it was still listed"
         since = min(node.retired_at for node in stuck)
         yield "deletes_failing", since, f"{_names(stuck)} cannot be deleted: {error}"
+    active = [node for node in nodes if node.phase is Phase.ACTIVE]
+    if active[1:] and all(node.missing_since for node in active):
+        since = min(node.missing_since or 0 for node in active)
+        yield "listing_suspect", since, f"the last listing lacked all {len(active)} of its nodes"
     if strays := [node for node in nodes if node.copy_of]:
         places = some([f"{node.name} on {node.host and node.host[0]}" for node in strays])
         yield (

@@ -73,8 +73,12 @@ def _created(ctx: StepContext, node: Node, made: Created) -> None:
 def _delete_ended(ctx: StepContext, node: Node, error: str | None) -> None:
     assert node.operation
     if error is not None:
-        if node.action:
-            reason = f"the delete of {node.name} failed, and will be tried again: {error}"
+        reason = f"the delete of {node.name} failed, and will be tried again: {error}"
+        action = ctx.record.actions.get(node.action or "")
+        if action and node.id in ctx.record.nodes.successors and not action.request.automatic:
+            # Its successor must wait for it anyway.
+            ctx.update_action(action.id, code=Code.WAITING, reason=reason)
+        elif action:
             slots.abandon(ctx, node, Failure(Code.DRIVER_ERROR, reason))
         _retry(ctx, node, error, ctx.settings.worker.reconcile_interval)
         return

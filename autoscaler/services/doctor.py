@@ -26,7 +26,7 @@ from autoscaler.services.applying import misplaced
 from autoscaler.store import health
 from autoscaler.store.backup import UNFINISHED
 from autoscaler.store.clusters import BrokenRecord
-from autoscaler.store.connection import NoFleet
+from autoscaler.store.connection import OLD_SCHEMA, NoFleet
 from autoscaler.store.store import Store
 
 Severity = Literal["down", "unsafe", "warning"]
@@ -148,12 +148,13 @@ def _broker(settings: Settings) -> Problems:
 
 def _redis(store: Store, settings: Settings) -> Problems:
     yield from _server(store, settings)
-    alive = store.services()
-    if not alive["worker"]:
-        yield "worker", reports.NO_WORKER
-    if not alive["filter-worker"]:
-        yield "filter_worker", reports.NO_FILTER_WORKER
-    schema = store.redis.call("GET", store.redis.key("schema"))
+    alive, schema = store.services(), store.redis.call("GET", store.redis.key("schema"))
+    # The services of the earlier release may be alive and working, and are not counted here.
+    if schema != OLD_SCHEMA.encode():
+        if not alive["worker"]:
+            yield "worker", reports.NO_WORKER
+        if not alive["filter-worker"]:
+            yield "filter_worker", reports.NO_FILTER_WORKER
     try:
         store.redis.check_schema(schema)
     except Unavailable as error:

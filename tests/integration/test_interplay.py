@@ -239,3 +239,30 @@ def test_replacement_whose_successor_vanishes_reports_no_growth(rig):
     rig.wait(180, step=10)
     assert (rig.action(message).status, rig.action(message).change) == ("failed", 0)
     assert (set(rig.cloud.machines), rig.violations()) == (old, [])
+
+
+def test_delete_first_goes_on_once_its_failing_delete_works(rig):
+    outdate(rig)
+    rig.cloud.broken["delete"] = {"*"}
+    message = rig.send("replace", outdated=True, delete_first=True)
+    rig.wait(60, step=20)
+    assert rig.action(message).code == "waiting"
+    rig.cloud.broken["delete"] = set()
+    rig.wait(60)
+    assert (rig.action(message).code, rig.action(message).replaced) == ("ok", 4)
+
+
+def test_listing_that_lacks_the_whole_cluster_is_suspect_at_once(rig):
+    rig.apply(cluster()).scale(count=3)
+    rig.cloud.omitted = {"h1", "h2", "h3"}
+    rig.wait(60)
+    assert list(rig.conditions()) == ["listing_suspect"]
+
+
+def test_command_refuses_to_delete_first_for_successors_that_fit_nowhere(deploy):
+    site = deploy().apply(cluster())
+    site.lab.put({"id": "a", "name": "a", "host": "h1"})
+    assert site.cli("adopt", "web", "a").returncode == 0
+    site.apply(cluster(profile={"resources": {"vcpus": 65}}))
+    done = site.cli("replace", "web", "--outdated", "--delete-first")
+    assert (done.returncode, "hosts for 0 of 1 node" in done.stderr) == (1, True)

@@ -119,6 +119,14 @@ class ReplaceHandler(Handler[Replace]):
         done = f"replaced {action.replaced} of {plural(action.to_replace, 'node')}"
         if action.plan and (leaving := action.replaced - action.plan.deleted) > 0:
             done += f", of which {leaving} {'is' if leaving == 1 else 'are'} still leaving"
+        failure = action.plan and action.plan.failure
+        if (
+            failure
+            and failure.code is Code.NO_VALID_HOST
+            and request.outdated
+            and not action.change
+        ):
+            done += " (on full hosts, try --delete-first)"
         if action.change < 0:
             done += f", and removed {-action.change} without a successor"
         return f"{done}; {some(refused)} and left" if (refused := _refusals(ctx, left)) else done
