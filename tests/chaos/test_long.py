@@ -16,7 +16,7 @@ from tests.chaos.groups import RabbitCluster
 from tests.chaos.operator import Operator
 from tests.chaos.site import LEASE_TTL, Site
 from tests.chaos.traffic import calm, populate, traffic
-from tests.fleets import cluster
+from tests.fleets import cluster, scaling
 from tests.servers import RabbitServer, RedisServer, wait_for
 
 pytestmark = [pytest.mark.long, pytest.mark.timeout(3600)]
@@ -151,7 +151,7 @@ def test_rabbitmq_cluster_loses_the_leader_of_the_queue(tmp_path, redis, rng):
 def test_storm_at_a_cluster_whose_create_hangs(tmp_path, redis, rabbit, rng):
     with Site(tmp_path / "site", redis, rabbit, lease_ttl=15) as site:
         clusters = populate(site, 4, driver="lab")
-        site.apply(cluster("stormy"), hosts=[]).up()
+        site.apply(cluster("stormy", scaling(cooldown=3600)), hosts=[]).up()
         worker = psutil.Process(site.alive("worker")[0].pid)
         waiting = site.settings.worker.max_pending
 
@@ -197,5 +197,5 @@ def test_storm_at_a_cluster_whose_create_hangs(tmp_path, redis, rabbit, rng):
         # The history has kept only the end of the storm, so there the count stands in for it.
         site.settle(lost_writes=True)
         assert taken() == 1 + STORM
-        assert len(site.hosts_of("stormy")) == 10
+        assert len(site.hosts_of("stormy")) == 1
         assert [each for each in site.violations() if not each.startswith("stormy: ")] == []

@@ -137,7 +137,7 @@ def names_the_policy(action):
         ("before", policies.Reject(Code.NO_VALUE, SURROGATE)),
         ("before", policies.Linger(1, SURROGATE)),
         ("tick", policies.Remember({"a": SURROGATE})),
-        ("after", policies.Remember({"a": object()})),
+        ("after", policies.Remember({"a": object})),
         ("tick", policies.Submit(Event.SCALE_IN, SURROGATE)),
         ("tick", policies.Query("prom", "q", "cpu", math.nan)),
         ("before", None),
