@@ -105,7 +105,9 @@ class Replay:
         high, low = value > model.high, value < model.low
         event = Event.SCALE_OUT if high else Event.SCALE_IN if low else None
         if event is not self._firing:
-            if self._firing and self._firing in self._cluster.hold:
+            # A monitor reports the end of every alarm, but only these two are affected by it.
+            unmet = self._world.ctx.record.state.unmet
+            if self._firing and (self._firing in self._cluster.hold or self._firing in unmet):
                 send(Alarm(name, self._firing, now, name=self._firing, state=AlarmState.OK))
             self._firing, self._again_at = event, now
         if event and event in self._alarms and now >= self._again_at:

@@ -63,7 +63,7 @@ def test_a_prometheus_rule_grows_the_cluster_once_and_resolving_changes_nothing(
         with Prometheus(tmp_path / "prometheus", files) as prometheus:
             site = api.start().site.apply(cluster()).up()
             (grown,) = finished(site, 1)
-            assert (grown.code, grown.alarm.name, grown.alarm.value) == (Code.OK, "WebBusy", 7.5)
+            assert (grown.code, grown.request.name, grown.request.value) == (Code.OK, "WebBusy", 7.5)
             assert prometheus.query("node_load1") == [7.5]
             node.gauges["node_load1"] = 2
             assert [each.code for each in finished(site, 2)] == [Code.OK, Code.NOT_FIRING]
@@ -92,7 +92,7 @@ def test_aodhs_notifier_scales_through_a_signed_address(deploy):
     finished(site, 1)
     notify(aodh, alarm | {"previous": "alarm", "current": "ok"})
     grown, calmed = finished(site, 2)
-    assert (grown.code, grown.alarm.name, grown.alarm.value) == (Code.OK, "cpu-high", 91.5)
+    assert (grown.code, grown.request.name, grown.request.value) == (Code.OK, "cpu-high", 91.5)
     assert calmed.code is Code.NOT_FIRING
     assert len(site.lab.machines()) == 2
     assert url.partition("signature=")[2] not in site.logs()

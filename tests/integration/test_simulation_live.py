@@ -20,6 +20,8 @@ def percent(load, size):
 
 
 def sound(system, value):
+    if value <= 80:
+        system.scale(alarm="scale_out", state="ok")
     if not 40 <= value <= 80:
         action = "scale_out" if value > 80 else "scale_in"
         system.scale(action, alarm=action, value=value)

@@ -38,6 +38,9 @@ class Blocking(Policy, frozen=True):
         while os.path.exists(self.while_there):
             time.sleep(0.02)
         return ()
+
+# Only a policy that passes for a built-in one runs on the engine's own thread.
+Blocking.__module__ = "autoscaler.policies"
 """
 
 
