@@ -161,7 +161,14 @@ def _metrics(ctx: StepContext) -> _Found:
 
 def _nodes(ctx: StepContext) -> _Found:
     record, listing = ctx.record, ctx.record.state.listing
-    nodes = sorted(record.nodes.values(), key=lambda node: node.name)
+    # Most nodes are at rest and well, and are passed over here once and for all.
+    healthy, odd = Health.HEALTHY, record.nodes.changing.keys() | record.shared
+    troubled = (
+        node
+        for node in record.nodes.values()
+        if node.health is not healthy or node.missing_since or node.id in odd
+    )
+    nodes = sorted(troubled, key=lambda node: node.name)
     if unknown := [node for node in nodes if node.health is Health.UNKNOWN]:
         hosts = sorted({node.claim.host for node in unknown if node.claim})
         since = min((listing.unreachable.get(name, listing.good_at) for name in hosts), default=0)
@@ -176,10 +183,13 @@ def _nodes(ctx: StepContext) -> _Found:
         error = stuck[0].error or "its delete succeeded, but it was still listed"
         since = min(node.retired_at for node in stuck)
         yield "deletes_failing", since, f"{_names(stuck)} cannot be deleted: {error}"
-    active = [node for node in nodes if node.phase is Phase.ACTIVE]
-    if active[1:] and all(node.missing_since for node in active):
-        since = min(node.missing_since or 0 for node in active)
-        yield "listing_suspect", since, f"the last listing lacked all {len(active)} of its nodes"
+    missing = [n.missing_since for n in nodes if n.phase is Phase.ACTIVE and n.missing_since]
+    if missing[1:] and len(missing) == record.nodes.size - record.nodes.creating:
+        yield (
+            "listing_suspect",
+            min(missing),
+            f"the last listing lacked all {len(missing)} of its nodes",
+        )
     if strays := [node for node in nodes if node.copy_of]:
         places = some([f"{node.name} on {node.host and node.host[0]}" for node in strays])
         yield (

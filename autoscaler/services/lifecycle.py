@@ -1,5 +1,6 @@
 """What every service shares: stopping on a signal, outliving outages, and talking to systemd."""
 
+import gc
 import os
 import signal
 import socket
@@ -105,6 +106,8 @@ class Life:
     def run(self, grace: float) -> int:
         """Serves until a signal or a crash, stops within `grace`, and returns the exit status."""
         systemd = _Systemd()
+        # What the imports made lives for good, and need not be walked by every full collection.
+        gc.freeze()
         with self.signals():
             systemd.ready()
             # Fed only while every loop has come round since the last half of its period.

@@ -5,6 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping, ValuesView
 from autoscaler.model.lifecycle import Goal, Phase
 from autoscaler.model.nodes import Node
 
+# Looking an enum's member up costs as much as the rest of indexing a node.
+_SERVING, _ACTIVE = Goal.SERVING, Phase.ACTIVE
+
 
 class NodeTable(Mapping[str, Node]):
     """Nodes by id. A change costs the same however many there are."""
@@ -26,6 +29,9 @@ class NodeTable(Mapping[str, Node]):
         for node in nodes:
             self._nodes[node.id] = node
             self._index(node)
+
+    def __contains__(self, id_: object) -> bool:
+        return id_ in self._nodes
 
     def __getitem__(self, id_: str) -> Node:
         return self._nodes[id_]
@@ -68,8 +74,10 @@ class NodeTable(Mapping[str, Node]):
         del self._nodes[id_]
 
     def _index(self, node: Node) -> None:
-        self._count(node, 1)
-        if node.phase is not Phase.ACTIVE:
+        serving = node.goal is _SERVING
+        self.size += serving
+        if node.phase is not _ACTIVE:
+            self.creating += serving
             self.changing[node.id] = node
         if node.leftover and node.error and node.phase is Phase.DELETING:
             self.stuck[node.id] = node
@@ -83,8 +91,10 @@ class NodeTable(Mapping[str, Node]):
         self.stored.setdefault(id_, node)
         if node is None:
             return
-        self._count(node, -1)
-        self.changing.pop(id_, None)
+        serving = node.goal is _SERVING
+        self.size -= serving
+        if self.changing.pop(id_, None):
+            self.creating -= serving
         self.stuck.pop(id_, None)
         if node.action:
             del self._by_action[node.action][id_]
@@ -92,8 +102,3 @@ class NodeTable(Mapping[str, Node]):
                 del self._by_action[node.action]
         if node.replaces and self.successors.get(node.replaces) is node:
             del self.successors[node.replaces]
-
-    def _count(self, node: Node, sign: int) -> None:
-        if node.goal is Goal.SERVING:
-            self.size += sign
-            self.creating += sign * (node.phase is not Phase.ACTIVE)

@@ -63,7 +63,11 @@ def test_a_prometheus_rule_grows_the_cluster_once_and_resolving_changes_nothing(
         with Prometheus(tmp_path / "prometheus", files) as prometheus:
             site = api.start().site.apply(cluster()).up()
             (grown,) = finished(site, 1)
-            assert (grown.code, grown.request.name, grown.request.value) == (Code.OK, "WebBusy", 7.5)
+            assert (grown.code, grown.request.name, grown.request.value) == (
+                Code.OK,
+                "WebBusy",
+                7.5,
+            )
             assert prometheus.query("node_load1") == [7.5]
             node.gauges["node_load1"] = 2
             assert [each.code for each in finished(site, 2)] == [Code.OK, Code.NOT_FIRING]

@@ -37,9 +37,11 @@ if given.finished then
 end
 
 -- A full Redis refuses a script only at its first write, so this one comes first.
-redis.call('HSET', hash, 'revision', given.next_revision)
 if given.written then
-  redis.call('HSET', hash, 'written', digits(given.written), 'shift', digits(given.shift))
+  local written, shift = digits(given.written), digits(given.shift)
+  redis.call('HSET', hash, 'revision', given.next_revision, 'written', written, 'shift', shift)
+else
+  redis.call('HSET', hash, 'revision', given.next_revision)
 end
 if given.state then redis.call('HSET', hash, 'state', given.state) end
 if given.recovered then redis.call('HDEL', hash, 'fault') end
