@@ -39,7 +39,8 @@ def deadlines(ctx: StepContext) -> list[float]:
 def _check_waits(ctx: StepContext, action: Action) -> None:
     """Withdraws what a pause forbids, says what the action waits for, and gives up in time."""
     held = None
-    for node in ctx.record.nodes.of_action(action.id):
+    may_wait = ctx.record.state.pause or ctx.plan(action.id).grace
+    for node in ctx.record.nodes.of_action(action.id) if may_wait else ():
         if reason := pause.holding(ctx, node):
             held = reason
             if node.untouched:

@@ -3,14 +3,14 @@
 Every change of phase goes through `signal`, and so through the table in `model/lifecycle.py`.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from msgspec.structs import replace
 
 from autoscaler.engine.context import StepContext
 from autoscaler.model.lifecycle import FINAL, TRANSITIONS, Phase, Signal
-from autoscaler.model.nodes import Node, Operation, generated_name
+from autoscaler.model.nodes import HookEvent, Node, Operation, generated_name
 from autoscaler.model.values import new_id
 
 # For how long an action waits for a listing to bear out what it has done.
@@ -40,14 +40,15 @@ def add(ctx: StepContext, action_id: str, attempt: int = 1, replaces: str | None
 
 def signal(ctx: StepContext, node: Node, signal: Signal, **changes: Any) -> None:
     """Moves a node to its next phase, and on through any in which it has nothing to do."""
+    stored, fresh = ctx.record.nodes[node.id], {"failures": 0, "error": None, "not_before": 0}
     node = replace(
-        ctx.record.nodes[node.id],
+        stored,
+        phase=TRANSITIONS[stored.phase, signal],
         since=ctx.now,
         operation=None,
         hook_deadline=None,
-        **{"failures": 0, "error": None, "not_before": 0, **changes},
+        **fresh | changes,
     )
-    node = replace(node, phase=TRANSITIONS[node.phase, signal])
     while _is_done(ctx, node):
         node = replace(node, phase=TRANSITIONS[node.phase, Signal.DONE])
     if node.phase in FINAL:
@@ -62,19 +63,26 @@ def signal(ctx: StepContext, node: Node, signal: Signal, **changes: Any) -> None
 
 def _is_done(ctx: StepContext, node: Node) -> bool:
     """Whether a node's phase holds no work for it, or none any longer."""
-    match node.phase:
-        case Phase.JOINING | Phase.LEAVING | Phase.CLEANUP:
-            return node.next_hook is None
-        case Phase.ADDRESSING:
-            told = replace(node, phase=Phase.JOINING).next_hook
-            late = ctx.now >= node.since + LISTING_PATIENCE
-            return not told or node.address is not None or late or not listings_work(ctx)
-        case Phase.GRACE:
-            return ctx.now >= node.since + node.grace
-        case Phase.CONFIRMING:
-            # With no listing to ask, the delete's own word is the best evidence.
-            return not listings_work(ctx)
-    return False
+    check = _DONE_WHEN.get(node.phase)
+    return check is not None and check(ctx, node)
+
+
+def _has_address(ctx: StepContext, node: Node) -> bool:
+    """Whether it has one, needs none, or can no longer hope for one."""
+    if node.address or not any(each.event is HookEvent.AFTER_CREATE for each in node.hooks):
+        return True
+    return ctx.now >= node.since + LISTING_PATIENCE or not listings_work(ctx)
+
+
+_DONE_WHEN: dict[Phase, Callable[[StepContext, Node], bool]] = {
+    Phase.ADDRESSING: _has_address,
+    Phase.JOINING: lambda _, node: node.next_hook is None,
+    Phase.LEAVING: lambda _, node: node.next_hook is None,
+    Phase.GRACE: lambda ctx, node: ctx.now >= node.since + node.grace,
+    Phase.CLEANUP: lambda _, node: node.next_hook is None,
+    # With no listing to ask, the delete's own word is the best evidence.
+    Phase.CONFIRMING: lambda ctx, _: not listings_work(ctx),
+}
 
 
 def listings_work(ctx: StepContext) -> bool:

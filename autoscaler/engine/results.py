@@ -49,7 +49,8 @@ def called(ctx: StepContext, call: NodeCall, result: Result) -> None:
         ctx.update_node(node, abandoned=None, unsettled_until=until, not_before=not_before)
     if not (node and node.operation and node.operation.id == operation.id):
         return
-    faults.note(ctx, faults.of_call(call), result.error if result.faulty else None)
+    if result.faulty or ctx.record.state.faults:
+        faults.note(ctx, faults.of_call(call), result.error if result.faulty else None)
     if call.verb is Verb.HOOK:
         _hook_ended(ctx, node, result)
         return

@@ -152,8 +152,10 @@ class Node(Value, frozen=True):
     @property
     def next_hook(self) -> HookCall | None:
         """The first hook that it owes in its present phase."""
-        event = _EVENTS.get(self.phase)
-        return next((hook for hook in self.hooks if hook.event is event), None)
+        for hook in self.hooks:
+            if hook.event is _EVENTS.get(self.phase):
+                return hook
+        return None
 
     @property
     def settles_at(self) -> float:

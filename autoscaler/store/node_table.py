@@ -33,6 +33,10 @@ class NodeTable(Mapping[str, Node]):
     def __contains__(self, id_: object) -> bool:
         return id_ in self._nodes
 
+    def get(self, id_: str, default: None = None) -> Node | None:  # type: ignore[override]
+        # The inherited one raises and catches an exception for each miss.
+        return self._nodes.get(id_)
+
     def __getitem__(self, id_: str) -> Node:
         return self._nodes[id_]
 

@@ -2,19 +2,21 @@
 local MOST_TOMBSTONES, MOST_VANISHED = 100000, 10000
 -- Sorts a protected node that has vanished behind all others, which are forgotten first.
 local PROTECTED = 1e13
+local HOLDERS = key('holders')
 
 -- Adds a cluster to those that have a machine on record, or takes it off them.
 local function set_holder(field, cluster, holds)
+  if holds and redis.call('HSETNX', HOLDERS, field, cluster) == 1 then return end
   local names = {}
-  for name in string.gmatch(redis.call('HGET', key('holders'), field) or '', '%S+') do
+  for name in string.gmatch(redis.call('HGET', HOLDERS, field) or '', '%S+') do
     if name ~= cluster then names[#names + 1] = name end
   end
   local contested = #names > 0
   if holds then names[#names + 1] = cluster end
   if #names == 0 then
-    redis.call('HDEL', key('holders'), field)
+    redis.call('HDEL', HOLDERS, field)
   else
-    redis.call('HSET', key('holders'), field, table.concat(names, ' '))
+    redis.call('HSET', HOLDERS, field, table.concat(names, ' '))
   end
   if not contested then return end
   redis.call('SREM', key('shared', cluster), field)
@@ -35,18 +37,18 @@ end
 
 local function write_nodes(cluster)
   local vanished, order = key('vanished', cluster), key('vanished-order', cluster)
-  for node, json in pairs(given.nodes or {}) do
-    redis.call('HSET', key('nodes', cluster), node, json)
-  end
+  local nodes = key('nodes', cluster)
+  for node, json in pairs(given.nodes or {}) do redis.call('HSET', nodes, node, json) end
   for node, claim in pairs(given.claims or {}) do
     set_claim(cluster, node, claim, given.next_revision)
   end
+  local any_vanished = given.added and redis.call('EXISTS', vanished) == 1
   for node, field in pairs(given.added or {}) do
     set_holder(field, cluster, true)
-    if redis.call('HDEL', vanished, node) == 1 then redis.call('ZREM', order, node) end
+    if any_vanished and redis.call('HDEL', vanished, node) == 1 then redis.call('ZREM', order, node) end
   end
   for node, field in pairs(given.removed or {}) do
-    redis.call('HDEL', key('nodes', cluster), node)
+    redis.call('HDEL', nodes, node)
     set_claim(cluster, node, false, given.next_revision)
     set_holder(field, cluster, false)
   end
