@@ -16,6 +16,8 @@ from autoscaler.model.state import Trouble
 from autoscaler.model.values import plural
 from autoscaler.store.identities import Identities
 
+_MARKED = "it carries the cluster's mark, and was not on record"
+
 
 def take_strangers(
     ctx: StepContext, call: ListCall, found: Mapping[str, Sequence[Listed]]
@@ -43,6 +45,7 @@ def take_strangers(
             strangers |= {id_: found[id_][0]} if id_ in found else {}
 
     foreign: list[tuple[Listed, str]] = []
+    unproven: dict[str, Listed] = {}
     for id_, machine in strangers.items():
         maker = None if id_ in known.vanished else _other_maker(ctx, machine)
         if owner := _proven_holder(known, id_) or (maker if maker in known.clusters else None):
@@ -54,10 +57,15 @@ def take_strangers(
             ctx.note(Event.REPAIR, f"deleting {machine.name}: {why}")
         elif former := known.vanished.get(id_):
             _restore(ctx, former, machine)
+        elif machine.name == generated_name(record.cluster.name, id_):
+            adopt(ctx, machine, _MARKED)
         else:
-            ours = machine.name == generated_name(record.cluster.name, id_)
-            why = "it carries the cluster's mark, and was not on record"
-            adopt(ctx, machine, why, unproven=not ours)
+            unproven[id_] = machine
+    owners = ctx.lookups.vanished_elsewhere(record, [] if foreign else list(unproven))
+    foreign += [(unproven[id_], owner) for id_, owner in owners.items()]
+    # Only the listing says that these are ours, and one that shows another's is no evidence.
+    for machine in () if foreign else unproven.values():
+        adopt(ctx, machine, _MARKED, unproven=True)
     _report(ctx, foreign)
     return [
         machine

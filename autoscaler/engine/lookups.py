@@ -21,6 +21,8 @@ class Lookups(Protocol):
         self, record: ClusterRecord, ids: list[str], clusters: list[str]
     ) -> Identities: ...
 
+    def vanished_elsewhere(self, record: ClusterRecord, ids: list[str]) -> dict[str, str]: ...
+
 
 class StoreLookups:
     """Reads from Redis, and keeps the last inventory. Thread-safe."""
@@ -37,3 +39,6 @@ class StoreLookups:
 
     def identities(self, record: ClusterRecord, ids: list[str], clusters: list[str]) -> Identities:
         return identities.look_up(self._store.redis, record, ids, clusters)
+
+    def vanished_elsewhere(self, record: ClusterRecord, ids: list[str]) -> dict[str, str]:
+        return identities.vanished_elsewhere(self._store.redis, record, ids)

@@ -40,6 +40,9 @@ class _FixedHosts:
     def identities(self, record: ClusterRecord, ids: list[str], clusters: list[str]) -> Identities:
         return Identities()
 
+    def vanished_elsewhere(self, record: ClusterRecord, ids: list[str]) -> dict[str, str]:
+        return {}
+
 
 def default_settings() -> Settings:
     """Every default, and the address of no server."""

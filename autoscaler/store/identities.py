@@ -24,6 +24,23 @@ class Identities(NamedTuple):
     clusters: Collection[str] = ()
 
 
+def vanished_elsewhere(redis: Connection, record: ClusterRecord, ids: list[str]) -> dict[str, str]:
+    """For each id that was proven to be another cluster's when it vanished: that cluster."""
+    if not ids:
+        return {}
+    names = [name.decode() for name in redis.call("HKEYS", redis.key("clusters"))]
+    others = [name for name in names if name != record.cluster.name]
+    answers = redis.calls(("HMGET", redis.key("vanished", other), *ids) for other in others)
+    owners = {}
+    for other, answer in zip(others, answers, strict=True):
+        for stored in filter(None, answer):
+            with suppress(msgspec.DecodeError):
+                node = decode_node(stored)
+                if node.driver == record.cluster.profile.driver and not node.unproven:
+                    owners[node.id] = other
+    return owners
+
+
 def look_up(
     redis: Connection, record: ClusterRecord, ids: list[str], clusters: list[str]
 ) -> Identities:

@@ -231,6 +231,27 @@ def test_machine_that_another_cluster_adopted_is_not_taken_whatever_its_name(rig
     assert "listing_suspect" in rig.conditions()
 
 
+@pytest.mark.parametrize(("left", "siblings"), [("vanished", 0), ("vanished", 1), ("forgotten", 1)])
+def test_machine_that_has_left_another_clusters_record_is_not_taken(rig, left, siblings):
+    id_ = "0123456789abcdef"
+    rig.apply(cluster(), cluster("web-db")).scale("resize", cluster="web-db", size=siblings)
+    rig.cloud.put(id_, "h1", cluster=None, name="pet")
+    rig.machines("web-db").adopt(["pet"], [], dry_run=False)
+    if left == "vanished":
+        rig.cloud.belongs = lambda machine, name: (
+            machine["cluster"] == name and machine["id"] != id_
+        )
+    else:
+        rig.order(lambda ctx: operations.forget(ctx, "pet", unmarked=False), cluster="web-db")
+    rig.wait(600, step=30)
+    assert rig.size("web-db") == siblings
+    rig.cloud.belongs = lambda machine, name: name == "web" or machine["id"] != id_
+    rig.wait(120, step=60)
+    assert (rig.size(), "listing_suspect" in rig.conditions()) == (0, True)
+    rig.scale("scale_in")
+    assert id_ in rig.cloud.machines
+
+
 @pytest.fixture
 def namesakes(rig):
     for id_ in ("a", "b"):

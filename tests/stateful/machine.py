@@ -19,7 +19,7 @@ from autoscaler.services import draining, machines
 from tests.fleets import cluster, host, policy, scaling
 from tests.rig import Rig
 from tests.stateful import promises
-from tests.stateful.promises import COOLDOWN, GRACE, INTERVAL, LEASE
+from tests.stateful.promises import COOLDOWN, GRACE, INTERVAL, LEASE, host_of
 from tests.stateful.world import FAULTS, HOSTS, ROOM, Cloud, Gauges, Vm, moody_policy
 
 CLUSTERS = "web", "web-db", "jobs"
@@ -83,7 +83,8 @@ class Worker:
         commit = self.store.clusters.commit
 
         def noting(commits):
-            self.committed |= any(each.record.actions or each.record.finished for each in commits)
+            records = [each.record for each in commits]
+            self.committed |= any(r.actions or r.finished or r.nodes.changing for r in records)
             return commit(commits)
 
         self.store.clusters.commit = noting
@@ -445,7 +446,5 @@ class EngineMachine(RuleBasedStateMachine):
                         vm.protected = False
                 self.send(name, "resize", size=record.cluster.max_size)
             # Likewise a second copy that has no id of its own on the back end.
-            copies = {
-                (node.copy_of, node.host[0]) for node in record.nodes.values() if node.copy_of
-            }
+            copies = {(n.copy_of, host_of(n)) for n in record.nodes.values() if n.copy_of}
             self.cloud.vms[:] = [vm for vm in self.cloud.vms if (vm.id, vm.host) not in copies]

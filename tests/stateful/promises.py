@@ -15,6 +15,10 @@ NOTICE = 200
 _CLUSTERS = "web", "web-db", "jobs"
 
 
+def host_of(node):
+    return node.host and node.host[0]
+
+
 class Checker:
     """Times here are on the workers' monotonic clock, which no jump of Redis's affects."""
 
@@ -68,7 +72,9 @@ class Checker:
             if node.phase == "grace":
                 self._retired.setdefault(node.id, self._now())
             elif (since := self._retired.pop(node.id, None)) and node.phase == "deleting":
-                assert self._now() - since >= GRACE - 3, "promise 3: a grace period was cut short"
+                assert self._now() - since >= GRACE - 3, (
+                    f"promise 3: a grace period was cut short: {node}"
+                )
 
     def _check_decision(self, record, action):
         cluster, request, change = record.cluster, action.request, action.plan.change
@@ -80,9 +86,11 @@ class Checker:
         if change >= 0:
             return
         away = record.state.listing.unreachable
-        reachable = [node for node in record.members if node.host[0] not in away]
+        reachable = [node for node in record.members if host_of(node) not in away]
         taken = [
-            n for n in record.nodes.of_action(action.id) if n.host[0] not in away and not n.in_doubt
+            n
+            for n in record.nodes.of_action(action.id)
+            if host_of(n) not in away and not n.in_doubt
         ]
         assert size >= cluster.min_size, f"promise 3: {action} passes min_size"
         if any(node.healthy for node in taken):
