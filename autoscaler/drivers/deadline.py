@@ -75,13 +75,6 @@ def _watched(connection_class: Any) -> type:
         def _new_conn(self) -> Any:
             return _watch(super()._new_conn())
 
-        def _tunnel(self) -> None:
-            super()._tunnel()
-            # A proxy's answer looks complete when it is cut off, and starting TLS on a dead
-            # socket leaves it open until the next garbage collection.
-            if (deadline := _CURRENT.get()) and deadline.passed:
-                raise TimeoutError
-
         def request(self, *arguments: Any, **keywords: Any) -> None:
             # The connection may be left from an earlier request.
             _watch(self.sock)

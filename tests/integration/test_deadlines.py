@@ -1,5 +1,6 @@
 """Servers that answer one byte at a time, against hooks, sources and the openstack driver."""
 
+import gc
 import json
 import socket
 import ssl
@@ -29,6 +30,7 @@ OPENINGS = {
     "chunk size": OK + b"Transfer-Encoding: chunked\r\n\r\n",
 }
 TLS_RECORD = bytes.fromhex("16 0303 3fff")
+TCP_CLOSE = 7
 
 
 @contextmanager
@@ -47,6 +49,8 @@ def trickling(*replies, tls=None):
                     client.sendall(b"0")
 
     done, asked = threading.Event(), threading.Event()
+    # Earlier tests' garbage would otherwise make up for a leak.
+    gc.collect()
     with socket.create_server((LOOPBACK, 0)) as listener:
         threads, descriptors = set(threading.enumerate()), psutil.Process().num_fds()
         threading.Thread(target=serve, daemon=True).start()
@@ -54,6 +58,9 @@ def trickling(*replies, tls=None):
             yield f"{LOOPBACK}:{listener.getsockname()[1]}"
             assert asked.is_set()
             wait_for(lambda: set(threading.enumerate()) <= threads)
+            # Early 3.11 and 3.12 leave a socket that dies just before TLS to the collector:
+            # https://github.com/python/cpython/issues/113280
+            gc.collect()
             assert psutil.Process().num_fds() <= descriptors
         finally:
             done.set()
@@ -81,6 +88,18 @@ def test_a_slow_reply_ends_at_the_timeout(times_out, part):
 
 
 def test_a_slow_handshake_ends_at_the_timeout(times_out):
+    with trickling(TLS_RECORD) as address:
+        times_out(f"https://{address}")
+
+
+def test_a_timeout_between_connecting_and_the_handshake(times_out, monkeypatch):
+    wrap = ssl.SSLContext.wrap_socket
+
+    def late(context, sock, **options):
+        wait_for(lambda: sock.getsockopt(socket.SOL_TCP, socket.TCP_INFO, 1)[0] == TCP_CLOSE)
+        return wrap(context, sock, **options)
+
+    monkeypatch.setattr(ssl.SSLContext, "wrap_socket", late)
     with trickling(TLS_RECORD) as address:
         times_out(f"https://{address}")
 
