@@ -61,7 +61,7 @@ def take_strangers(
             adopt(ctx, machine, _MARKED)
         else:
             unproven[id_] = machine
-    owners = ctx.lookups.vanished_elsewhere(record, [] if foreign else list(unproven))
+    owners = ctx.lookups.former_owners(record, [] if foreign else list(unproven))
     foreign += [(unproven[id_], owner) for id_, owner in owners.items()]
     # Only the listing says that these are ours, and one that shows another's is no evidence.
     for machine in () if foreign else unproven.values():

@@ -21,7 +21,7 @@ class Lookups(Protocol):
         self, record: ClusterRecord, ids: list[str], clusters: list[str]
     ) -> Identities: ...
 
-    def vanished_elsewhere(self, record: ClusterRecord, ids: list[str]) -> dict[str, str]: ...
+    def former_owners(self, record: ClusterRecord, ids: list[str]) -> dict[str, str]: ...
 
 
 class StoreLookups:
@@ -40,5 +40,5 @@ class StoreLookups:
     def identities(self, record: ClusterRecord, ids: list[str], clusters: list[str]) -> Identities:
         return identities.look_up(self._store.redis, record, ids, clusters)
 
-    def vanished_elsewhere(self, record: ClusterRecord, ids: list[str]) -> dict[str, str]:
-        return identities.vanished_elsewhere(self._store.redis, record, ids)
+    def former_owners(self, record: ClusterRecord, ids: list[str]) -> dict[str, str]:
+        return identities.former_owners(self._store.redis, record, ids)

@@ -40,7 +40,7 @@ class _FixedHosts:
     def identities(self, record: ClusterRecord, ids: list[str], clusters: list[str]) -> Identities:
         return Identities()
 
-    def vanished_elsewhere(self, record: ClusterRecord, ids: list[str]) -> dict[str, str]:
+    def former_owners(self, record: ClusterRecord, ids: list[str]) -> dict[str, str]:
         return {}
 
 

@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 import msgspec
 
+from autoscaler.model.fleet import Cluster
 from autoscaler.model.nodes import Node
+from autoscaler.model.state import ClusterState
 from autoscaler.store.connection import Connection
 from autoscaler.store.encoding import decode_node, holder_field
 from autoscaler.store.record import ClusterRecord
@@ -24,20 +26,29 @@ class Identities(NamedTuple):
     clusters: Collection[str] = ()
 
 
-def vanished_elsewhere(redis: Connection, record: ClusterRecord, ids: list[str]) -> dict[str, str]:
-    """For each id that was proven to be another cluster's when it vanished: that cluster."""
+def former_owners(redis: Connection, record: ClusterRecord, ids: list[str]) -> dict[str, str]:
+    """For each id that has vanished from another cluster, or was forgotten there: that cluster."""
     if not ids:
         return {}
-    names = [name.decode() for name in redis.call("HKEYS", redis.key("clusters"))]
-    others = [name for name in names if name != record.cluster.name]
-    answers = redis.calls(("HMGET", redis.key("vanished", other), *ids) for other in others)
+    specs = {
+        name.decode(): spec for name, spec in redis.call("HGETALL", redis.key("clusters")).items()
+    }
+    specs.pop(record.cluster.name, None)
+    vanished = redis.calls(("HMGET", redis.key("vanished", other), *ids) for other in specs)
+    states = redis.calls(("HGET", redis.key("cluster", other), "state") for other in specs)
+    driver = record.cluster.profile.driver
     owners = {}
-    for other, answer in zip(others, answers, strict=True):
-        for stored in filter(None, answer):
-            with suppress(msgspec.DecodeError):
-                node = decode_node(stored)
-                if node.driver == record.cluster.profile.driver and not node.unproven:
+    for (other, spec), nodes, stored in zip(specs.items(), vanished, states, strict=True):
+        # Another cluster's damaged record must not stop this one.
+        with suppress(msgspec.DecodeError):
+            for node in map(decode_node, filter(None, nodes)):
+                if node.driver == driver and not node.unproven:
                     owners[node.id] = other
+        with suppress(msgspec.DecodeError):
+            state = msgspec.json.decode(stored or b"{}", type=ClusterState)
+            let_go = state.forgotten | state.unmarked
+            if let_go and msgspec.json.decode(spec, type=Cluster).profile.driver == driver:
+                owners |= dict.fromkeys(let_go.intersection(ids), other)
     return owners
 
 

@@ -231,7 +231,8 @@ def test_machine_that_another_cluster_adopted_is_not_taken_whatever_its_name(rig
     assert "listing_suspect" in rig.conditions()
 
 
-@pytest.mark.parametrize(("left", "siblings"), [("vanished", 0), ("vanished", 1), ("forgotten", 1)])
+@pytest.mark.parametrize("siblings", [0, 1])
+@pytest.mark.parametrize("left", ["vanished", "forgotten"])
 def test_machine_that_has_left_another_clusters_record_is_not_taken(rig, left, siblings):
     id_ = "0123456789abcdef"
     rig.apply(cluster(), cluster("web-db")).scale("resize", cluster="web-db", size=siblings)
