@@ -1,18 +1,10 @@
 import os
 import random
 import secrets
-from pathlib import Path
 
 import pytest
 
 SEED = "AUTOSCALER_TEST_SEED"
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    for item in items:
-        if item.path.parent == Path(__file__).parent:
-            item.add_marker("slow")
 
 
 @pytest.fixture(scope="session")

@@ -3,14 +3,13 @@
 import itertools
 import json
 import random
-import threading
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 from autoscaler.model.alarms import Event
 from autoscaler.model.errors import Unavailable
 from autoscaler.model.nodes import NodeStatus
+from tests.chaos.background import in_background
 from tests.chaos.site import becomes
 from tests.fleets import host
 
@@ -27,26 +26,18 @@ class Operator:
         self._drained, self._protected, self._bystanders = [], {}, []
         site.apply(hosts=[host(_ANNEX, 10_000, enabled=False)])
 
-    @contextmanager
     def working(self):
         """Runs one command after another until it is left."""
-        leaving = threading.Event()
         steps = self._protect, self._drain, self._adopt, self._cancel
 
-        def work():
+        def work(leaving):
             for step in itertools.cycle(steps):
                 if leaving.wait(self._rng.uniform(0, 1)):
                     return
                 with suppress(Unavailable):
                     step()
 
-        with ThreadPoolExecutor(1) as pool:
-            worker = pool.submit(work)
-            try:
-                yield
-            finally:
-                leaving.set()
-            worker.result()
+        return in_background(work)
 
     def _run(self, *words):
         """Returns what the command printed, or None if it failed with a plain error."""

@@ -109,8 +109,11 @@ def test_many_faults_at_random(tmp_path, redis, rabbit, rng):
         site.await_services()
         operator.undrain_all()
         calm(site, clusters)
-        site.settle(timeout=300)
+        # A probe's create whose worker was killed may still run for its timeout of 600 s.
+        site.settle(timeout=700)
         operator.check_machines()
+        # The last measurement is too old by now.
+        calm(site, clusters)
         report("commands to end conditions", operator.end_conditions(timeout=120))
         site.settle()
 

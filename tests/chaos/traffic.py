@@ -2,13 +2,11 @@
 
 import itertools
 import random
-import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 from autoscaler.model.errors import Unavailable
 from autoscaler.services.reports import pending
+from tests.chaos.background import in_background
 from tests.fleets import cluster, host, policy, scaling
 
 # Each entry is one cluster's policies. Clusters take them in turn.
@@ -98,12 +96,11 @@ def _waiting(site, clusters):
         return 0
 
 
-@contextmanager
 def traffic(site, clusters, rng, rate, actions=ACTIONS):
     """Publishes up to `rate` alarms a second, and repeats those that were not confirmed."""
-    rng, leaving = random.Random(rng.random()), threading.Event()
+    rng = random.Random(rng.random())
 
-    def send():
+    def send(leaving):
         unsent, owed, last = [], 0, time.monotonic()
         for _ in range(int(_LONGEST / _TICK)):
             if leaving.wait(_TICK):
@@ -120,10 +117,4 @@ def traffic(site, clusters, rng, rate, actions=ACTIONS):
                 unsent = []
         site.publish(*unsent)
 
-    with ThreadPoolExecutor(1) as pool:
-        sender = pool.submit(send)
-        try:
-            yield
-        finally:
-            leaving.set()
-        sender.result()
+    return in_background(send)

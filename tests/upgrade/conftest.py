@@ -1,20 +1,12 @@
 import shutil
 import sys
 from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 
 from tests.upgrade.scenario import record
 from tests.upgrade.site import Site
 from tests.upgrade.versions import HERE, ROOT, Version, extract_release, install
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    for item in items:
-        if item.path.parent == Path(__file__).parent:
-            item.add_marker("slow")
 
 
 @pytest.fixture(scope="package")
