@@ -10,7 +10,7 @@ from autoscaler.engine.context import StepContext
 from autoscaler.model.actions import Code, Failure
 from autoscaler.model.alarms import Event
 from autoscaler.model.lifecycle import Goal, Phase
-from autoscaler.model.nodes import Health, Listed, Node, generated_name
+from autoscaler.model.nodes import Health, Listed, Node, generated_name, maker_of
 from autoscaler.model.placement import Claim, Demand
 from autoscaler.model.state import Trouble
 from autoscaler.model.values import plural
@@ -26,10 +26,11 @@ def take_strangers(
 
     Returns the ones that share an id with another cluster's node, but are on another host.
     """
-    record = ctx.record
-    if record.state.unmarked:
-        ctx.update_state(unmarked=frozenset(record.state.unmarked & found.keys()))
-    let_go = record.state.forgotten | record.state.unmarked
+    record, state = ctx.record, ctx.record.state
+    if state.unmarked:
+        recent = {id_: end for id_, end in state.unmarked.items() if end > ctx.now or id_ in found}
+        ctx.update_state(unmarked=recent)
+    let_go = state.let_go
     # One that has left the record while the listing ran is rightly in it.
     strangers = {
         id_: min(sightings, key=lambda machine: not machine.healthy)
@@ -37,18 +38,18 @@ def take_strangers(
         if not (id_ in record.nodes or id_ in call.before or id_ in let_go)
     }
     shared = [id_ for id_ in record.shared if id_ in record.nodes]
-    makers = {maker for machine in strangers.values() if (maker := _other_maker(ctx, machine))}
-    known = ctx.lookups.identities(record, [*strangers, *shared], list(makers))
+    known = ctx.lookups.identities(record, [*strangers, *shared])
     for id_ in shared:
         if record.nodes[id_].unproven and (owner := _proven_holder(known, id_)):
             _release(ctx, record.nodes[id_], owner)
             strangers |= {id_: found[id_][0]} if id_ in found else {}
 
     foreign: list[tuple[Listed, str]] = []
-    unproven: dict[str, Listed] = {}
+    unproven: list[Listed] = []
     for id_, machine in strangers.items():
-        maker = None if id_ in known.vanished else _other_maker(ctx, machine)
-        if owner := _proven_holder(known, id_) or (maker if maker in known.clusters else None):
+        if (owner := _owner(record.cluster.name, machine, known)) is None:
+            unproven.append(machine)
+        elif owner != record.cluster.name:
             foreign.append((machine, owner))
         # Whoever has protected a machine since its delete wants it kept.
         elif id_ in known.deleted and not machine.protected and id_ not in known.holders:
@@ -56,15 +57,11 @@ def take_strangers(
             gate.retire(ctx, stray(ctx, machine), why)
             ctx.note(Event.REPAIR, f"deleting {machine.name}: {why}")
         elif former := known.vanished.get(id_):
-            _restore(ctx, former, machine)
-        elif machine.name == generated_name(record.cluster.name, id_):
-            adopt(ctx, machine, _MARKED)
+            restore(ctx, former, machine, "it had vanished, and is listed again")
         else:
-            unproven[id_] = machine
-    owners = ctx.lookups.former_owners(record, [] if foreign else list(unproven))
-    foreign += [(unproven[id_], owner) for id_, owner in owners.items()]
+            adopt(ctx, machine, _MARKED)
     # Only the listing says that these are ours, and one that shows another's is no evidence.
-    for machine in () if foreign else unproven.values():
+    for machine in () if foreign else unproven:
         adopt(ctx, machine, _MARKED, unproven=True)
     _report(ctx, foreign)
     return [
@@ -118,8 +115,8 @@ def _node_of(ctx: StepContext, machine: Listed) -> Node:
     )
 
 
-def _restore(ctx: StepContext, former: Node, machine: Listed) -> None:
-    """Takes back a node that had vanished, with its age, profile and protection."""
+def restore(ctx: StepContext, former: Node, machine: Listed, why: str) -> None:
+    """Takes back a node that had left the record, with its age, profile and protection."""
     if not former.listed:
         backoff.first_listed(ctx)
     node = _node_of(ctx, machine)
@@ -137,7 +134,7 @@ def _restore(ctx: StepContext, former: Node, machine: Listed) -> None:
         unproven=former.unproven,
     )
     ctx.record.nodes.put(node)
-    _note_adoption(ctx, machine, "it had vanished, and is listed again")
+    _note_adoption(ctx, machine, why)
 
 
 def _note_adoption(ctx: StepContext, machine: Listed, why: str) -> None:
@@ -153,11 +150,14 @@ def _release(ctx: StepContext, node: Node, owner: str) -> None:
     ctx.note_loss(node, Event.FORGET, reason, Failure(Code.CANCELLED, reason))
 
 
-def _other_maker(ctx: StepContext, machine: Listed) -> str | None:
-    """The cluster for which the machine's name was generated, if that is another."""
-    maker = machine.name.removesuffix(generated_name("", machine.id))
-    ours = machine.name == generated_name(ctx.record.cluster.name, machine.id)
-    return None if ours or maker == machine.name else maker
+def _owner(cluster: str, machine: Listed, known: Identities) -> str | None:
+    """Whose a machine is by the best evidence, or None if only this cluster's listing says."""
+    id_ = machine.id
+    if owner := _proven_holder(known, id_) or known.assigned.get(id_):
+        return owner
+    if id_ in known.vanished or id_ in known.deleted:
+        return cluster
+    return cluster if machine.name == generated_name(cluster, id_) else maker_of(machine.name, id_)
 
 
 def _proven_holder(known: Identities, id_: str) -> str | None:
@@ -171,5 +171,6 @@ def _report(ctx: StepContext, foreign: Sequence[tuple[Listed, str]]) -> None:
         machine, owner = foreign[0]
         count = plural(len(foreign), "machine")
         message = f"its listing shows {count} of other clusters, such as {machine.name} of {owner}"
+        message += "; `autoscaler adopt` any that is really its own"
         trouble = Trouble(last.since if last else ctx.now, message)
     ctx.update_listing(foreign=trouble if foreign else None)

@@ -16,7 +16,10 @@ def record(ctx: StepContext, call: ListCall, listing: Listing, extra: Sequence[L
     """Keeps a stray on record, with a claim, for each machine that only shares a node's id."""
     table = ctx.record.nodes
     wanted = {
-        _key(machine): machine for machine in extra if _differs(table.get(machine.id), machine)
+        key: machine
+        for machine in extra
+        if _differs(table.get(machine.id), machine)
+        and (key := _key(machine)) not in ctx.record.state.forgotten
     }
     for node in [node for node in table.changing.values() if node.copy_of]:
         if node.id not in wanted:
@@ -101,6 +104,7 @@ def _delete_if_safe(ctx: StepContext, copy: Node, original: Node) -> None:
     distinct = copy.ref and original.ref and copy.ref != original.ref
     serving = original.phase is Phase.ACTIVE and original.healthy and not original.in_doubt
     possible = ctx.can_delete_copies and copy.phase is Phase.STRAY and not gate.refusal(ctx, copy)
-    if distinct and serving and possible and not (original.protected or original.unproven):
+    certain = not (original.unproven or original.restored)
+    if distinct and serving and possible and certain and not original.protected:
         gate.retire(ctx, copy, copy.why)
         ctx.note(Event.REPAIR, f"deleting {copy.ref}, which is a second copy of {original.name}")

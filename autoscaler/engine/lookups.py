@@ -17,11 +17,7 @@ class Lookups(Protocol):
 
     def drained(self) -> Collection[HostKey]: ...
 
-    def identities(
-        self, record: ClusterRecord, ids: list[str], clusters: list[str]
-    ) -> Identities: ...
-
-    def former_owners(self, record: ClusterRecord, ids: list[str]) -> dict[str, str]: ...
+    def identities(self, record: ClusterRecord, ids: list[str]) -> Identities: ...
 
 
 class StoreLookups:
@@ -37,8 +33,5 @@ class StoreLookups:
     def drained(self) -> Collection[HostKey]:
         return self._store.hosts.summary().drained
 
-    def identities(self, record: ClusterRecord, ids: list[str], clusters: list[str]) -> Identities:
-        return identities.look_up(self._store.redis, record, ids, clusters)
-
-    def former_owners(self, record: ClusterRecord, ids: list[str]) -> dict[str, str]:
-        return identities.former_owners(self._store.redis, record, ids)
+    def identities(self, record: ClusterRecord, ids: list[str]) -> Identities:
+        return identities.look_up(self._store.redis, record, ids)

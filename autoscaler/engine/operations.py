@@ -16,7 +16,7 @@ from autoscaler.model.errors import AutoscalerError
 from autoscaler.model.lifecycle import Goal
 from autoscaler.model.nodes import Listed, Node, NodeStatus
 from autoscaler.model.state import Pause
-from autoscaler.store.record import ClusterRecord
+from autoscaler.store.record import TOMBSTONE_SECONDS, ClusterRecord
 from autoscaler.store.store import Store
 
 T = TypeVar("T")
@@ -104,7 +104,7 @@ def protect(ctx: StepContext, name: str, protected: bool) -> None:
 
 def prepare_adoption(ctx: StepContext, machines: Sequence[Listed]) -> None:
     """Comes before the driver marks them, since a listing deletes what has a tombstone."""
-    known = ctx.lookups.identities(ctx.record, [machine.id for machine in machines], [])
+    known = ctx.lookups.identities(ctx.record, [machine.id for machine in machines])
     for machine in machines:
         if (node := ctx.record.nodes.get(machine.id)) and node.goal is Goal.GONE:
             raise AutoscalerError(f"{node.name} is being deleted; `forget` it first")
@@ -117,13 +117,15 @@ def prepare_adoption(ctx: StepContext, machines: Sequence[Listed]) -> None:
 def adopt(ctx: StepContext, machines: Sequence[Listed]) -> None:
     """Records machines that the driver has marked. A listing may have found some first."""
     state, ids = ctx.record.state, {machine.id for machine in machines}
-    ctx.update_state(forgotten=state.forgotten - ids, unmarked=state.unmarked - ids)
+    unmarked = {id_: end for id_, end in state.unmarked.items() if id_ not in ids}
+    ctx.update_state(forgotten=state.forgotten - ids, unmarked=unmarked)
     for machine in machines:
         if (node := ctx.record.nodes.get(machine.id)) is None:
             adoption.adopt(ctx, machine, "an operator asked for it")
         else:
             born = min(machine.created_at or node.created_at, node.created_at)
-            ctx.update_node(node, created_at=born, unproven=False)
+            ctx.update_node(node, created_at=born, unproven=False, restored=False)
+        ctx.record.assign(ctx.record.nodes[machine.id])
 
 
 def forget(ctx: StepContext, name: str, *, unmarked: bool) -> None:
@@ -132,9 +134,11 @@ def forget(ctx: StepContext, name: str, *, unmarked: bool) -> None:
     if node.status is NodeStatus.CREATING:
         raise AutoscalerError(f"{node.name} is being created; cancel its action {node.action}")
     ctx.record.nodes.remove(node.id)
-    if unmarked:
-        ctx.update_state(unmarked=ctx.record.state.unmarked | {node.id})
-    elif not node.copy_of:
+    if unmarked and not node.copy_of:
+        ctx.update_state(
+            unmarked=ctx.record.state.unmarked | {node.id: ctx.now + TOMBSTONE_SECONDS}
+        )
+    else:
         ctx.update_state(forgotten=ctx.record.state.forgotten | {node.id})
     failure = Failure(Code.CANCELLED, f"{node.name} was forgotten meanwhile")
     ctx.note_loss(node, Event.FORGET, f"forgot {node.name}, and left its machine", failure)

@@ -26,6 +26,8 @@ def compare(ctx: StepContext, call: ListCall, listing: Listing) -> None:
         away = node.claim.host in listing.unreachable if node.claim else bool(listing.unreachable)
         if own := _own_machine(node, sightings, away):
             sightings.remove(own)
+            if node.restored and own.healthy and not (sightings or listing.unreachable):
+                ctx.update_node(node, restored=False)
             _seen(ctx, node, own, call)
         else:
             _missed(ctx, node, away, call)
@@ -77,23 +79,35 @@ def _seen(ctx: StepContext, node: Node, machine: Listed, call: ListCall) -> None
         node = ctx.update_node(node, claim=claim)
         ctx.note(Event.MOVE, f"{node.name} has moved {route}")
 
+    # A driver that cannot store the mark reports none, which must lift no protection.
+    if machine.protected and not node.protected:
+        node = _protect(ctx, node, machine)
     # A listing that began while a node booted is no evidence of its health.
     if node.phase is Phase.ACTIVE and (node.id not in call.before or call.saw(node)):
         health = Health.HEALTHY if machine.healthy else Health.UNHEALTHY
         unbroken = health is node.health and node.health_since is not None
-        ctx.update_node(
-            node,
-            health=health,
-            health_since=node.health_since if unbroken else call.started,
-            # A driver that cannot store the mark reports none, which must lift no protection.
-            protected=node.protected or machine.protected,
-        )
+        since = node.health_since if unbroken else call.started
+        ctx.update_node(node, health=health, health_since=since)
         return
     _reachable(ctx, node)
     if node.phase is Phase.ADDRESSING and (node.address or call.saw(node)):
         lifecycle.signal(ctx, node, Signal.DONE)
     elif node.phase is Phase.CONFIRMING and call.saw(node):
         copies.still_listed(ctx, node, machine)
+
+
+def _protect(ctx: StepContext, node: Node, machine: Listed) -> Node:
+    """Follows a protected mark. A node that was leaving stays, unless its delete has begun."""
+    why = "it is listed as protected"
+    deleting = node.phase is Phase.DELETING and node.operation is None
+    if node.phase is Phase.ACTIVE:
+        ctx.update_node(node, protected=True)
+        ctx.note(Event.PROTECT, f"protected {node.name}: {why}")
+    elif deleting or node.phase in (Phase.LEAVING, Phase.GRACE):
+        if node.action:
+            ctx.fail(node.action, Failure(Code.CANCELLED, f"{node.name} stays: {why}"))
+        adoption.restore(ctx, node, machine, f"it was to be deleted, but {why}")
+    return ctx.record.nodes[node.id]
 
 
 def _missed(ctx: StepContext, node: Node, away: bool, call: ListCall) -> None:

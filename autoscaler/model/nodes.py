@@ -1,5 +1,6 @@
 """Nodes as recorded, and machines as a driver sees them."""
 
+import re
 from enum import StrEnum
 from typing import Any
 
@@ -64,6 +65,12 @@ def generated_name(cluster: str, node_id: str) -> str:
     return f"{cluster[:50]}-{node_id[:12]}"
 
 
+def maker_of(name: str, node_id: str) -> str | None:
+    """The start of the name of the cluster that generated this name and id, if any did."""
+    maker = name.removesuffix(generated_name("", node_id))
+    return maker if maker != name and re.fullmatch("[0-9a-f]{16}", node_id) else None
+
+
 class Node(Value, frozen=True):
     """One attempt to run a machine on one host. It holds all that its own delete will need."""
 
@@ -117,8 +124,10 @@ class Node(Value, frozen=True):
     missing_since: Time | None = None
     # Some listing has shown it.
     listed: bool = False
-    # Nothing but a listing or a backup says that it is this cluster's.
+    # Nothing but a listing says that it is this cluster's.
     unproven: bool = False
+    # It is from a backup, and no listing has yet shown it as the only machine with its id.
+    restored: bool = False
     # For a stray: the id that it shares with a node. Its own `id` only keys its record.
     copy_of: str | None = None
 

@@ -100,8 +100,8 @@ class ClusterState(Value, frozen=True):
     listing: ListingState = ListingState()
     # Machines that were let go but may still carry the mark, so that they are not adopted again.
     forgotten: frozenset[str] = frozenset()
-    # Those that were unmarked, until a listing that is up to date has lacked them.
-    unmarked: frozenset[str] = frozenset()
+    # Those that were unmarked, and until when a stale listing may still show each.
+    unmarked: dict[str, Time] = {}
 
     # After creates that all failed, and after a repair that failed.
     backoff: Backoff | None = None
@@ -138,3 +138,8 @@ class ClusterState(Value, frozen=True):
     faults: dict[str, Fault] = {}
     # Set while calls wait for their back end's `concurrency`.
     busy: Trouble | None = None
+
+    @property
+    def let_go(self) -> set[str]:
+        """The ids that an operator has forgotten, and that no listing may bring back."""
+        return {*self.forgotten, *self.unmarked}

@@ -78,6 +78,7 @@ def read(path: Path) -> Saved:
 
 def _from_format_1(saved: Saved) -> Saved:
     clusters = {}
+    assigned: dict[str, str] = {}
     for name, old in saved.clusters.items():
         lists = {"pending": old.pending, "changed": old.changed, "unchanged": old.unchanged}
         state, nodes, actions = format_1.convert(old.state, old.nodes, chain(*lists.values()))
@@ -94,7 +95,9 @@ def _from_format_1(saved: Saved) -> Saved:
         clusters[name] = replace(
             old, state=state, nodes=list(map(encode, nodes.values())), **converted
         )
-    return replace(saved, clusters=clusters, drained=tuple(format_1.drained_hosts(saved.inventory)))
+        assigned |= dict.fromkeys(format_1.assigned(name, nodes.values()), name)
+    drained = tuple(format_1.drained_hosts(saved.inventory))
+    return replace(saved, clusters=clusters, drained=drained, assigned=assigned)
 
 
 def summary(saved: Saved) -> Row:

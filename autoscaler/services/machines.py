@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import chain
 
 from autoscaler.config.settings import Settings
 from autoscaler.drivers import validation
@@ -91,8 +92,11 @@ class Machines:
         def unmark(machine: Machine) -> None:
             self._driver.unmark(machine, min(self._driver.timeout, timeout))
 
+        # A driver unmarks by id, which for a stray would unmark the node that it is a copy of.
+        strays = [(node, None) for node in nodes.values() if node.copy_of]
+        marked = [node for node in nodes.values() if not node.copy_of]
         rows = []
-        for node, error in self._each(list(nodes.values()), unmark):
+        for node, error in chain(strays, self._each(marked, unmark)):
             self._carry_out(partial(operations.forget, name=node.id, unmarked=error is None))
             rows.append(self._row(node, error))
         return rows
@@ -117,7 +121,7 @@ class Machines:
         found = validation.listing(driver.find(scope, driver.timeout))
         if found.unreachable:
             self._warn(f"these hosts could not be asked: {', '.join(sorted(found.unreachable))}")
-        doubts = record.state.forgotten or record.state.listing.foreign
+        doubts = record.state.let_go or record.state.listing.foreign
         marked = driver.list(scope, driver.timeout) if doubts else None
         unadopted = (
             (m for m in validation.listing(marked).machines if m.id not in record.nodes)

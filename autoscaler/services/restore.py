@@ -21,7 +21,7 @@ from autoscaler.services.backup import read, summary
 from autoscaler.services.reports import Row
 from autoscaler.store.backup import Saved, SavedCluster, dump, kept_by_last_restore, load
 from autoscaler.store.connection import milliseconds
-from autoscaler.store.encoding import decode_arrival, decode_node, encode
+from autoscaler.store.encoding import decode_arrival, decode_node, encode, holder_field
 from autoscaler.store.migration import migrate
 from autoscaler.store.record import TOMBSTONE_SECONDS
 from autoscaler.store.store import Store
@@ -33,7 +33,7 @@ _UNCONFIRMED: dict[str, object] = {
     "goal": Goal.SERVING,
     "missing_since": 0,
     "listed": True,
-    "unproven": True,
+    "restored": True,
     "health": Health.HEALTHY,
     "hooks": [],
     "leftover": False,
@@ -47,7 +47,7 @@ def restore(store: Store, path: Path, *, overwrite: bool = False) -> Row:
     try:
         saved, now = read(path), store.now()
         present = _present(store) if overwrite else None
-        whole = _with_newer_clusters(saved, present) if present else saved
+        whole = _with_newer_clusters(_with_moves(saved, present), present) if present else saved
         clusters = {
             name: _at_rest(cluster, now, present.clusters.get(name) if present else None)
             for name, cluster in whole.clusters.items()
@@ -79,6 +79,19 @@ def _present(store: Store) -> Saved | None:
     return replace(found, clusters=clusters, dead_letters={}, seen={}, received=())
 
 
+def _with_moves(saved: Saved, present: Saved) -> Saved:
+    """Takes from each cluster the nodes that an operator has since adopted into another."""
+
+    def stays(name: str, node: Node) -> bool:
+        return present.assigned.get(holder_field(node.driver, node.id), name) == name
+
+    clusters = {
+        name: replace(each, nodes=[text for text in each.nodes if stays(name, decode_node(text))])
+        for name, each in saved.clusters.items()
+    }
+    return replace(saved, clusters=clusters, assigned=saved.assigned | present.assigned)
+
+
 def _with_newer_clusters(saved: Saved, present: Saved) -> Saved:
     """Adds the clusters with nodes that the backup lacks, and the hosts that those are on."""
     newer = {
@@ -108,14 +121,14 @@ def _at_rest(cluster: SavedCluster, now: float, present: SavedCluster | None) ->
         known = map(decode_node, present.vanished + present.nodes)
         serving = {n.id: n for n in known if n.goal is Goal.SERVING and not n.untouched}
         latest = msgspec.json.decode(present.state, type=ClusterState)
-    forgotten = latest.forgotten
-    spared = serving.keys() | forgotten
+    let_go = latest.let_go
+    spared = serving.keys() | let_go
 
     nodes, created = {}, Counter[str | None]()
     tombstones = {id_: time for id_, time in cluster.tombstones.items() if id_ not in spared}
     for text in cluster.nodes:
         node = decode_node(text)
-        if node.untouched or node.copy_of or node.id in forgotten:
+        if node.untouched or node.copy_of or node.id in let_go:
             continue
         if node.goal is Goal.GONE and node.id not in spared:
             # Its removal goes on only if a listing shows that it is still the cluster's.
@@ -153,12 +166,16 @@ def _at_rest(cluster: SavedCluster, now: float, present: SavedCluster | None) ->
         "usable_at": {},
         "faults": {},
         "busy": None,
+        "forgotten": (state.forgotten | latest.forgotten) - serving.keys(),
+        "unmarked": {
+            id_: end
+            for id_, end in (state.unmarked | latest.unmarked).items()
+            if id_ not in serving
+        },
     }
     return replace(
         cluster,
-        state=_with(
-            cluster.state, actions_seen=number, forgotten=state.forgotten | forgotten, **fresh
-        ),
+        state=_with(cluster.state, actions_seen=number, **fresh),
         nodes=list(nodes.values()),
         vanished=[encode(node) for id_, node in vanished.items() if id_ not in nodes],
         tombstones=tombstones,

@@ -37,11 +37,8 @@ class _FixedHosts:
     def drained(self) -> tuple[HostKey, ...]:
         return ()
 
-    def identities(self, record: ClusterRecord, ids: list[str], clusters: list[str]) -> Identities:
+    def identities(self, record: ClusterRecord, ids: list[str]) -> Identities:
         return Identities()
-
-    def former_owners(self, record: ClusterRecord, ids: list[str]) -> dict[str, str]:
-        return {}
 
 
 def default_settings() -> Settings:

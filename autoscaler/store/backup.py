@@ -57,6 +57,8 @@ class Saved(Value, frozen=True):
     # The last alarms, oldest first: each one's id in the stream, entry and fate.
     received: tuple[tuple[str, str, str], ...] = ()
     drained: tuple[HostKey, ...] = ()
+    # The cluster into which an operator last adopted each machine.
+    assigned: dict[str, str] = {}
 
 
 @tenacity.retry(
@@ -95,9 +97,10 @@ def dump(redis: Connection) -> Saved:
         raise FleetChanged("the fleet kept changing while it was being read; try again")
     namespace = redis.key().removesuffix(":")
     drained = tuple(sorted(Hosts(redis).summary().drained))
-    return Saved(
-        namespace, taken_at, _texts(chunks), clusters, letters, seen, counts, received, drained
-    )
+    owners = redis.call("HGETALL", redis.key("assigned"))
+    assigned = {field.decode(): name.decode() for field, name in owners.items()}
+    rest = letters, seen, counts, received, drained, assigned
+    return Saved(namespace, taken_at, _texts(chunks), clusters, *rest)
 
 
 def kept_by_last_restore(redis: Connection) -> Saved | None:
@@ -186,6 +189,7 @@ def _commands(redis: Connection, saved: Saved) -> Iterator[Command]:
         yield "HSET", key("holders"), field, " ".join(names)
         yield from (("SADD", key("shared", name), field) for name in names if names[1:])
     yield from (("HSET", key("host-states"), encode(Drained(*h)), now) for h in saved.drained)
+    yield from (("HSET", key("assigned"), *each) for each in saved.assigned.items())
     yield "SET", key("unclaimed"), 1
     yield from (("HSET", key("usage"), *each) for each in usage.items() if each[1])
     # With no entry to catch up from, filter workers would read all usage for every request.

@@ -11,11 +11,11 @@ from autoscaler.model.actions import Action, Plan, Rollout
 from autoscaler.model.alarms import Alarm, Event
 from autoscaler.model.fleet import Fleet, HostKey, host_label
 from autoscaler.model.lifecycle import Goal, Phase
-from autoscaler.model.nodes import Health, Node, NodeStatus
+from autoscaler.model.nodes import Health, Node, NodeStatus, generated_name
 from autoscaler.model.requests import ENGINE, Sample, request_of
 from autoscaler.model.state import ClusterState
 from autoscaler.model.values import Value
-from autoscaler.store.encoding import encode
+from autoscaler.store.encoding import encode, holder_field
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -44,6 +44,12 @@ def drained_hosts(chunks: Sequence[str | bytes]) -> list[HostKey]:
     names = {name for chunk in chunks for name in msgspec.json.decode(chunk, type=_Drains).drained}
     hosts = (h for chunk in chunks if names for h in msgspec.json.decode(chunk, type=Fleet).hosts)
     return [host.key for host in hosts if names & {host.name, host_label(host.key)}]
+
+
+def assigned(cluster: str, nodes: Iterable[Node]) -> list[str]:
+    """Only its name tells that a node was adopted. Each is taken for an operator's choice."""
+    adopted = (node for node in nodes if node.name != generated_name(cluster, node.id))
+    return [holder_field(node.driver, node.id) for node in adopted]
 
 
 def convert(

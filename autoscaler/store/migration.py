@@ -32,7 +32,9 @@ def migrate(redis: Connection) -> bool:
                 {"id": id_, "json": encode(node), "holder": holder_field(node.driver, id_)}
                 for id_, node in nodes.items()
             ]
-            run("write", cluster=name, state=state or False, nodes=written, actions=actions)
+            assigned = format_1.assigned(name, nodes.values())
+            given = {"nodes": written, "assigned": assigned, "actions": actions}
+            run("write", cluster=name, state=state or False, **given)
     key = redis.key("inventory", inventory.decode())
     chunks = [redis.call("LINDEX", key, number) for number in range(redis.call("LLEN", key))]
     drained = format_1.drained_hosts([chunk for chunk in chunks if chunk])

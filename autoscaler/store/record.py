@@ -135,6 +135,10 @@ class ClusterRecord:
         self.tombstones.pop(node_id, None)
         self._revived.append(node_id)
 
+    def assign(self, node: Node) -> None:
+        """Notes that an operator has adopted it. That outlasts its record, and even the cluster."""
+        self._assigned.append(holder_field(node.driver, node.id))
+
     def note_retired(self, node: Node) -> None:
         """Has the commit refused if another cluster has taken the node on record meanwhile."""
         self._retired.append(holder_field(node.driver, node.id))
@@ -159,6 +163,7 @@ class ClusterRecord:
             **(self._state_changes() if self.state != self._stored_state else {}),
             **(self._node_changes() if self.nodes.stored else {}),
             "revived": self._revived,
+            "assigned": self._assigned,
             "shunned": self._penalized,
             "taken": self._taken,
             "discarded": self._samples,
@@ -229,6 +234,7 @@ class ClusterRecord:
         self._samples: list[str] = []
         self._retired: list[str] = []
         self._revived: list[str] = []
+        self._assigned: list[str] = []
         self._penalized: dict[str, int] = {}
         self._cooldowns: dict[str, object] = {}
         self.tombstones: dict[str, float] = {}

@@ -83,7 +83,7 @@ CAUSES = {
         (_Dispatcher, "_take_own", "if m.warning", "if False"),
     ],
     "protection ends with the record": [
-        (adoption, "_restore", "former.protected or ", ""),
+        (adoption, "restore", "former.protected or ", ""),
     ],
     "another cluster's machines are adopted": [
         (adoption, "take_strangers", "foreign.append((machine, owner))", "adopt(ctx, machine, '')"),

@@ -29,6 +29,7 @@ if given.nodes or given.removed then redis.call('HLEN', key('claims', cluster)) 
 if given.added or given.vanished then redis.call('HLEN', key('vanished', cluster)) end
 if given.vanished then redis.call('ZCARD', key('vanished-order', cluster)) end
 if given.tombstones or given.revived then redis.call('ZCARD', key('tombstones', cluster)) end
+if given.tombstones or given.assigned then redis.call('HLEN', key('assigned')) end
 if given.unreachable then redis.call('SCARD', key('unreachable', cluster)) end
 if given.open or given.finished then redis.call('HLEN', key('actions', cluster)) end
 if given.finished then

@@ -2,7 +2,8 @@
 -- Given: any_schema, old and migrating (the two values of `schema`), and step, which is one of:
 --   begin: returns {inventory, the names of the clusters}.
 --   read, with cluster: returns {state, nodes, actions}, or the status 'converted'.
---   write, with cluster, state, nodes [{id, json, holder}] and actions {id: JSON}.
+--   write, with cluster, state, nodes [{id, json, holder}], assigned [holder] and
+--     actions {id: JSON}.
 --   end, with drained [host state].
 -- Returns: 'ok', or 'over' and the schema if no migration is needed any longer.
 if given.step == 'begin' and schema == given.old then
@@ -48,5 +49,6 @@ for _, node in ipairs(given.nodes) do
   redis.call('HSET', key('nodes', cluster), node.id, node.json)
   set_holder(node.holder, cluster, true)
 end
+for _, field in ipairs(given.assigned) do redis.call('HSET', ASSIGNED, field, cluster) end
 for id, json in pairs(given.actions) do redis.call('HSET', key('actions', cluster), id, json) end
 return {now, 'ok'}

@@ -2,7 +2,7 @@
 local MOST_TOMBSTONES, MOST_VANISHED = 100000, 10000
 -- Sorts a protected node that has vanished behind all others, which are forgotten first.
 local PROTECTED = 1e13
-local HOLDERS = key('holders')
+local HOLDERS, ASSIGNED = key('holders'), key('assigned')
 
 -- Adds a cluster to those that have a machine on record, or takes it off them.
 local function set_holder(field, cluster, holds)
@@ -51,7 +51,10 @@ local function write_nodes(cluster)
     redis.call('HDEL', nodes, node)
     set_claim(cluster, node, false, given.next_revision)
     set_holder(field, cluster, false)
+    local deleted = given.tombstones and given.tombstones[node]
+    if deleted and redis.call('HGET', ASSIGNED, field) == cluster then redis.call('HDEL', ASSIGNED, field) end
   end
+  for _, field in ipairs(given.assigned or {}) do redis.call('HSET', ASSIGNED, field, cluster) end
   for _, node in ipairs(given.vanished or {}) do
     redis.call('HSET', vanished, node.id, node.json)
     redis.call('ZADD', order, digits(now + (node.protected and PROTECTED or 0)), node.id)
