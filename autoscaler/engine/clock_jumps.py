@@ -17,10 +17,15 @@ def correct(ctx: StepContext) -> None:
     """Moves every stored time by the jumps that have happened since the record was written."""
     record = ctx.record
     seconds = record.clock_shift - record.written_shift
-    if record.written_at + seconds > ctx.now + JUMP_SECONDS:
-        # It cannot have been written in the future, so the clock went back with nobody watching.
-        seconds = ctx.now - record.written_at
     record.written_shift = record.clock_shift
+    if seconds and (inferred := record.state.inferred_jump):
+        # A worker has now reported a jump. If it is that one, it must not count twice.
+        seconds = min(seconds - inferred, 0) if seconds < 0 else seconds
+        ctx.update_state(inferred_jump=0)
+    if (excess := record.written_at + seconds - ctx.now) > JUMP_SECONDS:
+        # It cannot have been written in the future, so the clock went back with nobody watching.
+        seconds -= excess
+        ctx.update_state(inferred_jump=record.state.inferred_jump - excess)
     if seconds:
         _shift(ctx, seconds)
 
@@ -29,7 +34,9 @@ def _shift(ctx: StepContext, seconds: float) -> None:
     record = ctx.record
     record.written_at += seconds
     for node in list(record.nodes.values()):
-        record.nodes.put(shifted(node, seconds))
+        moved = shifted(node, seconds)
+        # A command may have dated it by the new time already.
+        record.nodes.put(replace(moved, since=min(moved.since, ctx.now)))
     record.actions = shifted(record.actions, seconds)
     record.state = shifted(record.state, seconds)
     ctx.update_state(

@@ -43,14 +43,9 @@ def carry_out(
 ) -> T:
     """Runs an operation on the cluster as it now is, and again if a worker changed it meanwhile."""
     lookups = StoreLookups(store)
-
-    def change(record: ClusterRecord) -> T:
-        ctx = context_of(store, settings, record, lookups)
-        result = operation(ctx)
-        clock_jumps.copy_cooldowns(ctx)
-        return result
-
-    return store.clusters.edit(cluster, change)
+    return store.clusters.edit(
+        cluster, lambda record: operation(context_of(store, settings, record, lookups))
+    )
 
 
 def pause(
@@ -79,7 +74,7 @@ def clear_cooldowns(ctx: StepContext) -> list[str]:
     if backoff.after_creates(ctx) or backoff.after_repair(ctx) or backoff.trial_time(ctx):
         lifted.append("the back-off")
     backoff.lift(ctx)
-    ctx.update_state(repair_backoff=None, vanishing=None)
+    ctx.update_state(repair_backoff=None, vanishing=None, cooldowns={})
     if lifted:
         ctx.note(Event.CLEAR, f"lifted {', '.join(lifted)}")
     return lifted

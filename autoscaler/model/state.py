@@ -124,6 +124,8 @@ class ClusterState(Value, frozen=True):
     unmet: dict[str, Time] = {}
     # A copy of when the cooldown keys expire, to set them again after the clock has jumped.
     cooldowns: dict[str, Time] = {}
+    # How far its times were moved back for a jump that no worker has reported.
+    inferred_jump: float = 0
 
     measurements: dict[str, Measurement] = {}
     # When each metric that a policy needs was last usable, or else was first needed.

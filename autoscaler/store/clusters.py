@@ -182,7 +182,9 @@ class Clusters:
         if commit.token and record.unannounced:
             given["announced"] = len(record.unannounced)
         if given:
-            record.written_at = max(record.written_at, self._redis.clock.steady())
+            # A command does not watch the clock, so its time may be from beyond a jump.
+            if commit.token:
+                record.written_at = max(record.written_at, self._redis.clock.steady())
             given["written"] = milliseconds(record.written_at)
             given["shift"] = round(record.written_shift * 1000)
         given.update(

@@ -42,7 +42,7 @@ class ClusterRecord:
     nodes: NodeTable = field(default_factory=NodeTable)
     # Those that a worker has seen and that have not finished, in recorded order.
     actions: dict[str, Action] = field(default_factory=dict)
-    # When it was last changed, and the sum of the clock's jumps that its times allow for.
+    # When a worker last changed it, and the sum of the clock's jumps that its times allow for.
     written_at: float = 0
     written_shift: float = 0
     # Why the last steps of it could not be taken or stored.

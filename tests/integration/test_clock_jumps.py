@@ -129,3 +129,29 @@ def test_create_that_runs_across_a_jump_counts(rig, seconds):
     rig.worker.jobs += creates
     rig.settle()
     assert (rig.action(message).code, rig.cloud.count("create"), rig.violations()) == ("ok", 1, [])
+
+
+@pytest.mark.parametrize("commands", [1, 2])
+@pytest.mark.parametrize("seconds", [DAY, -DAY])
+def test_command_before_any_worker_sees_a_jump_changes_no_wait(rig, seconds, commands):
+    grace = policy("victims", "deletion", grace_period=300)
+    rig.apply(cluster("web", grace, scaling(cooldown=300))).scale()
+    rig.scale("scale_in")
+    rig.jump(seconds)
+    for _ in range(commands):
+        rig.order(operations.note_undrain, "h1")
+    rig.wait(280, step=20)
+    assert (len(rig.cloud.machines), rig.scale().code) == (1, "cooldown")
+    rig.wait(60, step=20)
+    assert (len(rig.cloud.machines), rig.scale().code) == (0, "ok")
+
+
+@pytest.mark.parametrize("seconds", [DAY, -DAY])
+def test_cancel_before_any_worker_sees_a_jump_leaves_nothing_waiting(rig, seconds):
+    message = rig.apply(cluster()).send()
+    creates = rig.worker.until_started("create")
+    rig.jump(seconds)
+    rig.order(operations.cancel, rig.action(message).id)
+    rig.worker.jobs += creates
+    rig.wait(600, step=20)
+    assert (rig.cloud.machines, rig.nodes()) == ({}, [])
