@@ -75,7 +75,7 @@ class Weigher(StrEnum):
     PACK = "pack"
 
 
-class Profile(Value, frozen=True):
+class Profile(Value, frozen=True, dict=True):
     driver: Label
     hypervisor: Label = "kvm"
     resources: Resources = {}
@@ -86,7 +86,7 @@ class Profile(Value, frozen=True):
     # Who picks a node's host.
     placement: Literal["filters", "driver"] = "filters"
 
-    @property
+    @functools.cached_property
     def digest(self) -> str:
         """Equal for two profiles that make the same machines. A node with another is outdated."""
         encoded = json.encode(structs.replace(self, weigher=Weigher.SPREAD), order="deterministic")

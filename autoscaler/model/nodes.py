@@ -71,7 +71,8 @@ def maker_of(name: str, node_id: str) -> str | None:
     return maker if maker != name and re.fullmatch("[0-9a-f]{16}", node_id) else None
 
 
-class Node(Value, frozen=True):
+# A worker may hold 100,000 of them, and none is part of a cycle.
+class Node(Value, frozen=True, gc=False):
     """One attempt to run a machine on one host. It holds all that its own delete will need."""
 
     id: str
