@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
-from autoscaler.engine import backoff, gate
+from autoscaler.engine import gate, vanishing
 from autoscaler.engine.calls import ListCall
 from autoscaler.engine.context import StepContext
 from autoscaler.model.actions import Code, Failure
@@ -118,7 +118,7 @@ def _node_of(ctx: StepContext, machine: Listed) -> Node:
 def restore(ctx: StepContext, former: Node, machine: Listed, why: str) -> None:
     """Takes back a node that had left the record, with its age, profile and protection."""
     if not former.listed:
-        backoff.first_listed(ctx)
+        vanishing.returned(ctx, former)
     node = _node_of(ctx, machine)
     node = replace(
         node,

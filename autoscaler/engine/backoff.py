@@ -2,17 +2,15 @@
 
 import math
 
+from autoscaler.engine import vanishing
 from autoscaler.engine.context import StepContext
 from autoscaler.model.actions import Plan
 from autoscaler.model.fleet import HostKey
-from autoscaler.model.nodes import Node
 from autoscaler.model.requests import Replace, Request, ResizeTo
-from autoscaler.model.state import Backoff, Vanishing
+from autoscaler.model.state import Backoff
 from autoscaler.model.values import duration, plural
 
 MAX_STUCK_HOSTS = 10
-# One round of new nodes that vanish may be bad luck.
-_VANISHED_ROUNDS = 2
 _DAY = 24 * 3600
 
 
@@ -30,8 +28,8 @@ def growth_stopped(ctx: StepContext, request: Request | None = None) -> str | No
         return (
             f"backing off for another {left}, as the last scale-out created nothing: {last.reason}"
         )
-    if (time := trial_time(ctx)) is not None and time > ctx.now:
-        return describe_vanishing(ctx)
+    if (time := vanishing.trial_time(ctx)) is not None and time > ctx.now:
+        return vanishing.describe(ctx)
     return too_many_stuck(ctx)
 
 
@@ -40,7 +38,7 @@ def growth_time(ctx: StepContext) -> float:
     last = after_creates(ctx)
     if too_many_stuck(ctx):
         return math.inf
-    return max(last.until if last else 0, trial_time(ctx) or 0)
+    return max(last.until if last else 0, vanishing.trial_time(ctx) or 0)
 
 
 def lift(ctx: StepContext) -> None:
@@ -100,46 +98,3 @@ def too_many_stuck(ctx: StepContext) -> str | None:
         f"{plural(len(stuck), 'host')} hold a failed create that cannot be deleted, so nothing "
         f"is created until a delete succeeds: {next(iter(stuck.values()))}"
     )
-
-
-def never_listed(ctx: StepContext, node: Node) -> None:
-    """Counts a node that has vanished without ever having been in a listing."""
-    known = ctx.record.state.vanishing or Vanishing(ctx.now, 0, 0, 0)
-    new_round = node.created_at >= known.round_ended_at
-    ended_at = ctx.now if new_round else known.round_ended_at
-    counted = Vanishing(known.since, known.nodes + 1, known.rounds + new_round, ended_at)
-    ctx.update_state(vanishing=counted)
-    if node.host:
-        ctx.record.penalize_host(node.host, ctx.now + ctx.settings.worker.host_penalty)
-
-
-def first_listed(ctx: StepContext) -> None:
-    """A new node has been listed, so creates and listings agree again."""
-    if ctx.record.state.vanishing:
-        ctx.update_state(vanishing=None)
-
-
-def trial_time(ctx: StepContext) -> float | None:
-    """While new nodes keep vanishing: when one more may be tried, to see if that is over."""
-    known = ctx.record.state.vanishing
-    if known is None or known.rounds < _VANISHED_ROUNDS:
-        return None
-    if any(not node.listed for node in ctx.record.members):
-        return math.inf
-    # Each of them may be running unseen.
-    if known.nodes + ctx.size >= 2 * ctx.bounds().high:
-        return known.round_ended_at + _DAY
-    wait = ctx.settings.worker.backoff_max * doubling(known.rounds - _VANISHED_ROUNDS + 1, _DAY)
-    return known.round_ended_at + min(wait, _DAY)
-
-
-def describe_vanishing(ctx: StepContext) -> str:
-    known, time = ctx.record.state.vanishing, trial_time(ctx)
-    assert known
-    assert time is not None
-    if math.isinf(time):
-        then = "until a listing shows the newest"
-    else:
-        then = f"but for one trial in {duration(max(time - ctx.now, 0))}"
-    lost = plural(known.nodes, "new node")
-    return f"no listing ever showed {lost}, which may still run, so creating has stopped {then}"

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from autoscaler.engine import backoff, faults, pause
+from autoscaler.engine import backoff, faults, pause, vanishing
 from autoscaler.engine.context import StepContext
 from autoscaler.engine.requests import growth
 from autoscaler.model.lifecycle import Goal, Phase
@@ -96,9 +96,9 @@ def _growth(ctx: StepContext) -> _Found:
     if stuck := backoff.too_many_stuck(ctx):
         since = min(node.since for node in nodes.stuck.values())
         blocks.append(("creates_failing", since, stuck))
-    trial = backoff.trial_time(ctx)
+    trial = vanishing.trial_time(ctx)
     if state.vanishing and trial is not None and (trial > ctx.now or ctx.size < bounds.low):
-        blocks.append(("listing_suspect", state.vanishing.since, backoff.describe_vanishing(ctx)))
+        blocks.append(("listing_suspect", state.vanishing.since, vanishing.describe(ctx)))
     yield from blocks
     causes = [(since, why) for _, since, why in blocks] + list(_delays(ctx))
     # A node that the next try is still creating has not made up for anything yet.
@@ -146,6 +146,8 @@ def _listings(ctx: StepContext) -> _Found:
                 listing.pending_since,
                 f"no listing has ended for {duration(waited)}",
             )
+    for host, known in vanishing.avoided(ctx).items():
+        yield "listing_suspect", known.since, vanishing.describe_host(ctx, host, known)
     if listing.foreign:
         yield "listing_suspect", listing.foreign.since, listing.foreign.message
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator
 
-from autoscaler.engine import backoff, gate, lifecycle, pause
+from autoscaler.engine import backoff, gate, lifecycle, pause, vanishing
 from autoscaler.engine.calls import NodeCall, PlaceCall, Verb
 from autoscaler.engine.context import StepContext
 from autoscaler.model.fleet import HostKey, Profile
@@ -68,7 +68,7 @@ def ask_for(
     tried: frozenset[HostKey] = frozenset(),
 ) -> Ask:
     cluster, table = ctx.record.cluster, ctx.record.nodes
-    tried |= {host for host in backoff.stuck_hosts(ctx) if host}
+    tried |= {host for host in backoff.stuck_hosts(ctx) if host} | vanishing.avoided(ctx).keys()
     leaving = {node.id for node in table.changing.values() if node.goal is Goal.GONE}
     request = Request(Demand.of(cluster, spread, profile), tried, driver=profile.driver)
     return Ask(cluster.name, nodes, request, frozenset({*leaving, *table.successors}))

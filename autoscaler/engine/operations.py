@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from autoscaler.config.settings import Settings
-from autoscaler.engine import adoption, backoff, clock_jumps, completion, queue, victims
+from autoscaler.engine import adoption, backoff, clock_jumps, completion, queue, vanishing, victims
 from autoscaler.engine.context import StepContext
 from autoscaler.engine.lookups import Lookups, StoreLookups
 from autoscaler.engine.pause import describe
@@ -71,10 +71,12 @@ def clear_cooldowns(ctx: StepContext) -> list[str]:
     lifted = [f"the cooldown of {policy}" for policy in ctx.cooldowns()]
     for policy in ctx.cooldowns():
         ctx.record.start_cooldown(policy, ctx.now, 0)
-    if backoff.after_creates(ctx) or backoff.after_repair(ctx) or backoff.trial_time(ctx):
+    unlisted = vanishing.trial_time(ctx) or vanishing.avoided(ctx)
+    if backoff.after_creates(ctx) or backoff.after_repair(ctx) or unlisted:
         lifted.append("the back-off")
     backoff.lift(ctx)
-    ctx.update_state(repair_backoff=None, vanishing=None, cooldowns={})
+    vanishing.reset(ctx)
+    ctx.update_state(repair_backoff=None, cooldowns={})
     if lifted:
         ctx.note(Event.CLEAR, f"lifted {', '.join(lifted)}")
     return lifted

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from autoscaler.engine import adoption, backoff, copies, lifecycle
+from autoscaler.engine import adoption, copies, lifecycle, vanishing
 from autoscaler.engine.calls import ListCall
 from autoscaler.engine.context import StepContext
 from autoscaler.model.actions import Code, Failure
@@ -43,7 +43,7 @@ def trust_record(ctx: StepContext) -> None:
             lifecycle.signal(ctx, node, Signal.DONE)
         elif node.phase is Phase.STRAY:
             lifecycle.signal(ctx, node, Signal.MISSING)
-    backoff.first_listed(ctx)
+    vanishing.reset(ctx)
 
 
 def _own_machine(node: Node, sightings: Sequence[Listed], away: bool) -> Listed | None:
@@ -67,9 +67,8 @@ def _own_machine(node: Node, sightings: Sequence[Listed], away: bool) -> Listed 
 
 
 def _seen(ctx: StepContext, node: Node, machine: Listed, call: ListCall) -> None:
-    vanishing = ctx.record.state.vanishing
-    if vanishing and not node.listed and node.created_at >= vanishing.round_ended_at:
-        backoff.first_listed(ctx)
+    if not node.listed:
+        vanishing.first_listed(ctx, node)
     facts = {"address": machine.address or node.address, "ref": machine.ref or node.ref}
     node = ctx.update_node(node, listed=True, missing_since=None, **facts)
     if not machine.is_on(node.claim) and node.claim:
@@ -140,4 +139,4 @@ def _vanish(ctx: StepContext, node: Node) -> None:
         node, Event.VANISH, f"{node.name} is gone: the driver no longer lists it", failure
     )
     if not node.listed:
-        backoff.never_listed(ctx, node)
+        vanishing.never_listed(ctx, node)

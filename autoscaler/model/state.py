@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from autoscaler.model.alarms import Alarm, Event
+from autoscaler.model.fleet import HostKey
 from autoscaler.model.times import Time
 from autoscaler.model.values import Value
 
@@ -74,6 +75,8 @@ class Vanishing(Value, frozen=True):
     # A round ends when one vanishes that was created after the last round ended.
     rounds: int
     round_ended_at: Time
+    # None counts those of all hosts.
+    host: HostKey | None = None
 
 
 class ListingState(Value, frozen=True):
@@ -108,6 +111,8 @@ class ClusterState(Value, frozen=True):
     repair_backoff: Backoff | None = None
     growth_failure: GrowthFailure | None = None
     vanishing: Vanishing | None = None
+    # The same by host, for a listing that leaves out only some.
+    vanishing_on: tuple[Vanishing, ...] = ()
     # Growing to the minimum failed, and waits until then unless the hosts on offer change.
     regrow_at: Time = 0
     regrow_hosts: str = ""

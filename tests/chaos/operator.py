@@ -132,6 +132,6 @@ class Operator:
         if condition["code"] == "above_max":
             assert any(each.request.action is Event.ADOPT for each in self._site.history(name))
             return "resize", name, row["max_size"]
-        if condition["code"] == "listing_suspect" and "has stopped" in condition["message"]:
+        if condition["code"] == "listing_suspect" and "ever showed" in condition["message"]:
             return "cooldowns", "--clear", name
         return None

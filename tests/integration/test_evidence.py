@@ -128,3 +128,45 @@ def test_listings_that_hang_stay_a_condition_from_one_timeout_to_the_next(make_r
         rig.worker.settle_holding(lambda call: call.verb == "list")
         shown.append("listing_failing" in rig.conditions())
     assert all(shown[4:])
+
+
+@pytest.fixture
+def omitting(rig):
+    """Listings leave out h1, which so looks the emptiest host whenever its penalty has ended."""
+    rig.cloud.belongs = lambda machine, name: machine["host"] != "h1"
+    return rig.apply(cluster(min_size=1), hosts=[host("h1", 1000), host("h2")])
+
+
+def churn(rig, rounds):
+    for _ in range(rounds):
+        rig.scale("resize", size=2)
+        rig.wait(420, step=60)
+        rig.scale("resize", size=1)
+    return sum(machine["host"] == "h1" for machine in rig.cloud.machines.values())
+
+
+def test_host_that_listings_leave_out_is_avoided_ever_longer(omitting):
+    omitting.wait(420, step=60)
+    assert churn(omitting, 30) <= 6
+    message = omitting.conditions()["listing_suspect"]["message"]
+    assert "new nodes on h1, which may still run, so it is avoided for" in message
+    assert omitting.size() == 1
+
+
+@pytest.mark.parametrize("end", ["listed", "cleared", "waited"])
+def test_host_that_listings_left_out_is_used_again(omitting, end):
+    churn(omitting, 3)
+    assert "listing_suspect" in omitting.conditions()
+    omitting.cloud.belongs = lambda machine, name: True
+    if end != "listed":
+        omitting.cloud.machines = {
+            id_: each for id_, each in omitting.cloud.machines.items() if each["host"] != "h1"
+        }
+    if end == "cleared":
+        omitting.order(operations.clear_cooldowns)
+    omitting.wait(3600 if end == "waited" else 60, step=60)
+    assert omitting.conditions() == {}
+    omitting.wait(omitting.settings.worker.host_penalty, step=60)
+    before = set(omitting.cloud.machines)
+    omitting.scale()
+    assert [node.host[0] for node in omitting.nodes() if node.id not in before] == ["h1"]

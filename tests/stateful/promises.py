@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from itertools import takewhile
 
 from autoscaler.model.actions import Status
 from autoscaler.services import reports
@@ -128,7 +129,9 @@ class Checker:
         unseen = sum(not vm.was_listed for vm in vms)
         if not (unseen or record.actions or record.inbox_length):
             self._asked[name] = 0
-        lost = sum(not vm.was_listed and vm.id not in record.nodes for vm in vms)
+        # The limit is on a run of machines that no listing has shown, which a listed one ends.
+        run = takewhile(lambda vm: not vm.was_listed, reversed(vms))
+        lost = sum(vm.id not in record.nodes for vm in run)
         most = 2 * {"web": 5, "web-db": 4, "jobs": 3}[name] + self._asked[name]
         assert lost <= most, f"promise 2: {lost} machines of {name} have leaked"
         for vm in vms:

@@ -12,7 +12,14 @@ import structlog
 from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis.stateful import run_state_machine_as_test
 
-from autoscaler.engine import adoption, backoff, clock_jumps, conditions, lifecycle, victims
+from autoscaler.engine import (
+    adoption,
+    clock_jumps,
+    conditions,
+    lifecycle,
+    vanishing,
+    victims,
+)
 from autoscaler.engine.dispatch import _Dispatcher
 from autoscaler.model.nodes import Node
 from autoscaler.policies.target_tracking import TargetTracking
@@ -92,7 +99,7 @@ CAUSES = {
         (conditions, "_nodes", "node.health is Health.UNKNOWN", "False"),
     ],
     "creating never stops": [
-        (backoff, "trial_time", "known is None or", "True or"),
+        (vanishing, "trial_time", "known is None or", "True or"),
     ],
     "a delete is taken at its word": [
         (lifecycle, "_is_done", "return check", "return node.phase is Phase.CONFIRMING or check"),

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from autoscaler.engine import admission, backoff, gate, lifecycle, pause, victims
+from autoscaler.engine import admission, backoff, gate, lifecycle, pause, vanishing, victims
 from autoscaler.engine.context import StepContext
 from autoscaler.engine.requests import growth
 from autoscaler.engine.requests.base import Handler
@@ -38,7 +38,7 @@ class SizeHandler(Handler[S]):
         if reason := backoff.growth_stopped(ctx, request):
             return _refused(decision, Code.BACKOFF, reason)
         by_hand = admission.is_command(request) and not request.automatic
-        if decision.change > 1 and not by_hand and backoff.trial_time(ctx) is not None:
+        if decision.change > 1 and not by_hand and vanishing.trial_time(ctx) is not None:
             reason = f"{decision.reason}, but new nodes have been vanishing, so one is tried first"
             return replace(decision, change=1, reason=reason)
         return decision
