@@ -15,6 +15,7 @@ from autoscaler.engine.loop import Engine
 from autoscaler.engine.placing import Placing
 from autoscaler.model.alarms import Message
 from autoscaler.model.errors import AutoscalerError
+from autoscaler.model.nodes import maker_of
 from autoscaler.services import draining, machines
 from tests.fleets import cluster, host, policy, scaling
 from tests.rig import Rig
@@ -121,6 +122,7 @@ class EngineMachine(RuleBasedStateMachine):
         self.workers = [Worker(self) for _ in range(workers)]
         self.checker, self.web_max = promises.Checker(rig, self.cloud, self.gauges), 5
         self.numbers, self.skew, self.orphans = itertools.count(), 0, []
+        self.moved_unrecorded = []
         self.apply()
         self.send("web", "resize", size=4)
         self.send("web-db", "resize", size=3)
@@ -403,6 +405,8 @@ class EngineMachine(RuleBasedStateMachine):
         )
         for vm in self.cloud.vms:
             vm.protected = vm.marked_protected
+            if vm.cluster and maker_of(vm.name, vm.id) not in (None, vm.cluster):
+                self.moved_unrecorded.append(vm)
         self.checker.emptied()
         self.go_on(then)
 
@@ -430,10 +434,18 @@ class EngineMachine(RuleBasedStateMachine):
         for step in (15, 15, 15, 60, 60, 120, 900, 3600, 6 * 3600, 15, 15):
             self.pass_time(4 * step, step)
             self.checker.check()
+            self.adopt_moved()
             self.remove_surplus()
             if step > 15 and not self.checker.unsettled():
                 return
         assert not (left := self.checker.unsettled()), f"it does not settle: {left}"
+
+    def adopt_moved(self):
+        """Once Redis is emptied, only an operator knows that a machine has changed clusters."""
+        for vm in self.moved_unrecorded:
+            if vm.cluster:
+                with suppress(AutoscalerError):
+                    self.machines(vm.cluster).adopt([vm.id], (), dry_run=False)
 
     def remove_surplus(self):
         """Nothing deletes an adopted or protected machine unasked, so an operator has to."""
