@@ -393,6 +393,7 @@ class EngineMachine(RuleBasedStateMachine):
         seconds = -self.skew or seconds
         self.skew += seconds
         self.rig.jump(seconds)
+        self.checker.clock_jumped()
         self.go_on(then)
 
     @rule(then=afterwards)

@@ -28,6 +28,7 @@ class Checker:
         self._now = rig.store.clock.monotonic
         # For each cluster: how many machines operators have asked for despite any back-off.
         self._asked = Counter()
+        self._jumped_at = 0
         self.emptied()
 
     def emptied(self):
@@ -39,6 +40,9 @@ class Checker:
 
     def disturbed(self, seconds=0):
         self._calm_from = max(getattr(self, "_calm_from", 0), self._now() + seconds)
+
+    def clock_jumped(self):
+        self._jumped_at = self._now()
 
     def sending(self, body):
         self.sent.append((body["cluster"], body["id"]))
@@ -139,6 +143,9 @@ class Checker:
                 assert node.protected, f"promise 7: {vm.name} has lost its protection"
 
     def _check_deadlines(self, record):
+        if self._now() < self._jumped_at + LEASE / 2:
+            # No worker need have seen the jump yet.
+            return
         # As the record's own times reckon, which may not have been told of a jump yet.
         now = self._rig.store.now() - record.clock_shift + record.written_shift
         for action in record.actions.values():
