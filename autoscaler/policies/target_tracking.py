@@ -26,7 +26,7 @@ class _Memory(Value, frozen=True):
     seen: str = ""
     wanted: int | None = None
     why: str = ""
-    # The size at that moment. A larger cluster holds nodes that the measurement says nothing of.
+    # The size then, or the nodes that an average was of. It says nothing of any beyond those.
     size: int = MAX_AMOUNT
     # Earlier wishes that still hold a scale-in back, as (until, size), the largest first.
     peaks: tuple[tuple[float, int], ...] = ()
@@ -135,7 +135,8 @@ class TargetTracking(Policy, frozen=True):
         if reading.warning:
             # The true value may be higher by any amount, so only growth can be justified.
             wanted, why = max(wanted, view.size), f"{why}, and {reading.defect}"
-        return replace(memory, seen=reading.id, wanted=wanted, why=why, size=view.size, peaks=peaks)
+        size = _ready(view) if self.kind == "average" else view.size
+        return replace(memory, seen=reading.id, wanted=wanted, why=why, size=size, peaks=peaks)
 
     def _wanted(self, view: View, memory: _Memory, value: float) -> tuple[int, str]:
         serving = ready = _ready(view)

@@ -54,6 +54,18 @@ def test_measurement_during_a_create_is_of_the_nodes_that_serve(rig):
     assert rig.size() == 6
 
 
+@pytest.mark.parametrize("value", [60, 30])
+def test_average_says_nothing_of_a_node_that_was_still_being_created(rig, value):
+    start(rig, 4, tracking())
+    rig.send("replace", nodes=[rig.nodes()[0].id], delete_first=True)
+    creates = rig.worker.until_started("create")
+    rig.skip(1)
+    rig.measure(value)
+    rig.worker.jobs += creates
+    rig.wait(10, step=1)
+    assert (rig.size(), rig.measure(value)) == (4, 4 * value / 60)
+
+
 def test_scale_in_follows_the_highest_wish_in_the_window(rig):
     start(rig, 10, tracking(kind="total", stabilization=300))
     sizes = []
