@@ -135,7 +135,8 @@ class Checker:
             self._asked[name] = 0
         # The limit is on a run of machines that no listing has shown, which a listed one ends.
         run = takewhile(lambda vm: not vm.was_listed, reversed(vms))
-        lost = sum(vm.id not in record.nodes for vm in run)
+        # If a delete lies too, nothing tells the engine of the machine until listings work again.
+        lost = sum(vm.id not in record.nodes and not vm.undeleted for vm in run)
         most = 2 * {"web": 5, "web-db": 4, "jobs": 3}[name] + self._asked[name]
         assert lost <= most, f"promise 2: {lost} machines of {name} have leaked"
         for vm in vms:
