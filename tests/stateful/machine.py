@@ -405,7 +405,7 @@ class EngineMachine(RuleBasedStateMachine):
             self.faults or self.cloud.dead or self.orphans or any(w.jobs for w in self.workers)
         )
         for vm in self.cloud.vms:
-            vm.protected = vm.marked_protected
+            vm.protected, vm.undeleted = vm.marked_protected, False
             if vm.cluster and maker_of(vm.name, vm.id) not in (None, vm.cluster):
                 self.moved_unrecorded.append(vm)
         self.checker.emptied()
