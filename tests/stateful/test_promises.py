@@ -16,6 +16,7 @@ from autoscaler.engine import (
     adoption,
     clock_jumps,
     conditions,
+    gate,
     lifecycle,
     vanishing,
     victims,
@@ -23,6 +24,7 @@ from autoscaler.engine import (
 from autoscaler.engine.dispatch import _Dispatcher
 from autoscaler.model.nodes import Node
 from autoscaler.policies.target_tracking import TargetTracking
+from autoscaler.store.record import ClusterRecord
 from tests.stateful.machine import EngineMachine
 
 STEPS = 25
@@ -94,6 +96,9 @@ CAUSES = {
     ],
     "another cluster's machines are adopted": [
         (adoption, "take_strangers", "foreign.append((machine, owner))", "adopt(ctx, machine, '')"),
+        # The gate would still refuse to delete them, which it did not do then.
+        (gate, "refusal", "node.id in ctx.record.shared", "False"),
+        (ClusterRecord, "note_retired", "self._retired.append", "str"),
     ],
     "an unreachable host is not shown": [
         (conditions, "_nodes", "node.health is Health.UNKNOWN", "False"),
