@@ -12,8 +12,9 @@ end
 for field, most in pairs(given.limits) do
   if tonumber(redis.call('HGET', key('usage'), field) or 0) > most then return {now, 'conflict'} end
 end
-for _, field in ipairs(given.states) do
-  if redis.call('HEXISTS', key('host-states'), field) == 1 then return {now, 'conflict'} end
+local states = key('host-states')
+for _, field in ipairs(redis.call('EXISTS', states) == 1 and given.states or {}) do
+  if redis.call('HEXISTS', states, field) == 1 then return {now, 'conflict'} end
 end
 
 for node, claim in pairs(given.claims) do set_claim(given.cluster, node, claim, given.next_stamp) end

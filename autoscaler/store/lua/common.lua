@@ -5,8 +5,13 @@ local given = cjson.decode(ARGV[2])
 local clock = redis.call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 
-local function key(...)
-  return ARGV[1] .. table.concat({...}, ':')
+local prefix = ARGV[1]
+
+-- A step calls this dozens of times, so it makes no table of its arguments.
+local function key(first, second, third)
+  if third then return prefix .. first .. ':' .. second .. ':' .. third end
+  if second then return prefix .. first .. ':' .. second end
+  return prefix .. first
 end
 
 local function digits(number)
@@ -76,15 +81,18 @@ end
 
 -- What may change under a lease, in the order in which `ClusterRecord.hear` reads it.
 local function news(cluster)
+  local inbox, shared, ended = key('inbox', cluster), key('shared', cluster), key('unannounced', cluster)
+  -- Mostly all three are empty.
+  local any = redis.call('EXISTS', inbox, shared, ended) > 0
   return {
-    actions_of(cluster, redis.call('LRANGE', key('inbox', cluster), 0, 499)),
-    redis.call('LLEN', key('inbox', cluster)),
+    any and actions_of(cluster, redis.call('LRANGE', inbox, 0, 499)) or {},
+    any and redis.call('LLEN', inbox) or 0,
     cooldowns_of(cluster),
     redis.call('ZCOUNT', key('unlisted'), digits(now), '+inf'),
     redis.call('GET', key('hosts-opened')) or '',
     redis.call('HGET', key('clock'), 'shift') or '0',
-    redis.call('SMEMBERS', key('shared', cluster)),
-    redis.call('LRANGE', key('unannounced', cluster), 0, 99),
+    any and redis.call('SMEMBERS', shared) or {},
+    any and redis.call('LRANGE', ended, 0, 99) or {},
   }
 end
 

@@ -12,7 +12,7 @@ local function admit(alarm)
   local seen = alarm.seen and key('seen', alarm.cluster, alarm.seen)
   if seen and not redis.call('SET', seen, alarm.id, 'NX', 'PX', given.window) then return false end
   if not alarm.series then return true end
-  local series = key('seen', alarm.cluster, 'series', alarm.series)
+  local series = key('seen', alarm.cluster, 'series:' .. alarm.series)
   local time, action = string.match(redis.call('GET', series) or '', '(%S+) (%S+)')
   -- One that is dated in the future was recorded by a clock that has since gone back.
   if time and tonumber(time) <= now + JUMP and alarm.time - tonumber(time) < given.repeat_window then
