@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from xml.etree.ElementTree import fromstring
 
@@ -103,8 +104,10 @@ def test_a_create_that_was_cut_off_is_finished_or_removed(virt, driver, template
         call = pool.submit(driver.create, template, 60)
         wait_for(waiting)
         for child in psutil.Process().children(recursive=True):
-            if "autoscaler.drivers.libvirt.child" in child.cmdline():
-                child.kill()
+            # libvirtd's own short-lived children are among them.
+            with suppress(psutil.NoSuchProcess):
+                if "autoscaler.drivers.libvirt.child" in child.cmdline():
+                    child.kill()
         assert isinstance(call.exception(), Uncertain)
     wait_for(virt.files)
     assert [each.healthy for each in driver.list(scope(template), 60).machines] == [False]
