@@ -86,10 +86,20 @@ class RedisGroup(ExitStack):
     def losing_writes(self):
         """What is written inside reaches no replica, and one of them then takes over."""
         self.rejoin()
+        # Both must stop at the same write. A replica that restarts forgets how far it had come,
+        # so the sentinel could otherwise promote the one that lacks a confirmed write.
+        self.master.call("CLIENT", "PAUSE", 60_000, "WRITE")
+        written = self.master.call("INFO")["master_repl_offset"]
+        wait_for(lambda: all(_offset(server) >= written for server in self._replicas))
         for server in self._replicas:
             server.kill()
+        self.master.call("CLIENT", "UNPAUSE")
         yield
         self.fail_over()
+
+
+def _offset(replica):
+    return replica.call("INFO")["slave_repl_offset"]
 
 
 class RabbitCluster(ExitStack):
