@@ -14,7 +14,7 @@ from autoscaler.model.actions import Decision
 from autoscaler.model.alarms import Alarm, Event
 from autoscaler.model.errors import BadInput
 from autoscaler.model.fleet import Cluster, HostKey
-from autoscaler.model.placement import Demand, Placement, PoolNames, Request
+from autoscaler.model.placement import Demand, HostQuery, Placement, PoolNames
 from autoscaler.model.state import Measurement
 from autoscaler.model.values import as_number, as_whole, shorten
 from autoscaler.placement.index import HostIndex
@@ -122,7 +122,7 @@ class Planner:
             found = self._cluster(cluster)
             view = View(0, found, 0, found.bounds(self._max_nodes))
             self._demands[cluster] = Demand.of(found, self._chains[cluster].terms(view).spread)
-        request = Request(self._demands[cluster], frozenset(map(_host_key, tried)))
+        request = HostQuery(self._demands[cluster], frozenset(map(_host_key, tried)))
         return self._placer.place(request, _whole("count", count))
 
     def _cluster(self, name: str) -> Cluster:

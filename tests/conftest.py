@@ -3,9 +3,9 @@ import secrets
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.deployment import Deployment
-from tests.rig import Rig
-from tests.servers import RabbitServer, RedisServer
+from tests.helpers.deployment import Deployment
+from tests.helpers.rig import Rig
+from tests.helpers.servers import RabbitServer, RedisServer
 
 settings.register_profile(
     "quick",

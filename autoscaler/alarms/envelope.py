@@ -3,8 +3,8 @@
 from autoscaler.alarms import fields
 from autoscaler.alarms.arrival import Address
 from autoscaler.alarms.boundary import failure_boundary
+from autoscaler.alarms.preamble import Preamble
 from autoscaler.alarms.read import read
-from autoscaler.alarms.stamp import Stamp
 from autoscaler.model.alarms import Event, Message
 from autoscaler.model.errors import BadInput
 from autoscaler.model.values import new_id
@@ -26,7 +26,7 @@ def wrap(
         if not (name := fields.name_of(cluster, "cluster")):
             raise BadInput("the address names no cluster")
         address = Address(name, fields.action_of(action), fields.count_of(count))
-    stamp = Stamp(now, address, request_id and fields.spelling(request_id, fields.MAX_NAME))
+    stamp = Preamble(now, address, request_id and fields.spelling(request_id, fields.MAX_NAME))
     message = Message(stamp.onto(body), new_id(), now)
     read(message, now)
     return message

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from autoscaler.alarms import alertmanager, aodh, fields, native, notification, stamp
+from autoscaler.alarms import alertmanager, aodh, fields, native, notification, preamble
 from autoscaler.alarms.arrival import NOWHERE, Address, Arrival
 from autoscaler.alarms.boundary import failure_boundary
 from autoscaler.alarms.document import Document, parse
@@ -23,10 +23,10 @@ def arrivals(message: Message, now: float, routes: Routes) -> list[Arrival]:
     """At least one. Raises only BadInput, whatever the bytes, with the dead letter's reason."""
     if message.defect:
         raise BadInput(message.defect)
-    line, body = stamp.split(message.body)
+    line, body = preamble.split(message.body)
     if len(body) > MAX_MESSAGE_BYTES:
         raise BadInput("the message is larger than 1 MiB")
-    http = stamp.decode(line)
+    http = preamble.decode(line)
     address, id_ = http.address, message.id
     time = _time(now, http.time, message.time)
     # Senlin's webhooks take a request with no body.

@@ -11,11 +11,11 @@ from autoscaler.cli.output import Columns, moment, print_rows
 @json_option
 def alarms(deployment: Deployment, cluster: str | None, as_json: bool) -> None:
     """List the last 1,000 alarms and their fates, newest first."""
-    from autoscaler.services import letters
+    from autoscaler.operations import dead_letters
 
     columns: Columns = {
         "time": lambda row: moment(row["time"]),
         **{key: key for key in ("sender", "alarm", "state", "cluster", "action", "fate")},
     }
-    rows = letters.received(deployment.store, cluster)
+    rows = dead_letters.received(deployment.store, cluster)
     print_rows(rows, columns, as_json=as_json, empty="No alarms.")

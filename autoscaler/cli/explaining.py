@@ -14,7 +14,7 @@ def explain(deployment: Deployment, action_id: str, as_json: bool) -> None:
 
     ACTION_ID is from `history`. The id of a recent message works too.
     """
-    from autoscaler.services import reports
+    from autoscaler.operations import reports
 
     action = reports.explain(deployment.store, deployment.settings, action_id)
     (print_json if as_json else print_explanation)(action)

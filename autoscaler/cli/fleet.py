@@ -25,7 +25,7 @@ def validate(deployment: Deployment, files: tuple[Path, ...], as_json: bool) -> 
     If there is a configuration file, the names of drivers are checked against it.
     """
     from autoscaler.model.values import plural
-    from autoscaler.services.applying import validate_files
+    from autoscaler.operations.fleet import validate_files
 
     configured = deployment.config_file or _is_configured()
     report = validate_files(deployment.settings if configured else None, files)
@@ -57,7 +57,7 @@ def apply(
     deployment: Deployment, files: tuple[Path, ...], dry_run: bool, prune: bool, as_json: bool
 ) -> None:
     """Store fleet files, all or nothing, and print what changed."""
-    from autoscaler.services.applying import apply_files
+    from autoscaler.operations.fleet import apply_files
 
     store, settings = deployment.store, deployment.settings
     report = apply_files(store, settings, files, prune=prune, dry_run=dry_run)

@@ -52,7 +52,7 @@ NODE_COLUMNS: Columns = {
 @json_option
 def status(deployment: Deployment, cluster: str | None, as_json: bool) -> None:
     """List clusters, what is wrong with them, and what would stop an alarm now."""
-    from autoscaler.services import reports
+    from autoscaler.operations import reports
 
     rows = reports.status(deployment.store, deployment.settings, cluster)
     columns: Columns = {
@@ -92,7 +92,7 @@ def _worst_condition(row: Row) -> str | None:
 @json_option
 def nodes(deployment: Deployment, cluster: str | None, host: str | None, as_json: bool) -> None:
     """List nodes, oldest first in each cluster."""
-    from autoscaler.services import reports
+    from autoscaler.operations import reports
     from autoscaler.store.clusters import BrokenRecord
 
     store = deployment.store
@@ -112,7 +112,7 @@ def nodes(deployment: Deployment, cluster: str | None, host: str | None, as_json
 def hosts(deployment: Deployment, as_json: bool) -> None:
     """List hosts, how much of each is claimed, and which cannot be reached."""
     from autoscaler.model.fleet import host_label
-    from autoscaler.services import reports
+    from autoscaler.operations import reports
 
     rows = reports.hosts(deployment.store)
     away: Columns = {"unreachable since": lambda row: moment(row["unreachable_since"])}
@@ -147,7 +147,7 @@ def history(
 
     The table folds neighbours that ended alike and changed nothing into the newest of them.
     """
-    from autoscaler.services import reports
+    from autoscaler.operations import reports
 
     rows = reports.history(deployment.store, cluster, wanted)
     if as_json:

@@ -10,13 +10,13 @@ from autoscaler.cli.listing import NODE_COLUMNS
 from autoscaler.cli.output import note, print_json, print_table, say
 
 if TYPE_CHECKING:
-    from autoscaler.services.machines import Machines
+    from autoscaler.operations.nodes import Machines
 
 
 def _machines(deployment: Deployment, cluster: str) -> "Machines":
     import structlog
 
-    from autoscaler.services.machines import Machines
+    from autoscaler.operations.nodes import Machines
 
     if not structlog.is_configured():
         # Else what a driver logs would land in the result.
@@ -117,7 +117,7 @@ def unprotect(deployment: Deployment, cluster: str, node: str) -> None:
 def export(deployment: Deployment) -> None:
     """Print the stored fleet as a file for `apply`, with any secrets in its options."""
     from autoscaler.fleet.dump import dump
-    from autoscaler.services.reports import cluster_names
+    from autoscaler.operations.reports import cluster_names
 
     # An emptied Redis is an error, and not a fleet that `--prune` would make empty.
     cluster_names(deployment.store)

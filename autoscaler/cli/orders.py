@@ -15,10 +15,10 @@ _BODY_SHOWN = 50
 def cooldowns(deployment: Deployment, clear: str | None, as_json: bool) -> None:
     """List running cooldowns, or lift a cluster's."""
     from autoscaler.model.values import duration
-    from autoscaler.services import control, reports
+    from autoscaler.operations import reports, scaling
 
     if clear is not None:
-        lifted = control.clear_cooldowns(deployment.store, deployment.settings, clear)
+        lifted = scaling.clear_cooldowns(deployment.store, deployment.settings, clear)
         if as_json:
             print_json({"cluster": clear, "lifted": lifted})
         else:
@@ -45,9 +45,9 @@ def pause(
     deployment: Deployment, cluster: str, reason: str, only: str | None, seconds: int | None
 ) -> None:
     """Start no create or delete in a cluster, but for a resize."""
-    from autoscaler.services import control
+    from autoscaler.operations import scaling
 
-    control.pause(deployment.store, deployment.settings, cluster, reason, only, seconds)
+    scaling.pause(deployment.store, deployment.settings, cluster, reason, only, seconds)
     alarms = f"{only} alarms" if only else "alarms"
     until = f"for {seconds} s, or until" if seconds else "until"
     say(f"Paused {cluster}. Its {alarms} are rejected {until} `autoscaler resume {cluster}`.")
@@ -57,9 +57,9 @@ def pause(
 @click.argument("cluster")
 def resume(deployment: Deployment, cluster: str) -> None:
     """Let a paused cluster scale again."""
-    from autoscaler.services import control
+    from autoscaler.operations import scaling
 
-    was_paused = control.resume(deployment.store, deployment.settings, cluster)
+    was_paused = scaling.resume(deployment.store, deployment.settings, cluster)
     say(f"Resumed {cluster}." if was_paused else f"{cluster} was not paused.")
 
 
@@ -70,9 +70,9 @@ def cancel(deployment: Deployment, action_id: str) -> None:
 
     ACTION_ID is from `history`. The id of a recent message works too.
     """
-    from autoscaler.services import control
+    from autoscaler.operations import scaling
 
-    say(headline(control.cancel(deployment.store, deployment.settings, action_id)))
+    say(headline(scaling.cancel(deployment.store, deployment.settings, action_id)))
 
 
 @command("dead-letters", "dead-letters 1773064931000-0 --replay")
@@ -88,18 +88,18 @@ def dead_letters(
     With no ID, it takes all of them.
     """
     from autoscaler.model.values import shorten
-    from autoscaler.services import letters
+    from autoscaler.operations import dead_letters
 
     if replay and purge:
         raise click.UsageError("give --replay or --purge, not both")
     store = deployment.store
     columns: Columns = {"id": "id", "outcome": "outcome", "note": "note"}
     if replay:
-        rows = letters.replay(store, deployment.settings, ids)
+        rows = dead_letters.replay(store, deployment.settings, ids)
     elif purge:
-        rows = letters.purge(store, ids)
+        rows = dead_letters.purge(store, ids)
     else:
-        rows = letters.listed(store, ids)
+        rows = dead_letters.listed(store, ids)
         columns = {
             "id": "id",
             "received": lambda row: moment(row["received_at"]),

@@ -54,26 +54,27 @@ def drain(
 
     HOST is a name, or NAME/NODENAME. With --wait, it exits with 0 only if the host is empty.
     """
-    from autoscaler.services import control, draining, reports
+    from autoscaler.operations import hosts as draining
+    from autoscaler.operations import reports, scaling
 
     store, settings = deployment.store, deployment.settings
     hosts = draining.hosts_named(store, host, every=every)
     fields |= {"action": "replace", "host": host}
     names = draining.clusters_on(store, host) if dry_run else draining.drain(store, host, hosts)
-    alarms = [control.stamp(store, fields | {"cluster": name}) for name in names]
+    alarms = [scaling.stamp(store, fields | {"cluster": name}) for name in names]
     for each in (record.cluster for record in store.clusters.read_many(names)):
         if each.profile.placement == "driver":
             note(f"warning: the back end places {each.name}'s nodes, so disable {host} there too")
     actions: list[Row] = []
     if dry_run:
-        from autoscaler.services.dry_run import preview
-        from autoscaler.services.rehearsal import Rehearsal
+        from autoscaler.operations.dry_run import preview
+        from autoscaler.operations.rehearsal import Rehearsal
 
         rehearsal = Rehearsal(store, settings.pools, [each.key for each in hosts])
         actions = [preview(store, settings, alarm, rehearsal) for alarm in alarms]
     else:
         try:
-            sent = [control.send(store, settings, alarm) for alarm in alarms]
+            sent = [scaling.send(store, settings, alarm) for alarm in alarms]
         except Unavailable as error:
             raise AutoscalerError(f"{error}; {host} is disabled, so drain it again") from error
         if wait or timeout:
@@ -123,7 +124,7 @@ def _print_drain(
 def undrain(deployment: Deployment, host: str, every: bool, dry_run: bool) -> None:
     """Let a drained host take new nodes again. None moves back."""
     from autoscaler.model.fleet import host_label
-    from autoscaler.services import draining
+    from autoscaler.operations import hosts as draining
 
     hosts = draining.hosts_named(deployment.store, host, every=every)
     if not dry_run:

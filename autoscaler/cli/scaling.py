@@ -13,7 +13,7 @@ from autoscaler.cli.output import Row, note, print_json, progress, say
 from autoscaler.model.errors import AutoscalerError
 
 if TYPE_CHECKING:
-    from autoscaler.services.control import Sent
+    from autoscaler.operations.scaling import Sent
 
 _Command = Callable[..., int]
 
@@ -117,12 +117,12 @@ def scale(
     as_json: bool,
     **fields: Any,
 ) -> int:
-    from autoscaler.services import control, reports
+    from autoscaler.operations import reports, scaling
 
     store, settings = deployment.store, deployment.settings
-    alarm = control.stamp(store, fields)
+    alarm = scaling.stamp(store, fields)
     if dry_run or alarm.delete_first:
-        from autoscaler.services.dry_run import preview
+        from autoscaler.operations.dry_run import preview
 
         foreseen = preview(store, settings, alarm)
         if dry_run:
@@ -131,7 +131,7 @@ def scale(
         if foreseen["code"] == "no_valid_host":
             raise AutoscalerError(f"nothing was deleted, as even then {foreseen['reason']}")
 
-    sent = control.send(store, settings, alarm)
+    sent = scaling.send(store, settings, alarm)
     if wait or timeout:
         return _report(wait_for(deployment, sent, timeout), as_json)
     if sent.no_worker:
@@ -149,7 +149,7 @@ def scale(
 
 def wait_for(deployment: Deployment, sent: "Sent", timeout: float | None) -> Row | None:
     """The finished action, or None after Ctrl-C."""
-    from autoscaler.services.control import follow, patience
+    from autoscaler.operations.scaling import follow, patience
 
     store = deployment.store
     goes_on = f"the action goes on: see `autoscaler history {sent.alarm.cluster}`"

@@ -39,7 +39,7 @@ def standalone(deployment: Deployment, fleet: tuple[Path, ...], state_dir: Path 
 
     It applies the FLEET files first. The other commands reach it from a second terminal.
     """
-    from autoscaler.services.standalone import serve
+    from autoscaler.daemons.standalone import serve
 
     return serve(fleet, state_dir, deployment.config_file)
 
@@ -49,9 +49,9 @@ def standalone(deployment: Deployment, fleet: tuple[Path, ...], state_dir: Path 
 @_metrics_bind
 def worker(deployment: Deployment, log_level: str, metrics_bind: str | None) -> int:
     """Run a worker, which decides alarms and calls the drivers."""
-    from autoscaler.services import metrics
-    from autoscaler.services.logs import setup_logging
-    from autoscaler.services.worker import serve
+    from autoscaler import metrics
+    from autoscaler.daemons.logs import setup_logging
+    from autoscaler.daemons.worker import serve
 
     setup_logging(log_level)
     metrics.serve(metrics_bind)
@@ -63,9 +63,9 @@ def worker(deployment: Deployment, log_level: str, metrics_bind: str | None) -> 
 @_metrics_bind
 def filter_worker(deployment: Deployment, log_level: str, metrics_bind: str | None) -> int:
     """Run a filter worker, which chooses hosts for new nodes."""
-    from autoscaler.services import metrics
-    from autoscaler.services.filter_worker import serve
-    from autoscaler.services.logs import setup_logging
+    from autoscaler import metrics
+    from autoscaler.daemons.filter_worker import serve
+    from autoscaler.daemons.logs import setup_logging
 
     setup_logging(log_level)
     metrics.serve(metrics_bind)
@@ -76,8 +76,8 @@ def filter_worker(deployment: Deployment, log_level: str, metrics_bind: str | No
 @_log_level
 def api(deployment: Deployment, log_level: str) -> int:
     """Run the HTTP API, which queues the alarms that monitors post."""
-    from autoscaler.services.api.server import serve
-    from autoscaler.services.logs import setup_logging
+    from autoscaler.daemons.api import serve
+    from autoscaler.daemons.logs import setup_logging
 
     setup_logging(log_level)
     return serve(deployment.settings)
@@ -92,8 +92,7 @@ def webhook_url(deployment: Deployment, cluster: str, action: str) -> None:
     ACTION is scale-out or scale-in. Whoever has the address can ask for that, for this cluster.
     """
     from autoscaler.model.alarms import Event
-    from autoscaler.services import reports
-    from autoscaler.services.api import access
+    from autoscaler.operations import access, reports
 
     event = Event._missing_(action)
     if not (event and event.direction):

@@ -13,11 +13,11 @@ from autoscaler.cli.output import Row, moment, note, print_json, say
 @json_option
 def doctor(deployment: Deployment, mend: bool, as_json: bool) -> int:
     """Check the deployment, and exit with 1 if something is unsafe or down."""
-    from autoscaler.services.doctor import examine
-    from autoscaler.store import health
+    from autoscaler.operations.doctor import examine
+    from autoscaler.store import consistency
 
     if mend:
-        note(f"Wrong entries among the claims and usage: {health.mend(deployment.store)}.")
+        note(f"Wrong entries among the claims and usage: {consistency.repair(deployment.store)}.")
     findings = examine(deployment.store, deployment.settings)
     if as_json:
         print_json([finding._asdict() for finding in findings])
@@ -41,7 +41,7 @@ def doctor(deployment: Deployment, mend: bool, as_json: bool) -> int:
 @json_option
 def backup(deployment: Deployment, file: Path, as_json: bool) -> None:
     """Save the stored state to a file. Workers may go on meanwhile."""
-    from autoscaler.services.backup import backup
+    from autoscaler.operations.backup import backup
 
     saved = backup(deployment.store, file)
     if as_json:
@@ -60,7 +60,7 @@ def restore(deployment: Deployment, file: Path, replace: bool, as_json: bool) ->
     Its unfinished actions are cancelled, and each cluster is listed before it scales again.
     """
     from autoscaler.model.values import plural
-    from autoscaler.services.restore import restore
+    from autoscaler.operations.restore import restore
 
     saved = restore(deployment.store, file, overwrite=replace)
     if saved["namespace"] != deployment.settings.namespace:

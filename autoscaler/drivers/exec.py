@@ -10,7 +10,7 @@ import msgspec
 
 from autoscaler.config.options import Command
 from autoscaler.drivers.base import Driver, DriverError, Scope, Unsupported
-from autoscaler.drivers.command import run
+from autoscaler.integrations.command import request_for, run
 from autoscaler.model.fleet import Label
 from autoscaler.model.nodes import Listed, Listing, Machine
 from autoscaler.model.values import Value
@@ -93,13 +93,6 @@ class ExecDriver(Driver):
         if result.status != 0:
             raise DriverError(f"{verb} {result.ending}")
         return result.output
-
-
-def request_for(machine: Machine, **more: object) -> dict[str, object]:
-    """The object that a command is given."""
-    fields = msgspec.structs.asdict(machine)
-    del fields["ref"], fields["fleet_connections"]
-    return fields | more
 
 
 def _address(value: object) -> str | None:

@@ -4,10 +4,10 @@ from autoscaler import plugins
 from autoscaler.config.section import Section
 from autoscaler.config.settings import Settings
 from autoscaler.drivers.base import Driver
-from autoscaler.drivers.hook import Hook
-from autoscaler.drivers.source import Source
+from autoscaler.integrations.hook import NodeHook
+from autoscaler.integrations.source import Source
 
-Backend = Driver | Hook | Source
+Backend = Driver | NodeHook | Source
 
 
 def load_drivers(settings: Settings) -> dict[str, Driver]:
@@ -28,7 +28,7 @@ def load_backends(settings: Settings) -> dict[str, Backend]:
     backends: dict[str, Backend] = {**load_drivers(settings)}
     for title, section in settings.sections.items():
         if title.startswith("hook:"):
-            backends[title] = section.read(Hook)
+            backends[title] = section.read(NodeHook)
         elif title.startswith("source:"):
             backends[title] = section.read(Source)
     return backends

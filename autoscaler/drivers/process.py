@@ -19,8 +19,8 @@ import psutil
 
 from autoscaler.config.options import AbsolutePath, Command, Seconds
 from autoscaler.drivers.base import Driver, DriverError, Scope
-from autoscaler.drivers.command import child_environment, tail
-from autoscaler.drivers.groups import MARK, Group, wait_until
+from autoscaler.drivers.process_groups import MARK, Group, wait_until
+from autoscaler.integrations.command import child_environment, tail
 from autoscaler.model.nodes import Listed, Listing, Machine
 from autoscaler.model.values import Value
 

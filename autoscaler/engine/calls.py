@@ -5,7 +5,7 @@ from enum import StrEnum
 from typing import ClassVar
 
 from autoscaler.model.nodes import Created, HookCall, Listing, Node
-from autoscaler.model.placement import Answer, Ask
+from autoscaler.model.placement import PlacementRequest, PlacementResult
 from autoscaler.model.values import Value
 from autoscaler.policies.effects import Query
 
@@ -42,7 +42,7 @@ class NodeCall(BaseCall, frozen=True, kw_only=True):
 class PlaceCall(BaseCall, frozen=True, kw_only=True):
     verb: ClassVar[Verb] = Verb.PLACE
     action: str
-    ask: Ask
+    ask: PlacementRequest
 
 
 class ListCall(BaseCall, frozen=True, kw_only=True):
@@ -83,7 +83,7 @@ class Result(Value, frozen=True):
     timed_out: bool = False
 
     created: Created = Created()
-    answer: Answer = Answer()
+    answer: PlacementResult = PlacementResult()
     # None if the driver cannot list.
     listing: Listing | None = None
     value: float | None = None

@@ -12,10 +12,8 @@ from msgspec.structs import replace
 from autoscaler.config.settings import Settings
 from autoscaler.drivers import validation
 from autoscaler.drivers.base import Driver, DriverError, Scope, Uncertain
-from autoscaler.drivers.hook import Hook
 from autoscaler.drivers.load import Backend
 from autoscaler.drivers.noop import NoopDriver
-from autoscaler.drivers.source import Source
 from autoscaler.engine.calls import (
     Call,
     ListCall,
@@ -26,16 +24,18 @@ from autoscaler.engine.calls import (
     Verb,
     ticket,
 )
+from autoscaler.integrations.hook import NodeHook
+from autoscaler.integrations.source import Source
 from autoscaler.model.errors import AutoscalerError
 from autoscaler.model.hosts import Inventory
 from autoscaler.model.lifecycle import Phase
-from autoscaler.model.placement import Answer, Ask
+from autoscaler.model.placement import PlacementRequest, PlacementResult
 from autoscaler.model.values import describe_error, storable
 from autoscaler.store.store import Store
 
 log = structlog.get_logger()
 
-Place = Callable[[Sequence[Ask]], list[Answer]]
+Place = Callable[[Sequence[PlacementRequest]], list[PlacementResult]]
 Spawn = Callable[[Callable[[], None]], None]
 InventoryOf = Callable[[Call], Inventory]
 
@@ -174,9 +174,9 @@ class CallExecutor:
                     Scope(namespace, call.cluster, hosts.hosts.values(), refs), timeout
                 )
                 return Result(call, listing=None if found is None else validation.listing(found))
-            case NodeCall(node=node), Driver() | Hook():
+            case NodeCall(node=node), Driver() | NodeHook():
                 machine = node.machine(namespace, call.cluster, hosts)
-                if isinstance(backend, Hook):
+                if isinstance(backend, NodeHook):
                     assert call.hook
                     backend.call(machine, node.address, call.hook.event, timeout)
                 elif call.verb is Verb.CREATE:

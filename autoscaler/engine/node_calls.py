@@ -8,7 +8,7 @@ from autoscaler.engine.context import StepContext
 from autoscaler.model.fleet import HostKey, Profile
 from autoscaler.model.lifecycle import Goal, Phase
 from autoscaler.model.nodes import Node
-from autoscaler.model.placement import Ask, Demand, Request, Spread
+from autoscaler.model.placement import Demand, HostQuery, PlacementRequest, Spread
 
 
 def wanted(ctx: StepContext) -> Iterator[NodeCall]:
@@ -56,19 +56,19 @@ def placements(ctx: StepContext) -> Iterator[tuple[str, list[Node]]]:
 
 def place_call(ctx: StepContext, action_id: str, nodes: Collection[Node]) -> PlaceCall:
     plan, ids = ctx.plan(action_id), tuple(node.id for node in nodes)
-    ask = ask_for(ctx, plan.profile, plan.spread, ids, plan.tried)
+    ask = placement_request(ctx, plan.profile, plan.spread, ids, plan.tried)
     return PlaceCall(cluster=ask.cluster, action=action_id, ask=ask)
 
 
-def ask_for(
+def placement_request(
     ctx: StepContext,
     profile: Profile,
     spread: Spread,
     nodes: tuple[str, ...] = (),
     tried: frozenset[HostKey] = frozenset(),
-) -> Ask:
+) -> PlacementRequest:
     cluster, table = ctx.record.cluster, ctx.record.nodes
     tried |= {host for host in backoff.stuck_hosts(ctx) if host} | vanishing.avoided(ctx).keys()
     leaving = {node.id for node in table.changing.values() if node.goal is Goal.GONE}
-    request = Request(Demand.of(cluster, spread, profile), tried, driver=profile.driver)
-    return Ask(cluster.name, nodes, request, frozenset({*leaving, *table.successors}))
+    request = HostQuery(Demand.of(cluster, spread, profile), tried, driver=profile.driver)
+    return PlacementRequest(cluster.name, nodes, request, frozenset({*leaving, *table.successors}))

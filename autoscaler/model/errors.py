@@ -9,6 +9,10 @@ class Unavailable(AutoscalerError):
     """A server is down, frozen or refusing. A service waits for it."""
 
 
+class IntegrationError(AutoscalerError):
+    """A node hook or a metric source failed. The text is stored, so it must hold no secret."""
+
+
 class BadInput(AutoscalerError, ValueError):
     """The user must change what they typed or sent. A command exits with 2."""
 

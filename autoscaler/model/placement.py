@@ -78,7 +78,7 @@ class Demand(Value, frozen=True):
         )
 
 
-class Request(Value, frozen=True):
+class HostQuery(Value, frozen=True):
     demand: Demand
     tried: frozenset[HostKey] = frozenset()
     # Hosts on which a create failed lately. They rank last.
@@ -134,17 +134,17 @@ class Placement(Value, frozen=True):
         return {stage.filter: stage.rejected for stage in self.stages if stage.rejected}
 
 
-class Ask(Value, frozen=True):
+class PlacementRequest(Value, frozen=True):
     """Hosts are wanted for these nodes."""
 
     cluster: str
     nodes: tuple[str, ...]
-    request: Request
+    request: HostQuery
     # The cluster's nodes that hold a claim but will not stay.
     leaving: frozenset[str] = frozenset()
 
 
-class Answer(Value, frozen=True):
+class PlacementResult(Value, frozen=True):
     """The claims by node id. A node without one fits nowhere, unless there is an `error`."""
 
     claims: dict[str, Claim] = {}

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from autoscaler.model.fleet import Aggregate, Host
-from autoscaler.model.placement import Demand, PoolNames, Request
+from autoscaler.model.placement import Demand, HostQuery, PoolNames
 from autoscaler.model.values import Value
 from autoscaler.placement.index import HostIndex, Mask
 
@@ -34,7 +34,7 @@ class Filter(ABC):
         return True
 
     @abstractmethod
-    def mask(self, index: HostIndex, request: Request) -> Mask:
+    def mask(self, index: HostIndex, request: HostQuery) -> Mask:
         """Which hosts pass."""
 
     @abstractmethod
@@ -57,7 +57,7 @@ class StaticFilter(Filter):
     @abstractmethod
     def check(self, host: Host, aggregates: Sequence[Aggregate]) -> Mismatch | None: ...
 
-    def mask(self, index: HostIndex, request: Request) -> Mask:
+    def mask(self, index: HostIndex, request: HostQuery) -> Mask:
         if self._mask is None:
             kinds = index.kinds(self.reads)
             passes = [self._check_row(index, row) is None for row in kinds.examples]

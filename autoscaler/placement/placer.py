@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from autoscaler.model.fleet import host_label
-from autoscaler.model.placement import Demand, Placement, PoolNames, Request, Stage
+from autoscaler.model.placement import Demand, HostQuery, Placement, PoolNames, Stage
 from autoscaler.placement.base import Filter
 from autoscaler.placement.index import HostIndex
 from autoscaler.placement.weighing import choose
@@ -30,7 +30,7 @@ class Placer:
 
         self._filters_for = filters_for
 
-    def place(self, request: Request, count: int) -> Placement:
+    def place(self, request: HostQuery, count: int) -> Placement:
         index = self.index
         passing, left = np.ones(len(index), dtype=bool), len(index)
         stages = []

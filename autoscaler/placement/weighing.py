@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autoscaler.model.fleet import Weigher
-from autoscaler.model.placement import NODES, Affinity, Claim, Request
+from autoscaler.model.placement import NODES, Affinity, Claim, HostQuery
 from autoscaler.model.values import plural
 from autoscaler.placement.index import Column, HostIndex, Mask
 
@@ -29,7 +29,7 @@ class _Rank(NamedTuple):
     row: int
 
 
-def choose(index: HostIndex, request: Request, passing: Mask, count: int) -> Iterator[Claim]:
+def choose(index: HostIndex, request: HostQuery, passing: Mask, count: int) -> Iterator[Claim]:
     """Yields a claim for each node that fits, weighing again after each. Changes nothing."""
     demand, spread = request.demand, request.demand.spread
     scale = _Scale(index, request, passing)
@@ -60,7 +60,7 @@ def choose(index: HostIndex, request: Request, passing: Mask, count: int) -> Ite
 class _Scale:
     """Ranks hosts for one request, counting the nodes that it has placed so far."""
 
-    def __init__(self, index: HostIndex, request: Request, passing: Mask) -> None:
+    def __init__(self, index: HostIndex, request: HostQuery, passing: Mask) -> None:
         self._index, self._demand = index, request.demand
         self._passed = int(np.count_nonzero(passing))
         self._penalized = {row for row in index.rows_of(request.penalized) if passing[row]}

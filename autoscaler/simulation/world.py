@@ -14,7 +14,7 @@ from autoscaler.model.actions import Action
 from autoscaler.model.alarms import Alarm, Event
 from autoscaler.model.fleet import Cluster, Fleet, HostKey
 from autoscaler.model.hosts import Inventory
-from autoscaler.model.placement import Answer, Ask
+from autoscaler.model.placement import PlacementRequest, PlacementResult
 from autoscaler.model.requests import Sample, request_of
 from autoscaler.model.state import ClusterState
 from autoscaler.model.values import new_id
@@ -154,7 +154,7 @@ class World:
             else Result(call)
         )
 
-    def _place(self, ask: Ask) -> Answer:
+    def _place(self, ask: PlacementRequest) -> PlacementResult:
         claims = {node.id: node.claim for node in self.ctx.record.nodes.values() if node.claim}
         self._placer.index.clear_usage()
         for claim in claims.values():
@@ -165,4 +165,6 @@ class World:
             leaving=frozenset(claim.key for id_, claim in claims.items() if id_ in ask.leaving),
         )
         placement = self._placer.place(request, len(ask.nodes))
-        return Answer(dict(zip(ask.nodes, placement.claims, strict=False)), placement.stages)
+        return PlacementResult(
+            dict(zip(ask.nodes, placement.claims, strict=False)), placement.stages
+        )

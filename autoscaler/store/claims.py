@@ -8,7 +8,7 @@ import msgspec
 
 from autoscaler.model.fleet import HostKey
 from autoscaler.model.hosts import Drained, HostState, Unreachable
-from autoscaler.model.placement import ANYWHERE, NODES, Ask, Claim
+from autoscaler.model.placement import ANYWHERE, NODES, Claim, PlacementRequest
 from autoscaler.model.values import new_id
 from autoscaler.store.connection import Command, Connection, milliseconds
 from autoscaler.store.encoding import decode_claim, encode, encode_claim, usage_field
@@ -19,7 +19,7 @@ _decode_states = msgspec.json.Decoder(list[tuple[HostState, bool]]).decode
 _decode_field = msgspec.json.Decoder(tuple[HostKey, str]).decode
 
 
-class Standing(NamedTuple):
+class ClaimStatus(NamedTuple):
     """Where the nodes of one ask stand. A node in neither group is no longer wanted."""
 
     stamp: str
@@ -29,7 +29,7 @@ class Standing(NamedTuple):
     hosts: dict[str, HostKey]
 
 
-class Survey(NamedTuple):
+class UsageSnapshot(NamedTuple):
     """All that a filter worker needs to know beyond what it remembers."""
 
     inventory: str
@@ -39,23 +39,23 @@ class Survey(NamedTuple):
     states: list[tuple[HostState, bool]]
     cursor: str | None
     penalized: frozenset[HostKey]
-    standings: list[Standing]
+    statuses: list[ClaimStatus]
 
 
-class Bid(NamedTuple):
+class ClaimAttempt(NamedTuple):
     cluster: str
     driver: str
     stamp: str
     claims: Mapping[str, Claim]
 
 
-def _standing(ask: Ask, stamp: bytes | None, found: Any) -> Standing:
+def _status(ask: PlacementRequest, stamp: bytes | None, found: Any) -> ClaimStatus:
     if isinstance(found, dict):
         stored = {id_.decode(): claim for id_, claim in found.items()}
     else:
         stored = dict(zip(ask.nodes, found, strict=False))
     claims = {id_: decode_claim(claim) for id_, claim in stored.items() if claim}
-    return Standing(
+    return ClaimStatus(
         (stamp or b"").decode(),
         {id_: claims[id_] for id_ in ask.nodes if id_ in claims},
         [id_ for id_ in ask.nodes if stored.get(id_) == b""],
@@ -67,12 +67,12 @@ class Claims:
     def __init__(self, redis: Connection) -> None:
         self._redis = redis
 
-    def survey(self, cursor: str | None, asks: Sequence[Ask] = ()) -> Survey:
+    def snapshot(self, cursor: str | None, asks: Sequence[PlacementRequest] = ()) -> UsageSnapshot:
         redis = self._redis
         log = redis.key("usage-log")
         commands: list[Command] = []
         for ask in asks:
-            # The stamp comes first: if the claims are newer than it, the bid is refused.
+            # The stamp comes first: if the claims are newer than it, the attempt is refused.
             commands.append(("HGET", redis.key("cluster", ask.cluster), "claims"))
             key, alone = redis.key("claims", ask.cluster), ask.request.demand.spread == ANYWHERE
             commands.append(("HMGET", key, *(ask.nodes or [""])) if alone else ("HGETALL", key))
@@ -92,13 +92,13 @@ class Claims:
         unbroken = bool(entries) and entries[0][0].decode() == cursor
         changes = (each for _, fields in entries[1:] for each in _decode_entry(fields[b"used"]))
         states = (_decode_states(fields.get(b"states", b"[]")) for _, fields in entries[1:])
-        return Survey(
+        return UsageSnapshot(
             inventory.decode(),
             list(changes) if unbroken else None,
             [each for entry in states for each in entry],
             entries[-1][0].decode() if entries else None,
             frozenset(msgspec.json.decode(host, type=HostKey) for host in penalized),
-            list(map(_standing, asks, per_ask[::2], per_ask[1::2])),
+            list(map(_status, asks, per_ask[::2], per_ask[1::2])),
         )
 
     def usage(self) -> Iterator[Usage]:
@@ -112,21 +112,24 @@ class Claims:
                 yield _decode_field(field), int(amount)
 
     def claim(
-        self, inventory: str, bids: Sequence[Bid], capacity: Callable[[HostKey, str], int]
+        self,
+        inventory: str,
+        attempts: Sequence[ClaimAttempt],
+        capacity: Callable[[HostKey, str], int],
     ) -> list[bool]:
-        """Stores each bid that still fits, and says which did."""
+        """Stores each attempt that still fits, and says which did."""
         inputs = []
-        for bid in bids:
+        for attempt in attempts:
             wanted: Counter[tuple[HostKey, str]] = Counter()
-            for claim in bid.claims.values():
+            for claim in attempt.claims.values():
                 wanted.update({(claim.key, name): n for name, n in claim.usage.items()})
             inputs.append(
                 {
-                    "cluster": bid.cluster,
+                    "cluster": attempt.cluster,
                     "inventory": inventory,
-                    "stamp": bid.stamp,
+                    "stamp": attempt.stamp,
                     "next_stamp": new_id(),
-                    "claims": {node: encode_claim(claim) for node, claim in bid.claims.items()},
+                    "claims": {node: encode_claim(claim) for node, claim in attempt.claims.items()},
                     "limits": {
                         usage_field(host, resource): capacity(host, resource) - amount
                         for (host, resource), amount in wanted.items()
@@ -134,8 +137,8 @@ class Claims:
                     },
                     "states": [
                         encode(state)
-                        for host in {claim.key for claim in bid.claims.values()}
-                        for state in (Drained(*host), Unreachable(host[0], bid.driver))
+                        for host in {claim.key for claim in attempt.claims.values()}
+                        for state in (Drained(*host), Unreachable(host[0], attempt.driver))
                     ],
                 }
             )

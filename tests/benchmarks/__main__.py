@@ -13,8 +13,8 @@ from contextlib import closing
 from pathlib import Path
 
 from tests.benchmarks.measuring import HEADER
-from tests.deployment import Deployment
-from tests.servers import RabbitServer, RedisServer
+from tests.helpers.deployment import Deployment
+from tests.helpers.servers import RabbitServer, RedisServer
 
 PARTS = "placement", "path", "starting", "scale", "simulation"
 

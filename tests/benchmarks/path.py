@@ -13,8 +13,8 @@ import amqp
 
 from tests.benchmarks import floors
 from tests.benchmarks.measuring import PROFILE, Row, in_turns, inventory, timed
-from tests.fleets import scaling
-from tests.servers import LOOPBACK, wait_for
+from tests.helpers.fleets import scaling
+from tests.helpers.servers import LOOPBACK, wait_for
 
 _FLOORS = [sys.executable, "-W", "ignore", "-m", floors.__name__]
 

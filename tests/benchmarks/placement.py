@@ -7,8 +7,8 @@ import random
 import tracemalloc
 
 from autoscaler import Planner
-from autoscaler.engine.placing import Placing
-from autoscaler.model.placement import Ask, Demand, PoolNames, Request
+from autoscaler.engine.allocator import HostAllocator
+from autoscaler.model.placement import Demand, HostQuery, PlacementRequest, PoolNames
 from tests.benchmarks import nova_peer
 from tests.benchmarks.measuring import PROFILE, Row, in_turns, inventory, timed
 
@@ -61,19 +61,19 @@ def _bytes_kept(build):
 
 def rows(deploy):
     small, middle, large = Sides(1000), Sides(10_000), Sides(100_000)
-    yield small.against_nova("Placing 1 node on 1,000 hosts; Nova", 1, 15, 300)
-    yield middle.against_nova("Placing 1 node on 10,000 hosts; Nova", 1, 9, 2000)
-    yield middle.against_nova("Placing 100 nodes on 10,000 hosts; Nova", 100, 3, 3000)
+    yield small.against_nova("HostAllocator 1 node on 1,000 hosts; Nova", 1, 15, 300)
+    yield middle.against_nova("HostAllocator 1 node on 10,000 hosts; Nova", 1, 9, 2000)
+    yield middle.against_nova("HostAllocator 100 nodes on 10,000 hosts; Nova", 100, 3, 3000)
     times = in_turns(9, timed(lambda: large.ours(1), 100), timed(lambda: middle.ours(1), 1000))
-    yield Row("Placing 1 node on 100,000 hosts; on 10,000", *times, "ms", "most", 15)
+    yield Row("HostAllocator 1 node on 100,000 hosts; on 10,000", *times, "ms", "most", 15)
 
     with deploy() as deployment:
         deployment.apply({"name": "web", "profile": PROFILE}, **middle.inventory)
-        request = Request(Demand.of(middle.planner.fleet.clusters[0]))
+        request = HostQuery(Demand.of(middle.planner.fleet.clusters[0]))
 
         def filter_worker():
-            placing = Placing(deployment.store, PoolNames())
-            assert placing.preview(Ask("web", (), request), 1).claims
+            placing = HostAllocator(deployment.store, PoolNames())
+            assert placing.preview(PlacementRequest("web", (), request), 1).claims
             return placing
 
         sides = filter_worker, lambda: nova_peer.host_states(middle.inventory, middle.used)

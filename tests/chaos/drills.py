@@ -3,7 +3,7 @@
 import time
 from contextlib import ExitStack
 
-from tests.servers import wait_for
+from tests.helpers.servers import wait_for
 
 
 def takeover(site, strike):

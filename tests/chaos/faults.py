@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 import psutil
 
 from tests.chaos.site import LEASE_TTL
-from tests.servers import wait_for
+from tests.helpers.servers import wait_for
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import json
 from contextlib import ExitStack, contextmanager
 
-from tests.servers import LOOPBACK, Epmd, RabbitServer, RedisServer, wait_for
+from tests.helpers.servers import LOOPBACK, Epmd, RabbitServer, RedisServer, wait_for
 
 SERVICE = "main"
 _SYNC_AT_ONCE = "--repl-diskless-sync-delay", "0"

@@ -11,7 +11,7 @@ from autoscaler.model.errors import Unavailable
 from autoscaler.model.nodes import NodeStatus
 from tests.chaos.background import in_background
 from tests.chaos.site import becomes
-from tests.fleets import host
+from tests.helpers.fleets import host
 
 # Machines to adopt stand on a host that takes no new nodes, as `adopt` does not ask for room.
 _ANNEX = "annex"

@@ -9,10 +9,10 @@ import amqp
 import psutil
 
 from tests.chaos import ledger
-from tests.deployment import Deployment, has_started
-from tests.invariants import violations
-from tests.lab import Lab
-from tests.servers import LOOPBACK
+from tests.helpers.deployment import Deployment, has_started
+from tests.helpers.invariants import violations
+from tests.helpers.lab import Lab
+from tests.helpers.servers import LOOPBACK
 
 LEASE_TTL = 1
 TIMERS = {

@@ -7,7 +7,7 @@ import pytest
 from tests.chaos import drills, faults
 from tests.chaos.site import Site
 from tests.chaos.traffic import populate, probe, traffic
-from tests.servers import RabbitServer, RedisServer, wait_for
+from tests.helpers.servers import RabbitServer, RedisServer, wait_for
 
 CLUSTERS = 4
 

@@ -6,7 +6,7 @@ import pytest
 
 from autoscaler.model.alarms import Event
 from tests.chaos import ledger
-from tests.lab import Lab
+from tests.helpers.lab import Lab
 
 
 @pytest.fixture

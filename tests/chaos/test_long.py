@@ -16,8 +16,8 @@ from tests.chaos.groups import RabbitCluster
 from tests.chaos.operator import Operator
 from tests.chaos.site import LEASE_TTL, Site
 from tests.chaos.traffic import calm, populate, traffic
-from tests.fleets import cluster, scaling
-from tests.servers import RabbitServer, RedisServer, wait_for
+from tests.helpers.fleets import cluster, scaling
+from tests.helpers.servers import RabbitServer, RedisServer, wait_for
 
 pytestmark = [pytest.mark.long, pytest.mark.timeout(3600)]
 

@@ -5,7 +5,7 @@ import pytest
 from tests.chaos.groups import RedisGroup
 from tests.chaos.site import Site
 from tests.chaos.traffic import populate, traffic
-from tests.servers import RedisServer, wait_for
+from tests.helpers.servers import RedisServer, wait_for
 
 # With nothing but these, any delete is one too many.
 GROWTH = [lambda rng: {"action": "scale_out", "count": 1}]

@@ -4,9 +4,9 @@ import pytest
 
 from tests.chaos.proxy import Proxy
 from tests.chaos.site import Site
-from tests.deployment import has_started
-from tests.fleets import cluster
-from tests.servers import LOOPBACK, wait_for
+from tests.helpers.deployment import has_started
+from tests.helpers.fleets import cluster
+from tests.helpers.servers import LOOPBACK, wait_for
 
 
 @pytest.mark.parametrize("cut", [Proxy.refusing, Proxy.silent])

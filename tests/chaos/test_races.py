@@ -6,8 +6,8 @@ from collections import Counter
 import pytest
 
 from tests.chaos.site import Site
-from tests.fleets import cluster, host, scaling
-from tests.servers import wait_for
+from tests.helpers.fleets import cluster, host, scaling
+from tests.helpers.servers import wait_for
 
 
 @pytest.fixture(scope="module")

@@ -5,9 +5,9 @@ import random
 import time
 
 from autoscaler.model.errors import Unavailable
-from autoscaler.services.reports import pending
+from autoscaler.operations.reports import pending
 from tests.chaos.background import in_background
-from tests.fleets import cluster, host, policy, scaling
+from tests.helpers.fleets import cluster, host, policy, scaling
 
 # Each entry is one cluster's policies. Clusters take them in turn.
 POLICIES = [

@@ -10,15 +10,17 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 from autoscaler import plugins
-from autoscaler.engine import intake, operations
+from autoscaler.engine import operations
+from autoscaler.engine.allocator import HostAllocator
 from autoscaler.engine.loop import Engine
-from autoscaler.engine.placing import Placing
 from autoscaler.model.alarms import Message
 from autoscaler.model.errors import AutoscalerError
 from autoscaler.model.nodes import maker_of
-from autoscaler.services import draining, machines
-from tests.fleets import cluster, host, policy, scaling
-from tests.rig import Rig
+from autoscaler.operations import hosts as draining
+from autoscaler.operations import nodes
+from autoscaler.transport import intake
+from tests.helpers.fleets import cluster, host, policy, scaling
+from tests.helpers.rig import Rig
 from tests.stateful import promises
 from tests.stateful.promises import COOLDOWN, GRACE, INTERVAL, LEASE, host_of
 from tests.stateful.world import FAULTS, HOSTS, ROOM, Cloud, Gauges, Vm, moody_policy
@@ -95,7 +97,7 @@ class Worker:
             "hook:lb": rig.balancer,
             "source:prom": world.gauges,
         }
-        placing = Placing(self.store, rig.settings.pools)
+        placing = HostAllocator(self.store, rig.settings.pools)
         self.engine = Engine(
             self.store, rig.settings, backends, placing.answer, lambda _: None, self.jobs.append
         )
@@ -118,7 +120,7 @@ class EngineMachine(RuleBasedStateMachine):
         self.cloud, self.other = Cloud(can_mark), plugins.installed("drivers")["noop"]()
         self.faults, self.gauges = self.cloud.faults, Gauges(self.cloud.faults)
         self.patch.setitem(plugins.installed("policies"), "moody", moody_policy(self.faults))
-        self.patch.setattr(machines, "load_drivers", lambda _: {"lab": self.cloud})
+        self.patch.setattr(nodes, "load_drivers", lambda _: {"lab": self.cloud})
         self.workers = [Worker(self) for _ in range(workers)]
         self.checker, self.web_max = promises.Checker(rig, self.cloud, self.gauges), 5
         self.numbers, self.skew, self.orphans = itertools.count(), 0, []
@@ -199,7 +201,7 @@ class EngineMachine(RuleBasedStateMachine):
             return self.rig.order(operation, *arguments, cluster=name, **options)
 
     def machines(self, name):
-        return machines.Machines(self.rig.store, self.rig.settings, name, lambda _: None)
+        return nodes.Machines(self.rig.store, self.rig.settings, name, lambda _: None)
 
     def pick(self, name, number):
         vms = self.cloud.of(name)

@@ -5,10 +5,10 @@ from collections import Counter
 from itertools import takewhile
 
 from autoscaler.model.actions import Status
-from autoscaler.services import reports
-from autoscaler.store import health
+from autoscaler.operations import reports
+from autoscaler.store import consistency
 from autoscaler.store.encoding import decode_action
-from tests.invariants import violations
+from tests.helpers.invariants import violations
 
 COOLDOWN, GRACE, INTERVAL, LEASE = 100, 45, 30, 30
 # How long the engine may take to notice a trouble: the longest is a call that hangs.
@@ -111,7 +111,7 @@ class Checker:
     def check(self):
         store, cloud = self._rig.store, self._cloud
         assert not cloud.wrongs, cloud.wrongs[0]
-        assert health.drift(store) == ({}, {}), "promise 2: claims differ from the nodes"
+        assert consistency.drift(store) == ({}, {}), "promise 2: claims differ from the nodes"
         shown = {row["name"]: row for row in reports.status(store, self._rig.settings)}
         for name in _CLUSTERS:
             record, history = store.clusters.read(name), store.history.of(name)

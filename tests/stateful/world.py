@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from autoscaler.drivers import Created, Driver, DriverError, Listed, Listing, Uncertain, Unsupported
-from autoscaler.drivers.source import Reading, Source
+from autoscaler.integrations.source import Reading, Source
 from autoscaler.policies import Policy, WakeAt
 
 HOSTS = "h1", "h2", "h3", "h4", "h5"

@@ -3,8 +3,8 @@
 import json
 from collections import Counter
 
-from tests.fleets import cluster
-from tests.servers import wait_for
+from tests.helpers.fleets import cluster
+from tests.helpers.servers import wait_for
 from tests.upgrade import views
 from tests.upgrade.scenario import SIZES, UNDER_WAY, seen_by_plugin
 from tests.upgrade.site import HOUR

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import hiredis
 
-from tests.servers import LOOPBACK
+from tests.helpers.servers import LOOPBACK
 
 _INCOMPLETE = object()
 

@@ -18,11 +18,12 @@ def value_for(syntax, address):
 
 
 def sections(address):
+    from autoscaler.drivers.hook import Hook
+    from autoscaler.drivers.source import Source
+
     from autoscaler.config.load import OSLO_MESSAGING_OPTIONS, SECTIONS
     from autoscaler.config.section import options_of
     from autoscaler.config.settings import Settings
-    from autoscaler.drivers.hook import Hook
-    from autoscaler.drivers.source import Source
     from autoscaler.plugins import installed
 
     def every(cls, *but):

@@ -10,8 +10,8 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.fleets import cluster, host, policy, scaling
-from tests.servers import wait_for
+from tests.helpers.fleets import cluster, host, policy, scaling
+from tests.helpers.servers import wait_for
 from tests.upgrade import data, views
 from tests.upgrade.site import HOUR
 from tests.upgrade.versions import kill_with_children

@@ -8,10 +8,10 @@ from contextlib import ExitStack, closing
 import amqp
 import redis
 
-from tests.deployment import write_config
-from tests.fleets import fleet
-from tests.lab import Lab
-from tests.servers import LOOPBACK, RedisServer, free_port, wait_for
+from tests.helpers.deployment import write_config
+from tests.helpers.fleets import fleet
+from tests.helpers.lab import Lab
+from tests.helpers.servers import LOOPBACK, RedisServer, free_port, wait_for
 from tests.upgrade.endpoint import Endpoint
 from tests.upgrade.versions import kill_with_children
 

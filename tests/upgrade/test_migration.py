@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.servers import wait_for
+from tests.helpers.servers import wait_for
 from tests.upgrade import checks, data, views
 from tests.upgrade.proxy import StallingProxy
 from tests.upgrade.site import Site

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from tests.servers import wait_for
+from tests.helpers.servers import wait_for
 from tests.upgrade.endpoint import LOAD
 from tests.upgrade.scenario import HOSTS, custom_cluster, seen_by_plugin
 from tests.upgrade.site import HOUR

@@ -5,9 +5,9 @@ import re
 
 import pytest
 
-from tests.deployment import write_config
-from tests.fleets import cluster
-from tests.servers import LOOPBACK, free_port
+from tests.helpers.deployment import write_config
+from tests.helpers.fleets import cluster
+from tests.helpers.servers import LOOPBACK, free_port
 from tests.upgrade.site import Site
 from tests.upgrade.tour import Tour
 from tests.upgrade.versions import HERE, ROOT

@@ -2,7 +2,7 @@
 
 import json
 
-from tests.servers import wait_for
+from tests.helpers.servers import wait_for
 from tests.upgrade import checks, views
 from tests.upgrade.scenario import UNDER_WAY, write_fleet
 

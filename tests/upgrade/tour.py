@@ -5,8 +5,8 @@ from urllib.parse import urlsplit
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.fleets import cluster, four_hosts, policy, scaling
-from tests.servers import LOOPBACK, free_port, wait_for
+from tests.helpers.fleets import cluster, four_hosts, policy, scaling
+from tests.helpers.servers import LOOPBACK, free_port, wait_for
 from tests.upgrade.data import leaves
 from tests.upgrade.site import HOUR
 

@@ -14,9 +14,9 @@ import structlog
 
 from autoscaler.config.options import Seconds, Text
 from autoscaler.drivers.base import Driver, DriverError, Scope, Uncertain
-from autoscaler.drivers.command import run
 from autoscaler.drivers.libvirt.domain import options_of
 from autoscaler.drivers.libvirt.protocol import Job, Reply, Verb, hide_secrets
+from autoscaler.integrations.command import run
 from autoscaler.model.errors import Invalid
 from autoscaler.model.fleet import Fleet, Host, Profile
 from autoscaler.model.nodes import Listing, Machine

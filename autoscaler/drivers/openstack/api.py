@@ -51,7 +51,7 @@ class Cloud:
         from openstack.config import OpenStackConfig
         from openstack.connection import Connection
 
-        from autoscaler.drivers.deadline import obey_deadlines
+        from autoscaler.integrations.deadline import obey_deadlines
 
         # Its warning about a malformed file can quote a password, as can its exceptions.
         logging.getLogger("openstack.config").disabled = True
@@ -190,7 +190,7 @@ class Api:
     def _in_time(self, function: Callable[..., T], *arguments: object) -> T:
         """Runs it in a thread, since no deadline on a socket ends a wait for another's login."""
         # Here, since commands import this module only to check the driver's options.
-        from autoscaler.drivers.deadline import Deadline
+        from autoscaler.integrations.deadline import Deadline
 
         result: Future[T] = Future()
 

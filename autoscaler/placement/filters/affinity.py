@@ -1,6 +1,6 @@
 import numpy as np
 
-from autoscaler.model.placement import Affinity, Request
+from autoscaler.model.placement import Affinity, HostQuery
 from autoscaler.placement.base import Filter
 from autoscaler.placement.index import HostIndex, Mask
 
@@ -11,7 +11,7 @@ class AffinityFilter(Filter):
     def applies(self) -> bool:
         return self.demand.spread.affinity in (Affinity.TOGETHER, Affinity.APART)
 
-    def mask(self, index: HostIndex, request: Request) -> Mask:
+    def mask(self, index: HostIndex, request: HostQuery) -> Mask:
         occupied = np.zeros(len(index), dtype=bool)
         occupied[index.rows_of(request.peers)] = True
         if self.demand.spread.affinity is Affinity.TOGETHER:

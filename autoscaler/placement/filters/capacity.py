@@ -1,4 +1,4 @@
-from autoscaler.model.placement import Request
+from autoscaler.model.placement import HostQuery
 from autoscaler.placement.base import Filter
 from autoscaler.placement.index import HostIndex, Mask
 
@@ -6,7 +6,7 @@ from autoscaler.placement.index import HostIndex, Mask
 class CapacityFilter(Filter):
     """Keeps a node off hosts that have no room for it."""
 
-    def mask(self, index: HostIndex, request: Request) -> Mask:
+    def mask(self, index: HostIndex, request: HostQuery) -> Mask:
         return index.fits(self.demand.resources)
 
     def explain(self, index: HostIndex, row: int) -> str:

@@ -1,7 +1,7 @@
 from collections.abc import Sequence
 
 from autoscaler.model.fleet import Aggregate, Host
-from autoscaler.model.placement import Request
+from autoscaler.model.placement import HostQuery
 from autoscaler.placement.base import Mismatch, StaticFilter
 from autoscaler.placement.index import HostIndex, Mask
 
@@ -14,7 +14,7 @@ class EnabledFilter(StaticFilter):
     def check(self, host: Host, aggregates: Sequence[Aggregate]) -> Mismatch | None:
         return None if host.enabled else Mismatch("it is disabled")
 
-    def mask(self, index: HostIndex, request: Request) -> Mask:
+    def mask(self, index: HostIndex, request: HostQuery) -> Mask:
         passing = super().mask(index, request)
         if rows := [*index.drained, *index.unreachable.get(request.driver, ())]:
             passing = passing.copy()

@@ -1,0 +1,78 @@
+"""The whole deployment as Prometheus metrics. What a server did not tell is left out, not zero."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from prometheus_client import Metric
+from prometheus_client.registry import Collector
+
+from autoscaler.metrics import REGISTRY
+from autoscaler.operations.reports import Row
+
+# The name after `autoscaler_cluster_`, the key in the overview, and the meaning.
+_BY_CLUSTER = (
+    ("size", "size", "Nodes that are active or being created."),
+    ("min_size", "min_size", "The lower bound in force."),
+    ("max_size", "max_size", "The upper bound in force."),
+    ("unhealthy_nodes", "unhealthy", "Nodes that the driver lists as unhealthy."),
+    ("pending_actions", "pending", "Unfinished actions."),
+    ("backlog_age_seconds", "backlog_age", "How long the oldest undecided alarm has waited."),
+    ("backing_off", "backing_off", "1 while failed creates keep it from growing."),
+)
+
+
+@dataclass
+class Scrape(Collector):
+    deployment: Row | None
+    hosts: Row | None
+    queued: int | None
+
+    def collect(self) -> Iterator[Metric]:
+        yield from REGISTRY.collect()
+        up = {"redis": self.deployment is not None, "broker": self.queued is not None}
+        yield _family("up", "1 if the server answered, and Redis holds a fleet.", up, "server")
+        if self.queued is not None:
+            yield _family("queued_messages", "Messages that wait on the broker.", {(): self.queued})
+        if self.deployment:
+            yield from _deployment(self.deployment)
+        if hosts := self.hosts:
+            states = {state: hosts[state] for state in ("enabled", "disabled")}
+            yield _family("hosts", "Hosts. A drained one is disabled.", states, "state")
+            yield _family("hosts_capacity", "Of enabled hosts.", hosts["capacity"], "resource")
+            yield _family("hosts_used", "Claimed on enabled hosts.", hosts["used"], "resource")
+
+
+def _deployment(whole: Row) -> Iterator[Metric]:
+    yield _family("services", "Live processes.", whole["services"], "kind")
+    yield _family("dead_letters", "Dead letters that are kept.", {(): whole["dead_letters"]})
+    yield _family("alarms_dropped_total", "Alarms that became no action.", whole["dropped"], "fate")
+    away = {(): whole["unreachable_count"]}
+    yield _family("hosts_unreachable", "Hosts that some listing cannot reach.", away)
+    rows = whole["clusters"]
+    for name, key, meaning in _BY_CLUSTER:
+        values = {row["name"]: row[key] for row in rows}
+        yield _family(f"cluster_{name}", meaning, values, "cluster")
+    troubled = [*rows, *whole["unreadable"]]
+    holding = {(row["name"], each["code"]): 1 for row in troubled for each in row["conditions"]}
+    yield _family("cluster_condition", "1 while the cluster has it.", holding, "cluster", "code")
+    paused = {row["name"]: row["paused"] is not None for row in rows}
+    yield _family("cluster_paused", "1 while it is paused in any direction.", paused, "cluster")
+    left = {
+        (row["name"], policy): math.inf if end is None else max(end - whole["time"], 0)
+        for row in rows
+        for policy, end in row["cooldown_ends"].items()
+    }
+    yield _family("cooldown_seconds", "What is left of a cooldown.", left, "cluster", "policy")
+
+
+def _family(name: str, meaning: str, values: Mapping[Any, float], *labels: str) -> Metric:
+    """The keys of `values` are the label's values, or tuples of the labels' values."""
+    name = f"autoscaler_{name}"
+    kind = "counter" if name.endswith("_total") else "gauge"
+    family = Metric(name.removesuffix("_total"), meaning, kind)
+    for key, value in values.items():
+        texts = key if isinstance(key, tuple) else (key,)
+        family.add_sample(name, dict(zip(labels, texts, strict=True)), float(value))
+    return family

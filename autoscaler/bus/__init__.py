@@ -1,1 +1,0 @@
-"""The only package that knows kombu and oslo.messaging."""

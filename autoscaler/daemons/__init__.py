@@ -1,0 +1,1 @@
+"""The long-running processes, and how each is put together."""

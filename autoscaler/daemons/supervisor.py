@@ -1,0 +1,142 @@
+"""What every service shares: stopping on a signal, outliving outages, and talking to systemd."""
+
+import gc
+import os
+import signal
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+import structlog
+import tenacity
+from systemd_watchdog.systemd_watchdog import WatchDog
+
+from autoscaler.model.errors import Unavailable
+from autoscaler.model.values import new_id
+from autoscaler.store.store import Store
+
+log = structlog.get_logger()
+
+_ANNOUNCE_EVERY = 2.0
+_ALIVE_FOR = 10.0
+_REMIND_EVERY = 60.0
+
+
+class Supervisor:
+    """The loops of one process. If one of them dies or stalls, the process must be replaced."""
+
+    def __init__(self) -> None:
+        self.stopping = threading.Event()
+        self._threads: list[threading.Thread] = []
+        self._beats: dict[str, float] = {}
+        self._crashed = False
+
+    def start(self, name: str, loop: Callable[[], None]) -> None:
+        def guarded() -> None:
+            try:
+                loop()
+            except Exception:
+                log.exception("stopping after an unexpected error", part=name)
+                self._crashed = True
+                self.stopping.set()
+
+        self._threads.append(threading.Thread(target=guarded, name=name, daemon=True))
+        self._threads[-1].start()
+
+    def repeat(
+        self, name: str, step: Callable[[], None], until: Callable[[], bool] | None = None
+    ) -> None:
+        """Runs a step over and over, and waits patiently whenever a server is away.
+
+        Waiting for a server counts as progress: a restart would not bring it back.
+        """
+        done = until or self.stopping.is_set
+        complaint, complained_at = "", 0.0
+
+        def complain(attempt: tenacity.RetryCallState) -> None:
+            nonlocal complaint, complained_at
+            assert attempt.outcome
+            error = str(attempt.outcome.exception())
+            if error != complaint or time.monotonic() - complained_at > _REMIND_EVERY:
+                log.warning("waiting", part=name, reason=error)
+                complaint, complained_at = error, time.monotonic()
+
+        def beating() -> None:
+            self._beats[name] = time.monotonic()
+            step()
+
+        patiently = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(Unavailable),
+            wait=tenacity.wait_exponential(multiplier=0.1, max=1) + tenacity.wait_random(0, 0.2),
+            stop=lambda _: self.stopping.is_set(),
+            before_sleep=complain,
+            reraise=True,
+        )
+        with suppress(Unavailable):
+            while not done():
+                patiently(beating)
+                if complaint:
+                    log.info("working again", part=name)
+                    complaint = ""
+        self._beats.pop(name, None)
+
+    def announce(self, store: Store, kind: str, holds: Callable[[], bool] = lambda: True) -> None:
+        """Keeps this service on the list of live ones of a kind, for as long as `holds`."""
+        name = f"{socket.gethostname()} {os.getpid()} {new_id()}"
+
+        def step() -> None:
+            store.announce(kind, name, _ALIVE_FOR if holds() else 0)
+            self.stopping.wait(_ANNOUNCE_EVERY)
+
+        def loop() -> None:
+            self.repeat(f"{kind} presence", step)
+            with suppress(Unavailable):
+                store.announce(kind, name, 0)
+
+        self.start(f"{kind} presence", loop)
+
+    def stop(self, seconds: float) -> None:
+        self.stopping.set()
+        deadline = time.monotonic() + seconds
+        for thread in self._threads:
+            thread.join(max(deadline - time.monotonic(), 0))
+
+    def run(self, grace: float) -> int:
+        """Serves until a signal or a crash, stops within `grace`, and returns the exit status."""
+        systemd = _Systemd()
+        # What the imports made lives for good, and need not be walked by every full collection.
+        gc.freeze()
+        with self.signals():
+            systemd.ready()
+            # Fed only while every loop has come round since the last half of its period.
+            patience = systemd.timeout_td.total_seconds() / 2
+            while not self.stopping.wait(min(patience / 2, 1)):
+                if time.monotonic() - min(self._beats.copy().values(), default=0) < patience:
+                    systemd.notify()
+            systemd.stopping()
+            log.info("stopping")
+            self.stop(grace)
+        return int(self._crashed)
+
+    @contextmanager
+    def signals(self) -> Iterator[None]:
+        """Turns a signal to end into an orderly stop."""
+
+        def on_signal(_number: int, _frame: object) -> None:
+            # The interrupted thread may hold the event's lock.
+            threading.Thread(target=self.stopping.set).start()
+
+        numbers = signal.SIGTERM, signal.SIGINT, signal.SIGHUP
+        before = [signal.signal(number, on_signal) for number in numbers]
+        try:
+            yield
+        finally:
+            for number, handler in zip(numbers, before, strict=True):
+                signal.signal(number, handler)
+
+
+class _Systemd(WatchDog):
+    def stopping(self) -> None:
+        self._send("STOPPING=1\n")

@@ -1,0 +1,1 @@
+"""Calls to outside systems other than drivers: node hooks and metric sources."""

@@ -1,0 +1,35 @@
+"""A `[hook:NAME]` section: a command or an address that is told as a node comes and goes."""
+
+from dataclasses import dataclass, field
+
+from autoscaler.config.options import Command, Count, HttpUrl, Seconds, Text
+from autoscaler.integrations.command import request_for, run
+from autoscaler.model.errors import IntegrationError, Invalid
+from autoscaler.model.nodes import Machine
+
+
+@dataclass(frozen=True)
+class NodeHook:
+    command: Command = ()
+    url: HttpUrl = field(default="", repr=False)
+    ca_file: Text = ""
+    # For one call. The policy's timeout is for all tries together.
+    timeout: Seconds = 600
+    concurrency: Count = 16
+
+    def __post_init__(self) -> None:
+        if bool(self.command) == bool(self.url):
+            raise Invalid("or url is required, but not both", "command")
+
+    def call(self, machine: Machine, address: str | None, event: str, timeout: float) -> None:
+        request = request_for(machine, address=address, event=event)
+        if self.command:
+            if (result := run(self.command, request, timeout)).status != 0:
+                raise IntegrationError(f"it {result.ending}")
+            return
+        # Most commands build hooks only to check their options, and need not wait for this.
+        from autoscaler.integrations.http import post
+
+        status, _ = post(self.url, timeout, self.ca_file, json=request)
+        if status // 100 != 2:
+            raise IntegrationError(f"it answered {status}")

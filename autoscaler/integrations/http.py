@@ -1,0 +1,41 @@
+"""One HTTP request under a deadline, whose errors never quote the address: it may hold a secret."""
+
+from typing import Any
+
+import requests
+
+from autoscaler.integrations.deadline import Deadline, obey_deadlines
+from autoscaler.model.errors import IntegrationError
+
+_MAX_REPLY_BYTES = 2**20
+
+
+def post(url: str, timeout: float, ca_file: str, **content: Any) -> tuple[int, bytes]:
+    """The status and the body. A user and password in the address are sent as basic auth."""
+    late = f"it did not answer within {timeout:.3g} s"
+    with Deadline(timeout) as deadline:
+        try:
+            answer = _exchange(url, timeout=timeout, verify=ca_file or True, **content)
+        except requests.Timeout:
+            problem = late
+        except requests.exceptions.SSLError:
+            problem = "TLS failed; is its certificate signed by ca_file?"
+        except (OSError, ValueError) as error:
+            problem = f"it cannot be reached ({type(error).__name__})"
+        else:
+            # A reply of no stated length looks complete when it is cut off.
+            if not deadline.passed:
+                return answer
+    raise IntegrationError(late if deadline.passed else problem)
+
+
+def _exchange(url: str, **arguments: Any) -> tuple[int, bytes]:
+    body = b""
+    with requests.Session() as session:
+        obey_deadlines(session)
+        with session.post(url, stream=True, allow_redirects=False, **arguments) as reply:
+            for chunk in reply.iter_content(2**16):
+                body += chunk
+                if len(body) > _MAX_REPLY_BYTES:
+                    raise IntegrationError("its reply is over 1 MiB")
+            return reply.status_code, body

@@ -1,0 +1,70 @@
+"""A `[source:NAME]` section: a Prometheus server, or anything with its query API."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+import msgspec
+
+from autoscaler.config.options import Count, HttpUrl, Seconds, Text
+from autoscaler.model.errors import IntegrationError
+from autoscaler.model.values import as_number, shorten
+
+
+class Reading(NamedTuple):
+    value: float
+    # What the source says is wrong with it, such as a store that did not answer.
+    warning: str = ""
+
+
+@dataclass(frozen=True)
+class Source:
+    url: HttpUrl = field(repr=False)
+    ca_file: Text = ""
+    timeout: Seconds = 10
+    concurrency: Count = 16
+
+    def query(self, query: str, timeout: float) -> Reading:
+        """The one finite number that an instant query gives. Anything else raises IntegrationError."""
+        from autoscaler.integrations.http import post
+
+        base = urlsplit(self.url)
+        url = base._replace(path=f"{base.path.rstrip('/')}/api/v1/query").geturl()
+        try:
+            status, body = post(url, timeout, self.ca_file, data={"query": query})
+        except IntegrationError as error:
+            raise IntegrationError(f"the source failed: {error}") from None
+        reply = None
+        with suppress(ValueError, RecursionError):
+            reply = msgspec.json.decode(body)
+        return Reading(_value(reply, status), _warning(reply))
+
+
+def _warning(reply: object) -> str:
+    """Prometheus puts mere advice under `infos`, and what may spoil a result under `warnings`."""
+    match reply:
+        case {"warnings": [_, *_] as warnings}:
+            # Prometheus 2 has no `infos`, and marks advice by this prefix.
+            texts = [str(each) for each in warnings if not str(each).startswith("PromQL info:")]
+            return shorten("; ".join(texts), 300)
+        case {"isPartial": True}:
+            return "VictoriaMetrics marks the answer as partial"
+    return ""
+
+
+def _value(reply: object, status: int) -> float:
+    match reply:
+        case {"status": "error", "error": str(error)}:
+            raise IntegrationError(f"the source refused the query: {shorten(error, 300)}")
+        case {"data": {"resultType": "vector", "result": []}}:
+            raise IntegrationError("the query's result is empty")
+        case {"data": {"result": [{"value": [_, text]}]}} | {
+            "data": {"resultType": "scalar", "result": [_, text]}
+        }:
+            if (number := as_number(text)) is None:
+                raise IntegrationError(f"the query's result is {shorten(str(text), 40)}")
+            return number
+        case {"data": {"resultType": "vector", "result": [_, _, *more]}}:
+            raise IntegrationError(f"the query gives {2 + len(more)} series; sum or average them")
+    raise IntegrationError(f"the source answered {status}, and not with one instant value")

@@ -1,0 +1,117 @@
+"""What this process has done, counted for Prometheus. docs/monitoring.md lists it.
+
+A label's values come from the code, the configuration or the fleet, and never from a message.
+"""
+
+import time
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from itertools import product
+from typing import get_args
+
+import prometheus_client as prometheus
+
+from autoscaler.config.options import Address
+from autoscaler.engine.calls import Result, Verb
+from autoscaler.model.actions import Action, Code, Status
+from autoscaler.model.alarms import Event
+from autoscaler.model.errors import AutoscalerError, BadInput
+from autoscaler.model.placement import PlacementRequest, PlacementResult
+from autoscaler.model.requests import AuditEntry
+
+REGISTRY = prometheus.CollectorRegistry()
+prometheus.ProcessCollector(namespace="autoscaler", registry=REGISTRY)
+prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
+
+_ASKED = Event.SCALE_OUT, Event.SCALE_IN, Event.RESIZE, Event.REPLACE
+_SECONDS = 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 60, 120, 300, 600, 1800, 3600
+_VERBS = {"hook": [Verb.HOOK], "source": [Verb.QUERY]}
+
+
+def _counter(name: str, meaning: str, *labels: str) -> prometheus.Counter:
+    return prometheus.Counter(name, meaning, labels, "autoscaler", registry=REGISTRY)
+
+
+def _histogram(name: str, meaning: str, *labels: str) -> prometheus.Histogram:
+    return prometheus.Histogram(
+        name, meaning, labels, "autoscaler", registry=REGISTRY, buckets=_SECONDS
+    )
+
+
+REQUESTS = _counter("api_requests", "Answers of the API.", "route", "status")
+_ACTIONS = _counter("actions", "Finished actions, by outcome.", "action", "status", "code")
+_ACTION_TIME = _histogram("action_seconds", "From an alarm's time to its action's end.", "status")
+_CALL_TIME = _histogram("driver_call_seconds", "Calls to back ends.", "driver", "verb")
+_CALL_ERRORS = _counter("driver_errors", "Calls to back ends that failed.", "driver", "verb")
+_PLACEMENT_TIME = _histogram("placement_seconds", "Choosing and claiming hosts.", "result")
+_REJECTED = _counter("hosts_rejected", "Hosts turned down, by the first filter to do so.", "filter")
+
+
+def serve(bind: str | None) -> None:
+    """Given an address, answers scrapes there for as long as the process lives."""
+    if bind is None:
+        return
+    syntax = get_args(Address)[1]
+    try:
+        host, port = syntax.parse(bind)
+    except ValueError:
+        raise BadInput(f"--metrics-bind must be {syntax.allowed}, not {bind!r}") from None
+    try:
+        prometheus.start_http_server(port, host, REGISTRY)
+    except (OSError, UnicodeError) as error:
+        cause = error.strerror if isinstance(error, OSError) else "that is no host name"
+        raise AutoscalerError(f"cannot serve metrics on {bind}: {cause}") from None
+
+
+def start_from_zero(backends: Iterable[str]) -> None:
+    """`increase()` misses the first event of a series that appears with it."""
+    for event, code, change in product(_ASKED, Code, (0, 1)):
+        status = Action(
+            "", AuditEntry(cluster="", action=event, time=0), 0, code=code, change=change
+        ).status
+        if status is not Status.PENDING:
+            _outcome(event, status, code)
+    for backend in backends:
+        for verb in _VERBS.get(backend.rpartition(":")[0], [Verb.CREATE, Verb.DELETE, Verb.LIST]):
+            _CALL_ERRORS.labels(backend, verb)
+
+
+def finished(action: Action) -> None:
+    request = action.request
+    count, seconds = _outcome(request.action, action.status, action.code)
+    count.inc()
+    # The rest are notes in the history, which take no time.
+    if request.action in _ASKED and action.finished_at:
+        seconds.observe(max(action.finished_at - request.time, 0))
+
+
+@cache
+def _outcome(
+    event: Event, status: Status, code: Code
+) -> tuple[prometheus.Counter, prometheus.Histogram]:
+    """Looking labels up costs more than counting, and a storm repeats the same few."""
+    return _ACTIONS.labels(event, status, code), _ACTION_TIME.labels(status)
+
+
+def called(result: Result, now: float) -> None:
+    call = result.call
+    if call.verb is not Verb.PLACE:
+        _CALL_TIME.labels(call.backend, call.verb).observe(max(now - call.started, 0))
+        _CALL_ERRORS.labels(call.backend, call.verb).inc(result.error is not None)
+
+
+def placing(
+    answer: Callable[[Sequence[PlacementRequest]], list[PlacementResult]],
+    asks: Sequence[PlacementRequest],
+) -> list[PlacementResult]:
+    """Answers the asks, and counts each with the time of the batch, since it waited for that."""
+    started = time.monotonic()
+    answers = answer(asks)
+    seconds = time.monotonic() - started
+    for ask, each in zip(asks, answers, strict=True):
+        short = len(each.claims) < len(ask.nodes)
+        result = "error" if each.error else "short" if short else "placed"
+        _PLACEMENT_TIME.labels(result).observe(seconds)
+        for stage in each.stages:
+            _REJECTED.labels(stage.filter).inc(stage.rejected)
+    return answers

@@ -1,0 +1,1 @@
+"""Every command and query that an operator can run, whichever way it comes in."""

@@ -1,0 +1,257 @@
+"""Finds what makes a deployment unsafe. docs/operations.md has a row for each check."""
+
+import re
+import stat
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal, NamedTuple, get_args
+
+import msgspec
+
+from autoscaler import plugins
+from autoscaler.config.settings import Settings
+from autoscaler.drivers.load import load_drivers
+from autoscaler.engine import backoff, conditions
+from autoscaler.engine.conditions import Condition
+from autoscaler.engine.context import StepContext
+from autoscaler.engine.operations import context_of
+from autoscaler.model.errors import AutoscalerError, BadInput, Unavailable
+from autoscaler.model.fleet import host_label
+from autoscaler.model.values import duration, plural, some
+from autoscaler.operations import reports
+from autoscaler.operations.fleet import misplaced
+from autoscaler.store import consistency
+from autoscaler.store.backup import UNFINISHED
+from autoscaler.store.clusters import BrokenRecord
+from autoscaler.store.connection import OLD_SCHEMA, NoFleet
+from autoscaler.store.store import Store
+from autoscaler.transport.rabbit.queue import Publisher
+
+Severity = Literal["down", "unsafe", "warning"]
+
+# Each check's severity, and what to do about it. A cluster's conditions bring their own.
+CHECKS: dict[str, tuple[Severity, str]] = {
+    "redis": ("down", "Start Redis, or correct [redis] in the configuration."),
+    "broker": ("down", "Start RabbitMQ, or correct transport_url."),
+    "writes": ("down", "Free Redis's memory or disk, and make sure that it is the master."),
+    "replicas": ("down", "Bring the replicas back, or lower wait_for_replicas."),
+    "no_fleet": ("down", "If Redis has lost its data, `autoscaler restore FILE` is better still."),
+    "schema": ("down", "Run `autoscaler migrate`, or install the newer release that wrote it."),
+    "restore": ("down", "Let it finish, or run `autoscaler restore FILE --replace`."),
+    "worker": ("down", "Start one: systemctl start autoscaler-worker@1"),
+    "filter_worker": ("down", "Start one: systemctl start autoscaler-filter-worker@1"),
+    "stalled": ("down", "Read the workers' logs, and restart them."),
+    "appendonly": ("unsafe", "Run CONFIG SET appendonly yes, and then put it in redis.conf."),
+    "eviction": ("unsafe", "Set maxmemory-policy noeviction."),
+    "memory": ("unsafe", "Raise maxmemory, or shorten duplicate_window."),
+    "backlog": ("unsafe", "Start more workers, or read why they do not consume in their logs."),
+    "dead_letters": ("unsafe", "Read `autoscaler dead-letters`, then --replay or --purge them."),
+    "driver": ("unsafe", "Correct its [driver:NAME] section, or install what it needs."),
+    "policy": ("unsafe", "Install its plug-in on every worker, or apply a fleet without it."),
+    "claims": ("unsafe", "Run `autoscaler doctor --mend`."),
+    "unreadable": ("unsafe", "Restore a backup with --replace."),
+    "appendfsync": ("warning", "Set appendfsync always."),
+    "unchecked": ("warning", "Make sure of it yourself, or allow INFO and CONFIG GET."),
+    "permissions": ("warning", "Run chmod o-r on it, and change the passwords."),
+    "queued": ("warning", "See what holds them up with `autoscaler history CLUSTER`."),
+    "bounds": ("warning", "If it does not grow soon, see why with `autoscaler status CLUSTER`."),
+    "misplaced": ("warning", "Move the machine, or correct the fleet."),
+}
+# The conditions that are reported under an older name. For the others, the code is the check.
+CHECK_OF = {
+    "below_min": "bounds",
+    "listing_failing": "listing",
+    "creates_failing": "backoff",
+    "deletes_failing": "deletes",
+    "above_max": "bounds",
+}
+_NEARLY_FULL = 0.9
+_STALLED_SECONDS = 30
+_SECRET = re.compile(r"(password|token|secret|_keys)=.|://[^/@\s]*:[^@\s]+@")
+
+
+class Finding(NamedTuple):
+    severity: Severity
+    check: str
+    problem: str
+    advice: str
+    # For a finding that is one of a cluster's conditions.
+    cluster: str | None = None
+    condition: str | None = None
+
+
+# A plain pair is a check's name and the problem.
+Problems = Iterator[tuple[str, str] | Finding]
+
+
+def examine(store: Store, settings: Settings) -> list[Finding]:
+    """The worst first."""
+    found = [*_here(settings), *_broker(settings)]
+    try:
+        # One at a time, so that an outage midway loses none.
+        for problem in _redis(store, settings):
+            found.append(problem)
+    except Unavailable as error:
+        found.append(("redis", str(error)))
+    return sorted(map(_finding, found), key=_rank)
+
+
+def _rank(finding: Finding) -> tuple[int, int]:
+    name = finding.condition or finding.check
+    return get_args(Severity).index(finding.severity), [*CHECKS, *conditions.CODES].index(name)
+
+
+def _finding(problem: tuple[str, str] | Finding) -> Finding:
+    if isinstance(problem, Finding):
+        return problem
+    check, text = problem
+    return Finding(CHECKS[check][0], check, text, CHECKS[check][1])
+
+
+def _here(settings: Settings) -> Problems:
+    path = Path(settings.sections["DEFAULT"].file)
+    entries = (entry for section in settings.sections.values() for entry in section.entries)
+    secret = any(_SECRET.search(f"{entry.option}={entry.text}") for entry in entries)
+    with suppress(OSError):
+        if secret and path.stat().st_mode & stat.S_IROTH:
+            yield "permissions", f"{path} holds a password, and every user may read it"
+    try:
+        drivers = load_drivers(settings)
+    except BadInput as error:
+        yield "driver", str(error)
+        return
+    for name, driver in drivers.items():
+        try:
+            driver.check()
+        except Exception as error:
+            yield "driver", f"the driver {name} cannot run on this machine: {error}"
+
+
+def _broker(settings: Settings) -> Problems:
+    """Messages that wait are a backlog only if they do not get fewer while we watch."""
+    try:
+        with Publisher(settings) as publisher:
+            waiting, _ = publisher.backlog()
+            for _ in range(4):
+                if waiting:
+                    time.sleep(0.25)
+                    later, _ = publisher.backlog()
+                    waiting = later if later >= waiting else 0
+    except AutoscalerError as error:
+        yield "broker", str(error)
+        return
+    if waiting:
+        yield "backlog", f"the queue holds {plural(waiting, 'message')}, and is not getting shorter"
+
+
+def _redis(store: Store, settings: Settings) -> Problems:
+    yield from _server(store, settings)
+    alive, schema = store.services(), store.redis.call("GET", store.redis.key("schema"))
+    # The services of the earlier release may be alive and working, and are not counted here.
+    if schema != OLD_SCHEMA.encode():
+        if not alive["worker"]:
+            yield "worker", reports.NO_WORKER
+        if not alive["filter-worker"]:
+            yield "filter_worker", reports.NO_FILTER_WORKER
+    try:
+        store.redis.check_schema(schema)
+    except Unavailable as error:
+        if (schema or b"").startswith(UNFINISHED.encode()):
+            yield "restore", "a restore is under way, or was cut short"
+        else:
+            yield "no_fleet" if isinstance(error, NoFleet) else "schema", str(error)
+        return
+    try:
+        store.inbox.check_writable()
+    except Unavailable as error:
+        yield "writes", f"alarms cannot be recorded: {error}"
+    if letters := store.inbox.dead_letter_count():
+        yield "dead_letters", f"{plural(letters, 'message')} could not be used"
+    if alive["worker"] and (late := consistency.overdue(store, _STALLED_SECONDS)):
+        yield "stalled", f"no worker has attended to {some(late)} for {_STALLED_SECONDS} s"
+    for name in store.clusters.names():
+        yield from _cluster(store, settings, name)
+    try:
+        yield from _hosts(store, settings)
+    except msgspec.DecodeError as error:
+        yield "unreadable", f"the record of the fleet or a node cannot be read: {error}"
+
+
+def _server(store: Store, settings: Settings) -> Problems:
+    facts = consistency.server_facts(store)
+    if unknown := sorted({"aof_enabled", "appendfsync", "maxmemory_policy"} - facts.keys()):
+        yield "unchecked", f"Redis does not tell its {', '.join(unknown)}"
+    if facts.get("aof_enabled") == 0:
+        yield "appendonly", "Redis keeps no append-only file, so a restart loses alarms and nodes"
+    elif (fsync := facts.get("appendfsync", "always")) != "always":
+        yield "appendfsync", f"appendfsync is {fsync}, so a power cut loses the last writes"
+    if (policy := facts.get("maxmemory_policy", "noeviction")) != "noeviction":
+        yield "eviction", f"maxmemory-policy is {policy}, so a full Redis drops cooldowns and ids"
+    used, limit = facts.get("used_memory", 0), facts.get("maxmemory")
+    if limit and used >= _NEARLY_FULL * limit:
+        yield "memory", f"Redis uses {used / limit:.0%} of its maxmemory"
+    wanted = settings.redis.wait_for_replicas
+    if (connected := facts.get("connected_slaves", wanted)) < wanted:
+        yield "replicas", f"wait_for_replicas is {wanted}, and Redis has {connected} connected"
+
+
+def _cluster(store: Store, settings: Settings, name: str) -> Problems:
+    for record in store.clusters.read_all([name]):
+        if isinstance(record, BrokenRecord):
+            (fault,) = reports.unreadable(store, record)
+            yield _of_condition(name, fault, "unreadable")
+            continue
+        ctx = context_of(store, settings, record)
+        found = conditions.of(ctx)
+        for condition in found:
+            for check in _checks_of(ctx, condition.code):
+                yield _of_condition(name, condition, check)
+        for check, problem in _setup(ctx):
+            if check != "bounds" or all(each.code != "below_min" for each in found):
+                yield check, f"{name}: {problem}"
+
+
+def _checks_of(ctx: StepContext, code: str) -> Iterator[str]:
+    """Failed creates that cannot be deleted have a check apart from other failing deletes."""
+    if code == "deletes_failing" and backoff.stuck_hosts(ctx):
+        yield "leftovers"
+        if all(node.leftover for node in ctx.record.nodes.values() if node.error):
+            return
+    yield CHECK_OF.get(code, code)
+
+
+def _of_condition(cluster: str, condition: Condition, check: str) -> Finding:
+    advice = CHECKS[check][1] if check == "unreadable" else condition.advice
+    problem = f"{cluster}: {condition.message}"
+    return Finding(condition.severity, check, problem, advice, cluster, condition.code)
+
+
+def _setup(ctx: StepContext) -> Iterator[tuple[str, str]]:
+    """What is no condition: it depends on this machine, or is no trouble for the cluster yet."""
+    record, settings = ctx.record, ctx.settings
+    nodes = record.nodes.values()
+    used = {record.cluster.profile.driver, *(node.driver for node in nodes)}
+    for driver in sorted(used - settings.drivers.keys()):
+        yield "driver", f"the configuration has no [driver:{driver}]"
+    for spec in record.cluster.policies:
+        installed = plugins.policy_types().get(spec.type)
+        if spec.enabled and type(plugins.policy_of(spec)) is not installed:
+            yield "policy", f"the policy {spec.name} needs a type {spec.type} that is not here"
+    if ctx.listed and ctx.size < (low := ctx.bounds().low):
+        yield "bounds", f"its size is {ctx.size}, and min_size is {low}"
+    waited = max((ctx.now - a.received_at for a in (*ctx.queued(), *record.arrivals)), default=0)
+    count, limits = len(ctx.queued()) + record.inbox_length, settings.worker
+    if waited > limits.alarm_max_age / 2 or count > limits.max_pending / 2:
+        yield "queued", f"{plural(count, 'alarm')} undecided, the oldest for {duration(waited)}"
+
+
+def _hosts(store: Store, settings: Settings) -> Problems:
+    drift = consistency.drift(store)
+    for name, (_, claims) in drift.claims.items():
+        yield "claims", f"{name}: the nodes do not bear out {plural(len(claims), 'claim')}"
+    if hosts := sorted({host_label(host) for host, _ in drift.usage}):
+        yield "claims", f"the claims do not add up to the usage of {some(hosts)}"
+    for row in misplaced(store, store.fleets.read().fleet, settings.pools):
+        yield "misplaced", f"{row['name']} on {row['host']}: {row['problem']}"

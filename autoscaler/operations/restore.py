@@ -1,0 +1,190 @@
+"""How far a restore trusts a backup, and what it keeps of the data that it replaces.
+
+A backup may be old, and what was under way in it may have ended since in any way. So a restore
+resumes no action, and holds each node to exist only until the driver has listed its cluster.
+"""
+
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from autoscaler.model.actions import Action, Code
+from autoscaler.model.errors import BadInput, Unavailable
+from autoscaler.model.fleet import Cluster, Fleet
+from autoscaler.model.lifecycle import Goal, Phase
+from autoscaler.model.nodes import Health, Node
+from autoscaler.model.state import ClusterState
+from autoscaler.operations.backup import read, summary
+from autoscaler.operations.reports import Row
+from autoscaler.store.backup import Saved, SavedCluster, dump, kept_by_last_restore, load
+from autoscaler.store.connection import milliseconds
+from autoscaler.store.encoding import decode_arrival, decode_node, encode, holder_field
+from autoscaler.store.migration import migrate
+from autoscaler.store.record import TOMBSTONE_SECONDS
+from autoscaler.store.store import Store
+
+_CANCELLED = "it was unfinished in a backup that was restored, and may have run since"
+# A node as it is until a listing says more. The first that lacks it drops it, before it can count.
+_UNCONFIRMED: dict[str, object] = {
+    "phase": Phase.ACTIVE,
+    "goal": Goal.SERVING,
+    "missing_since": 0,
+    "listed": True,
+    "restored": True,
+    "health": Health.HEALTHY,
+    "hooks": [],
+    "leftover": False,
+    "undeleted": 0,
+    **dict.fromkeys(("action", "operation", "replaces", "hook_deadline", "error", "health_since")),
+}
+
+
+def restore(store: Store, path: Path, *, overwrite: bool = False) -> Row:
+    """`kept` names the clusters that the backup lacks, and that stay because they have nodes."""
+    try:
+        saved, now = read(path), store.now()
+        present = _present(store) if overwrite else None
+        whole = _with_newer_clusters(_with_moves(saved, present), present) if present else saved
+        clusters = {
+            name: _at_rest(cluster, now, present.clusters.get(name) if present else None)
+            for name, cluster in whole.clusters.items()
+        }
+        own = replace(saved, clusters={name: clusters[name] for name in saved.clusters})
+        kept = sorted(clusters.keys() - saved.clusters.keys())
+        report = summary(own) | {"pending": summary(saved)["pending"], "kept": kept}
+        load(store.redis, replace(whole, clusters=clusters), replace=overwrite, kept=present)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise BadInput(f"{path} is cut short, damaged or no backup: {error}") from None
+    # Waits for the replicas.
+    store.inbox.check_writable()
+    return report
+
+
+def _present(store: Store) -> Saved | None:
+    """The clusters with machines in the data that is being replaced, as far as it can be read."""
+    try:
+        migrate(store.redis)
+        found = dump(store.redis)
+    except (Unavailable, LookupError, ValueError):
+        return kept_by_last_restore(store.redis)
+    clusters = {}
+    for name, cluster in found.clusters.items():
+        with suppress(msgspec.DecodeError):
+            _at_rest(cluster, 0, cluster)
+            msgspec.json.decode(cluster.spec, type=Cluster)
+            clusters[name] = cluster
+    return replace(found, clusters=clusters, dead_letters={}, seen={}, received=())
+
+
+def _with_moves(saved: Saved, present: Saved) -> Saved:
+    """Takes from each cluster the nodes that an operator has since adopted into another."""
+
+    def stays(name: str, node: Node) -> bool:
+        return present.assigned.get(holder_field(node.driver, node.id), name) == name
+
+    clusters = {
+        name: replace(each, nodes=[text for text in each.nodes if stays(name, decode_node(text))])
+        for name, each in saved.clusters.items()
+    }
+    return replace(saved, clusters=clusters, assigned=saved.assigned | present.assigned)
+
+
+def _with_newer_clusters(saved: Saved, present: Saved) -> Saved:
+    """Adds the clusters with nodes that the backup lacks, and the hosts that those are on."""
+    newer = {
+        n: each for n, each in present.clusters.items() if each.nodes and n not in saved.clusters
+    }
+    if not newer:
+        return saved
+    needed = {decode_node(text).host for cluster in newer.values() for text in cluster.nodes}
+    needed -= {
+        h.key for chunk in saved.inventory for h in msgspec.json.decode(chunk, type=Fleet).hosts
+    }
+    parts = (msgspec.json.decode(chunk, type=Fleet) for chunk in present.inventory)
+    hosts = tuple(host for part in parts for host in part.hosts if host.key in needed)
+    return replace(
+        saved,
+        clusters=saved.clusters | newer,
+        inventory=[*saved.inventory, encode(Fleet(hosts))] if hosts else saved.inventory,
+        drained=(*saved.drained, *(host for host in present.drained if host in needed)),
+    )
+
+
+def _at_rest(cluster: SavedCluster, now: float, present: SavedCluster | None) -> SavedCluster:
+    """`present` is the same cluster in the data that is being replaced."""
+    serving: dict[str, Node] = {}
+    state = latest = msgspec.json.decode(cluster.state, type=ClusterState)
+    if present:
+        known = map(decode_node, present.vanished + present.nodes)
+        serving = {n.id: n for n in known if n.goal is Goal.SERVING and not n.untouched}
+        latest = msgspec.json.decode(present.state, type=ClusterState)
+    let_go = latest.let_go
+    spared = serving.keys() | let_go
+
+    nodes, created = {}, Counter[str | None]()
+    tombstones = {id_: time for id_, time in cluster.tombstones.items() if id_ not in spared}
+    for text in cluster.nodes:
+        node = decode_node(text)
+        if node.untouched or node.copy_of or node.id in let_go:
+            continue
+        if node.goal is Goal.GONE and node.id not in spared:
+            # Its removal goes on only if a listing shows that it is still the cluster's.
+            tombstones[node.id] = milliseconds(now + TOMBSTONE_SECONDS)
+            continue
+        newer = serving.get(node.id, node)
+        facts = {
+            "protected": node.protected or newer.protected,
+            "ref": newer.ref,
+            "claim": newer.claim,
+        }
+        nodes[node.id] = _with(text, **_UNCONFIRMED, **facts)
+        created[node.action] += node.goal is Goal.SERVING and node.phase is not Phase.ACTIVE
+    # If a listing shows one of these, it has the age, profile and protection that it had.
+    vanished = {node.id: node for node in map(decode_node, cluster.vanished)} | serving
+
+    number = state.actions_seen
+    ended: dict[bool, list[str]] = {True: [], False: []}
+    for text in cluster.pending:
+        if not isinstance(action := decode_arrival(text), Action):
+            continue
+        number += not action.number
+        change = action.change + created[action.id]
+        ending = {"code": Code.CANCELLED, "reason": _CANCELLED, "finished_at": now, "plan": None}
+        ended[bool(change)].append(
+            _with(text, number=action.number or number, change=change, **ending)
+        )
+
+    # With no ceiling, no maximum counts as lowered, so nothing shrinks to it.
+    fresh: dict[str, object] = {
+        "pause": latest.pause or state.pause,
+        "ceiling": 0,
+        "submitted": {},
+        "listing": {},
+        "usable_at": {},
+        "faults": {},
+        "busy": None,
+        "forgotten": (state.forgotten | latest.forgotten) - serving.keys(),
+        "unmarked": {
+            id_: end
+            for id_, end in (state.unmarked | latest.unmarked).items()
+            if id_ not in serving
+        },
+    }
+    return replace(
+        cluster,
+        state=_with(cluster.state, actions_seen=number, **fresh),
+        nodes=list(nodes.values()),
+        vanished=[encode(node) for id_, node in vanished.items() if id_ not in nodes],
+        tombstones=tombstones,
+        pending=[],
+        changed=ended[True][::-1] + cluster.changed,
+        unchanged=ended[False][::-1] + cluster.unchanged,
+    )
+
+
+def _with(stored: str, **fields: object) -> str:
+    """Sets fields of a stored object, and keeps all others as they are, known or not."""
+    return encode({**msgspec.json.decode(stored, type=dict[str, msgspec.Raw]), **fields})

@@ -1,1 +1,0 @@
-"""Wiring and life cycle of the long-running processes."""

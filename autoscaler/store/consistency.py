@@ -1,0 +1,119 @@
+"""What Redis says of itself, and whether nodes, claims and usage agree."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import msgspec
+import redis
+
+from autoscaler.model.errors import Unavailable
+from autoscaler.model.fleet import HostKey
+from autoscaler.model.lifecycle import Phase
+from autoscaler.model.placement import Claim
+from autoscaler.model.values import new_id
+from autoscaler.store.connection import milliseconds
+from autoscaler.store.encoding import decode_claim, decode_node, encode_claim, usage_field
+from autoscaler.store.store import Store
+
+_READINGS = 4
+
+
+class Drift(NamedTuple):
+    # By cluster: the revision that was read, and what each wrong claim should be.
+    claims: dict[str, tuple[str, dict[str, str | bool]]]
+    # By host and resource: the amount on record, and what the nodes add up to.
+    usage: dict[tuple[HostKey, str], tuple[int, int]]
+
+
+def server_facts(store: Store) -> dict[str, Any]:
+    """INFO and `appendfsync`, less whatever the server refuses to tell."""
+    facts: dict[str, Any] = {}
+    for command in ("INFO",), ("CONFIG GET", "appendfsync"):
+        try:
+            facts |= store.redis.call(*command)
+        except Unavailable as error:
+            if not isinstance(error.__cause__, redis.ResponseError):
+                raise
+    return facts
+
+
+def overdue(store: Store, seconds: float) -> list[str]:
+    """The clusters that have needed a worker for longer than this."""
+    before = milliseconds(store.now() - seconds)
+    names = store.redis.call("ZRANGEBYSCORE", store.redis.key("due"), "-inf", before)
+    return [name.decode() for name in names]
+
+
+def drift(store: Store) -> Drift:
+    """Where claims and usage differ from the nodes, which are taken to be right.
+
+    No script reads all clusters at once, as that would hold Redis up. Instead, usage that the
+    log shows to have changed during a reading is not judged until a later one.
+    """
+    found = Drift({}, {})
+    for _ in range(_READINGS):
+        cursor = store.claims.snapshot(None).cursor
+        recorded = dict(store.claims.usage())
+        held = Counter[tuple[HostKey, str]]()
+        for cluster in store.clusters.names():
+            for claim in _claims(store, cluster, found):
+                held.update({(claim.key, name): n for name, n in claim.usage.items()})
+        after = store.claims.snapshot(cursor)
+        if after.usage is None and (cursor or after.cursor):
+            continue
+        amounts = {field: (recorded.get(field, 0), held[field]) for field in recorded | held}
+        wrong = {field for field, (stored, right) in amounts.items() if stored != right}
+        moving = {field for field, _ in after.usage or ()}
+        found.usage.update((field, amounts[field]) for field in wrong - moving)
+        if not wrong & moving:
+            break
+    return found
+
+
+def repair(store: Store) -> int:
+    """Makes claims and usage agree with the nodes. Returns how many entries were wrong."""
+    wrong: set[object] = set()
+    for _ in range(_READINGS):
+        found = drift(store)
+        if not any(found):
+            break
+        wrong.update(found.usage, *(nodes for _, nodes in found.claims.values()))
+        given = {
+            "stamp": new_id(),
+            "clusters": [
+                {"name": name, "revision": revision, "claims": claims}
+                for name, (revision, claims) in found.claims.items()
+            ],
+            # Only once the claims are right does a release keep corrected usage right.
+            "usage": {
+                usage_field(*field): {"found": stored, "right": right}
+                for field, (stored, right) in found.usage.items()
+                if not found.claims
+            },
+        }
+        store.redis.run("repair", [given], durable=True)
+    return len(wrong)
+
+
+def _claims(store: Store, cluster: str, found: Drift) -> Iterator[Claim]:
+    """The claims that a cluster rightly has. Those that are stored otherwise go into `found`."""
+    ((_, (revision, nodes, flat)),) = store.redis.run("snapshot", [{"cluster": cluster}])
+    stored: dict[str, Claim | None] = {}
+    for id_, text in zip(flat[::2], flat[1::2], strict=True):
+        stored[id_.decode()] = None
+        with suppress(msgspec.DecodeError):
+            stored[id_.decode()] = decode_claim(text)
+    wrong: dict[str, str | bool] = {}
+    for node in map(decode_node, nodes):
+        if not (node.claim or node.phase is Phase.PLACING):
+            continue
+        # A filter worker claims before the node's own worker hears of it.
+        claim = node.claim or stored.get(node.id)
+        if stored.pop(node.id, False) != claim:
+            wrong[node.id] = encode_claim(claim) if claim else ""
+        if claim:
+            yield claim
+    if wrong := wrong | dict.fromkeys(stored, False):
+        found.claims[cluster] = revision.decode(), wrong

@@ -1,0 +1,1 @@
+"""How alarms reach Redis and placement requests reach a filter worker."""

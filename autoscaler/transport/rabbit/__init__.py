@@ -1,0 +1,1 @@
+"""The RabbitMQ transport: kombu for alarms, and oslo.messaging for placement calls."""

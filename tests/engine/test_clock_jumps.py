@@ -1,0 +1,157 @@
+"""A jump of Redis's clock stops no service, and shortens no wait."""
+
+import pytest
+
+from autoscaler.engine import operations
+from tests.engine.test_wrong_deletes import tracking
+from tests.helpers.fleets import cluster, policy, scaling
+from tests.helpers.rig import Worker
+
+DAY = 86400
+
+
+def excursion(rig, seconds, worker="stays"):
+    """Has the clock wrong by so much for ten seconds, with one worker or another running."""
+    rig.jump(seconds)
+    if worker != "stays":
+        rig.worker = Worker(rig)
+    rig.wait(10, step=5)
+    rig.jump(-seconds)
+    if worker == "only during":
+        rig.worker = Worker(rig)
+    rig.settle()
+
+
+WORKERS = ["stays", "starts during", "only during"]
+
+
+@pytest.mark.parametrize("worker", WORKERS)
+@pytest.mark.parametrize("seconds", [DAY, 600, -DAY])
+def test_service_is_normal_as_soon_as_the_clock_is_right_again(rig, seconds, worker):
+    rig.apply(cluster("web", tracking("total"), max_size=20)).measure(120)
+    rig.jump(seconds)
+    if worker != "stays":
+        rig.worker = Worker(rig)
+    rig.wait(5)
+    rig.measure(120)
+    rig.wait(5)
+    rig.jump(-seconds)
+    if worker == "only during":
+        rig.worker = Worker(rig)
+    rig.wait(1)
+    assert rig.measure(240) == 4
+    rig.cloud.put("found", "h1")
+    rig.wait(60)
+    assert (rig.size(), rig.scale(alarm="high").code, rig.conditions()) == (5, "ok", {})
+    rig.wait(1)
+    assert (rig.scale("scale_in", alarm="low").code, rig.violations()) == ("ok", [])
+
+
+@pytest.mark.parametrize("worker", WORKERS)
+@pytest.mark.parametrize("seconds", [DAY, -DAY])
+def test_queries_go_on_after_the_clock_was_wrong(rig, seconds, worker):
+    rig.source.values.append(120)
+    rig.apply(cluster("web", tracking("total", source="prom", query="q", interval=15)))
+    excursion(rig, seconds, worker)
+    rig.source.values.append(240)
+    rig.wait(20, step=10)
+    assert (rig.size(), rig.conditions()) == (4, {})
+
+
+def jump(rig, seconds, worker, back):
+    if back:
+        return excursion(rig, seconds, worker)
+    rig.jump(seconds)
+    if worker != "stays":
+        rig.worker = Worker(rig)
+    return rig.wait(10, step=5)
+
+
+def forward_jumps(test):
+    test = pytest.mark.parametrize("worker", WORKERS[:2])(test)
+    jumps = [(DAY, True), (DAY, False), (320, True)]
+    return pytest.mark.parametrize(("seconds", "back"), jumps)(test)
+
+
+@forward_jumps
+def test_jump_never_shortens_a_grace_period(rig, seconds, back, worker):
+    rig.apply(cluster("web", policy("victims", "deletion", grace_period=300))).scale()
+    message = rig.scale("scale_in").request.id
+    jump(rig, seconds, worker, back)
+    rig.wait(280, step=70)
+    assert len(rig.cloud.machines) == 1
+    rig.wait(100, step=50)
+    assert (rig.cloud.machines, rig.action(message).code) == ({}, "ok")
+
+
+@forward_jumps
+def test_jump_never_shortens_a_cooldown(rig, seconds, back, worker):
+    rig.apply(cluster("web", scaling("shrink", "scale_in", cooldown=300))).scale("resize", size=4)
+    rig.wait(300)
+    assert rig.scale("scale_in").code == "ok"
+    jump(rig, seconds, worker, back)
+    for _ in range(2):
+        assert rig.scale("scale_in").code == "cooldown"
+        rig.wait(140, step=70)
+    assert rig.scale("scale_in").code == "cooldown"
+    rig.wait(100, step=50)
+    assert rig.scale("scale_in").code == "ok"
+
+
+@forward_jumps
+def test_jump_condemns_no_node_early(rig, seconds, back, worker):
+    rig.apply(cluster("web", policy("heal", "health", unhealthy_for=300), min_size=2))
+    rig.cloud.unhealthy = {sick := rig.nodes()[0].id}
+    rig.wait(60)
+    jump(rig, seconds, worker, back)
+    rig.wait(240, step=60)
+    assert sick in rig.cloud.machines
+    rig.wait(240, step=60)
+    assert sick not in rig.cloud.machines
+
+
+@pytest.mark.parametrize("seconds", [DAY, -DAY])
+def test_jump_neither_ends_nor_prolongs_a_pause(rig, seconds):
+    rig.apply(cluster()).order(operations.pause, seconds=300)
+    rig.settle()
+    excursion(rig, seconds)
+    rig.wait(280)
+    assert rig.scale().code == "paused"
+    rig.wait(20)
+    assert rig.scale().code == "ok"
+
+
+@pytest.mark.parametrize("seconds", [DAY, -DAY])
+def test_create_that_runs_across_a_jump_counts(rig, seconds):
+    message = rig.apply(cluster()).send()
+    creates = rig.worker.until_started("create")
+    excursion(rig, seconds)
+    rig.worker.jobs += creates
+    rig.settle()
+    assert (rig.action(message).code, rig.cloud.count("create"), rig.violations()) == ("ok", 1, [])
+
+
+@pytest.mark.parametrize("commands", [1, 2])
+@pytest.mark.parametrize("seconds", [DAY, -DAY])
+def test_command_before_any_worker_sees_a_jump_changes_no_wait(rig, seconds, commands):
+    grace = policy("victims", "deletion", grace_period=300)
+    rig.apply(cluster("web", grace, scaling(cooldown=300))).scale()
+    rig.scale("scale_in")
+    rig.jump(seconds)
+    for _ in range(commands):
+        rig.order(operations.note_undrain, "h1")
+    rig.wait(280, step=20)
+    assert (len(rig.cloud.machines), rig.scale().code) == (1, "cooldown")
+    rig.wait(60, step=20)
+    assert (len(rig.cloud.machines), rig.scale().code) == (0, "ok")
+
+
+@pytest.mark.parametrize("seconds", [DAY, -DAY])
+def test_cancel_before_any_worker_sees_a_jump_leaves_nothing_waiting(rig, seconds):
+    message = rig.apply(cluster()).send()
+    creates = rig.worker.until_started("create")
+    rig.jump(seconds)
+    rig.order(operations.cancel, rig.action(message).id)
+    rig.worker.jobs += creates
+    rig.wait(600, step=20)
+    assert (rig.cloud.machines, rig.nodes()) == ({}, [])

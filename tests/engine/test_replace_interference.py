@@ -1,0 +1,268 @@
+"""Replacements, drains and restores that meet an operator or a misbehaving back end."""
+
+import pytest
+
+from autoscaler.engine import operations
+from autoscaler.operations import hosts
+from autoscaler.operations.backup import backup
+from autoscaler.operations.restore import restore
+from tests.engine.test_replace import active, imaged
+from tests.helpers.fleets import cluster, host, policy
+
+HEAL = policy("heal", "health", unhealthy_for=120, max_unhealthy=3)
+
+
+def outdate(rig, size=4, hosts=None, **fields):
+    """Returns the ids of the outdated nodes."""
+    rig.apply(imaged("old", **fields), hosts=hosts).scale("resize", size=size)
+    rig.apply(imaged("new", **fields), hosts=hosts)
+    return set(rig.cloud.machines)
+
+
+def boot_sick(rig):
+    create = rig.cloud.create
+
+    def create_sick(machine, timeout):
+        create(machine, timeout)
+        rig.cloud.unhealthy.add(machine.id)
+
+    rig.cloud.create = create_sick
+
+
+def successors(rig):
+    return {n.id for n in rig.nodes() if n.options["image"] == "new" and n.status == "active"}
+
+
+def is_listing(call):
+    return call.verb == "list"
+
+
+def test_failing_listing_does_not_let_a_bad_image_replace_every_node(rig):
+    old = outdate(rig)
+    boot_sick(rig)
+    rig.send("replace", outdated=True)
+    creates = rig.worker.until_started("create")
+    rig.cloud.broken["list"] = {"*"}
+    rig.worker.jobs += creates
+    rig.settle()
+    rig.cloud.broken["list"] = set()
+    rig.wait(5, step=1)
+    assert old <= rig.cloud.machines.keys()
+
+
+def test_slow_listing_does_not_retire_a_node_for_a_sick_successor(rig):
+    old = outdate(rig)
+    boot_sick(rig)
+    rig.send("replace", outdated=True)
+    listings = rig.worker.settle_holding(is_listing)
+    for _ in range(3):
+        rig.skip(4)
+        listings += rig.worker.settle_holding(is_listing)
+    rig.worker.jobs += listings
+    rig.settle()
+    assert old <= rig.cloud.machines.keys()
+
+
+def test_cancel_retires_no_node_for_a_successor_that_was_never_listed(rig):
+    old = outdate(rig)
+    boot_sick(rig)
+    message = rig.send("replace", outdated=True, batch=2)
+    listings = rig.worker.settle_holding(is_listing)
+    rig.order(operations.cancel, rig.action(message).id)
+    rig.worker.jobs += listings
+    rig.wait(60)
+    assert old <= rig.cloud.machines.keys()
+
+
+def test_successor_that_sickens_during_a_pause_costs_no_old_node(rig):
+    old = outdate(rig)
+    rig.send("replace", outdated=True)
+    creates = rig.worker.until_started("create")
+    rig.order(operations.pause)
+    rig.worker.jobs += creates
+    rig.settle()
+    rig.cloud.unhealthy |= successors(rig)
+    rig.wait(300, step=60)
+    rig.order(operations.resume)
+    rig.settle()
+    assert old <= rig.cloud.machines.keys()
+
+
+def test_roll_out_stops_once_its_earlier_successors_are_listed_unhealthy(rig):
+    old = outdate(rig)
+    rig.send("replace", outdated=True)
+    for _ in range(4):
+        rig.cloud.unhealthy |= successors(rig)
+        creates = rig.worker.settle_holding(lambda call: call.verb == "create")
+        rig.cloud.unhealthy |= successors(rig)
+        for create in creates:
+            create()
+    rig.settle()
+    assert len(old & rig.cloud.machines.keys()) >= 2
+
+
+def test_applying_the_old_profile_in_mid_batch_keeps_the_old_nodes(rig):
+    old = outdate(rig)
+    rig.send("replace", outdated=True, batch=2)
+    creates = rig.worker.until_started("create")
+    rig.apply(imaged("old"), settle=False)
+    rig.worker.jobs += creates
+    rig.wait(60)
+    assert old <= rig.cloud.machines.keys()
+
+
+@pytest.mark.parametrize("overwrite", [True, False])
+def test_restore_does_not_delete_the_live_twin(rig, tmp_path, overwrite):
+    rig.apply(cluster()).scale()
+    (node,) = rig.nodes()
+    rig.cloud.machines[node.id]["ref"] = "stale"
+    rig.wait(60)
+    backup(rig.store, tmp_path / "backup")
+    rig.cloud.machines[node.id].update(ref="live", host="h3")
+    rig.wait(180, step=60)
+    rig.cloud.copy(node.id, node.host[0], "stale")
+    rig.cloud.broken["delete"] = {"*"}
+    rig.wait(60)
+    assert [each.ref for each in rig.nodes() if each.status == "active"] == ["live"]
+    rig.cloud.broken["delete"] = set()
+    if not overwrite:
+        rig.flush()
+    restore(rig.store, tmp_path / "backup", overwrite=overwrite)
+    rig.take_over()
+    rig.wait(120, step=60)
+    assert "live" in {machine["ref"] for machine in rig.cloud.machines.values()}
+
+
+def test_drain_of_a_dead_host_replaces_all_its_nodes(rig):
+    rig.apply(cluster(max_size=12)).scale(count=12)
+    rig.cloud.unreachable, rig.cloud.broken["delete"] = {"h1"}, {"h1"}
+    rig.wait(60)
+    hosts.drain(rig.store, "h1", hosts.hosts_named(rig.store, "h1", every=False))
+    rig.send("replace", host="h1")
+    rig.wait(600, step=60)
+    assert sum(n.status == "active" and not n.is_on("h1") for n in rig.nodes()) == 12
+
+
+def pause_in_delete_first(rig):
+    outdate(rig, size=2, min_size=2)
+    rig.send("replace", outdated=True, delete_first=True, batch=2)
+    deletes = rig.worker.until_started("delete")
+    rig.order(operations.pause)
+    rig.worker.jobs += deletes
+    rig.settle()
+
+
+def test_paused_delete_first_with_no_machine_left_has_a_condition(rig):
+    pause_in_delete_first(rig)
+    rig.wait(7200, step=600)
+    assert "paused" in rig.conditions()["below_min"]["message"]
+
+
+def test_resize_works_during_a_paused_delete_first(rig):
+    pause_in_delete_first(rig)
+    message = rig.send("resize", size=2)
+    rig.wait(7200, step=600)
+    assert rig.action(message).status != "pending"
+
+
+def test_repair_whose_delete_fails_uses_a_host_that_is_added(rig):
+    web, hosts = cluster("web", HEAL, min_size=2), [host("h1", vcpus=4)]
+    rig.apply(web, hosts=hosts)
+    rig.cloud.unhealthy, rig.cloud.broken["delete"] = {rig.nodes()[0].id}, {"h1"}
+    rig.wait(300, step=60)
+    rig.apply(web, hosts=[*hosts, host("h2")]).wait(1200, step=60)
+    assert active(rig) == 2
+
+
+def test_repair_keeps_a_sick_node_whose_room_would_not_fit_its_successor(rig):
+    hosts = [host("h1", vcpus=8)]
+    rig.apply(cluster("web", HEAL), hosts=hosts).scale(count=4)
+    rig.apply(cluster("web", HEAL, profile={"resources": {"vcpus": 4}}), hosts=hosts)
+    rig.cloud.unhealthy = {rig.nodes()[0].id}
+    rig.wait(600, step=60)
+    assert len(rig.cloud.machines) == 4
+
+
+def test_repair_that_removed_first_makes_up_for_a_failed_create(rig):
+    rig.apply(cluster("web", HEAL), hosts=[host("h1", vcpus=8)]).scale(count=4)
+    rig.cloud.unhealthy, rig.cloud.broken["create"] = {rig.nodes()[0].id}, {"*"}
+    rig.wait(300, step=60)
+    rig.cloud.broken["create"] = set()
+    rig.wait(3600, step=300)
+    assert rig.size() == 4
+
+
+def test_resize_that_counted_on_failed_creates_does_not_end_ok(rig):
+    rig.apply(cluster()).scale(count=2)
+    rig.send(count=4)
+    doomed = rig.worker.until_started("create")
+    message = rig.send("resize", size=8)
+    own = rig.worker.settle_holding(lambda call: call.verb == "create")
+    for broken, creates in (({"*"}, doomed), (set(), own)):
+        rig.cloud.broken["create"] = broken
+        rig.worker.jobs += creates
+        rig.settle()
+    rig.wait(5)
+    assert (rig.action(message).status, list(rig.conditions())) == ("partial", ["creates_failing"])
+
+
+def test_roll_out_with_room_for_one_batch_outlasts_a_stale_listing(rig):
+    outdate(rig, hosts=[host("h1", vcpus=10)])
+    rig.cloud.undeletable = {"*"}
+    message = rig.send("replace", outdated=True)
+    rig.settle()
+    rig.cloud.undeletable = set()
+    rig.wait(10, step=1)
+    assert rig.action(message).code == "ok"
+
+
+def test_restore_does_not_lift_a_pause_in_silence(rig, tmp_path):
+    rig.apply(cluster()).scale(count=2)
+    backup(rig.store, tmp_path / "backup")
+    rig.order(operations.pause)
+    restore(rig.store, tmp_path / "backup", overwrite=True)
+    rig.take_over()
+    assert rig.scale("scale_in").code == "paused"
+
+
+def test_stale_listing_does_not_bring_back_a_forgotten_machine(rig):
+    rig.apply(cluster()).scale()
+    rig.order(operations.forget, rig.nodes()[0].id, unmarked=True)
+    rig.wait(180, step=60)
+    assert rig.nodes() == []
+
+
+def test_replacement_whose_successor_vanishes_reports_no_growth(rig):
+    old = outdate(rig, max_size=4)
+    rig.cloud.create = lambda machine, timeout: None
+    message = rig.send("replace", outdated=True)
+    rig.wait(180, step=10)
+    assert (rig.action(message).status, rig.action(message).change) == ("failed", 0)
+    assert (set(rig.cloud.machines), rig.violations()) == (old, [])
+
+
+def test_delete_first_goes_on_once_its_failing_delete_works(rig):
+    outdate(rig)
+    rig.cloud.broken["delete"] = {"*"}
+    message = rig.send("replace", outdated=True, delete_first=True)
+    rig.wait(60, step=20)
+    assert rig.action(message).code == "waiting"
+    rig.cloud.broken["delete"] = set()
+    rig.wait(60)
+    assert (rig.action(message).code, rig.action(message).replaced) == ("ok", 4)
+
+
+def test_listing_that_lacks_the_whole_cluster_is_suspect_at_once(rig):
+    rig.apply(cluster()).scale(count=3)
+    rig.cloud.omitted = {"h1", "h2", "h3"}
+    rig.wait(60)
+    assert list(rig.conditions()) == ["listing_suspect"]
+
+
+def test_command_refuses_to_delete_first_for_successors_that_fit_nowhere(deploy):
+    site = deploy().apply(cluster())
+    site.lab.put({"id": "a", "name": "a", "host": "h1"})
+    assert site.cli("adopt", "web", "a").returncode == 0
+    site.apply(cluster(profile={"resources": {"vcpus": 65}}))
+    done = site.cli("replace", "web", "--outdated", "--delete-first")
+    assert (done.returncode, "hosts for 0 of 1 node" in done.stderr) == (1, True)

@@ -1,0 +1,68 @@
+"""A real `autoscaler api` on a deployment, and a client for it."""
+
+import http.client
+import json
+import socket
+import sys
+from typing import Any, NamedTuple
+
+from autoscaler.operations.access import webhook_url
+from autoscaler.transport.rabbit.queue import Publisher
+from tests.helpers.servers import LOOPBACK, free_port, wait_for
+
+TOKEN, KEY, OLD_KEY = "token-5f1c9b7e", "key-new-03d6a1", "key-old-77be42"
+BEARER = {"Authorization": f"Bearer {TOKEN}"}
+_MAIN = "from autoscaler.cli.main import main\n{}\nmain()"
+
+
+class Answer(NamedTuple):
+    status: int
+    body: Any
+
+
+class Api:
+    """`make` is the fixture `deploy`, and `options` add to `[api]`."""
+
+    def __init__(self, make, redis=None, rabbit=None, **options):
+        self.port = free_port()
+        self.address = f"{LOOPBACK}:{self.port}"
+        api = {"bind": self.address, "token": TOKEN, "webhook_keys": f"{KEY}, {OLD_KEY}"}
+        self.site = make(redis, rabbit, sections={"api": api | options})
+
+    def start(self, patch="", **environment):
+        """`patch` is Python that runs first. The log is at its most talkative."""
+        site, usual = self.site, self.site.command
+        site.command = [sys.executable, "-c", _MAIN.format(patch), *usual[3:], "api"]
+        self.process, site.command = site.start("--log-level=debug", **environment), usual
+        self.process.service = "api"
+        wait_for(lambda: "api started" in site.logs() or self.process.poll() is not None)
+        assert self.process.poll() is None, site.logs()
+        return self
+
+    def ask(self, method, path, body=None, headers=BEARER):
+        client = http.client.HTTPConnection(self.address, timeout=20)
+        try:
+            client.request(
+                method, path, json.dumps(body) if isinstance(body, dict) else body, headers
+            )
+            response = client.getresponse()
+            text, is_json = response.read().decode(), "json" in response.headers["Content-Type"]
+            return Answer(response.status, json.loads(text) if is_json else text)
+        finally:
+            client.close()
+
+    def post(self, path, body=None, headers=BEARER):
+        return self.ask("POST", path, body, headers).status
+
+    def raw(self, text):
+        """An open connection on which the text has been sent."""
+        connection = socket.create_connection((LOOPBACK, self.port), timeout=20)
+        connection.sendall(text.encode("latin-1"))
+        return connection
+
+    def signed(self, cluster="web", action="scale-out"):
+        return webhook_url(self.site.settings, cluster, action).partition(self.address)[2]
+
+    def queued(self):
+        with Publisher(self.site.settings) as publisher:
+            return publisher.backlog()[0]

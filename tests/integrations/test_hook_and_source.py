@@ -1,0 +1,159 @@
+"""`[hook:]` and `[source:]` sections, against an HTTP server on loopback."""
+
+import base64
+import http.server
+import json
+import sys
+import threading
+import traceback
+from contextlib import suppress
+from types import SimpleNamespace
+from urllib.parse import parse_qs
+
+import pytest
+
+from autoscaler.drivers import Invalid, Machine
+from autoscaler.integrations.hook import NodeHook
+from autoscaler.integrations.source import Source
+from tests.helpers.servers import LOOPBACK, free_port
+
+MACHINE = Machine("ns", "web", "a1", "wéb; $(x)", "h1", "h1", None, {"vcpus": 2}, {})
+SECRET = "hunter2"
+
+
+class Endpoint(http.server.ThreadingHTTPServer):
+    """Notes each request, and gives `reply` once `gate` is open."""
+
+    def __init__(self):
+        super().__init__((LOOPBACK, 0), _Handler)
+        self.address = f"{LOOPBACK}:{self.server_port}"
+        self.url = f"http://ann:{SECRET}@{self.address}/base/?key={SECRET}"
+        self.reply, self.requests, self.gate = (200, b""), [], threading.Event()
+        self.gate.set()
+        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
+
+    def __exit__(self, *_):
+        self.gate.set()
+        self.shutdown()
+        self.server_close()
+
+
+class _Handler(http.server.BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
+        request = SimpleNamespace(path=self.path, headers=self.headers, body=body)
+        self.server.requests.append(request)
+        self.server.gate.wait()
+        status, reply = self.server.reply
+        reply = reply if isinstance(reply, bytes) else json.dumps(reply).encode()
+        with suppress(ConnectionError):
+            self.send_response(status)
+            self.send_header("Content-Length", len(reply))
+            self.send_header("Location", "/elsewhere")
+            self.end_headers()
+            self.wfile.write(reply)
+
+    do_GET = do_POST
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def endpoint():
+    with Endpoint() as server:
+        yield server
+
+
+def result(kind, content):
+    return {"status": "success", "data": {"resultType": kind, "result": content}}
+
+
+def vector(*values):
+    return result("vector", [{"metric": {}, "value": [1, value]} for value in values])
+
+
+def query(url, timeout=30):
+    return Source(url).query("up", timeout)
+
+
+def call(url, timeout=30):
+    return NodeHook(url=url).call(MACHINE, "127.0.0.1:1", "after_create", timeout)
+
+
+def failure(function, *arguments):
+    with pytest.raises(IntegrationError) as caught:
+        function(*arguments)
+    assert SECRET not in "".join(traceback.format_exception(caught.value))
+    return str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("reply", "value"), [(vector("87.5"), 87.5), (vector("0"), 0), (result("scalar", [1, "3"]), 3)]
+)
+def test_source_gives_the_one_value(endpoint, reply, value):
+    endpoint.reply, text = (200, reply), "sum(x{a=~'é&b=+%'})"
+    assert Source(endpoint.url).query(text, 30) == (value, "")
+    (request,) = endpoint.requests
+    assert request.path == f"/base/api/v1/query?key={SECRET}"
+    assert parse_qs(request.body) == {"query": [text]}
+    assert base64.b64decode(request.headers["Authorization"][6:]).decode() == f"ann:{SECRET}"
+
+
+@pytest.mark.parametrize(
+    ("status", "reply", "words"),
+    [
+        (200, vector(), "is empty"),
+        (200, vector("NaN"), "is NaN"),
+        (200, vector("+Inf"), "is +Inf"),
+        (200, result("scalar", [1, "-Inf"]), "is -Inf"),
+        (200, vector("1", "2", "3"), "3 series"),
+        (200, result("matrix", [{"values": [[1, "1"]]}]), "not with one instant value"),
+        (200, result("string", [1, "1"]), "not with one instant value"),
+        (400, {"status": "error", "error": "parse error"}, "refused the query: parse error"),
+        (401, b"Unauthorized", "answered 401"),
+        (307, b"", "answered 307"),
+        (200, b"\xff{", "not with one instant value"),
+        pytest.param(200, b" " * (2**20 + 1), "over 1 MiB", id="huge"),
+    ],
+)
+def test_source_takes_nothing_else_for_a_value(endpoint, status, reply, words):
+    endpoint.reply = status, reply
+    assert words in failure(query, endpoint.url)
+
+
+def test_hook_gives_a_url_and_a_command_the_same_object(endpoint, tmp_path):
+    endpoint.reply = 204, b""
+    call(endpoint.url)
+    NodeHook(("tee", str(tmp_path / "told"))).call(MACHINE, "127.0.0.1:1", "after_create", 30)
+    told = json.loads(endpoint.requests[0].body)
+    assert told == json.loads((tmp_path / "told").read_bytes())
+    assert (told["name"], told["address"]) == (MACHINE.name, "127.0.0.1:1")
+    assert (told["event"], told["resources"]) == ("after_create", {"vcpus": 2})
+
+
+@pytest.mark.parametrize("status", [302, 404, 503])
+def test_hook_fails_on_any_status_but_2xx(endpoint, status):
+    endpoint.reply = status, SECRET.encode()
+    assert (failure(call, endpoint.url), len(endpoint.requests)) == (f"it answered {status}", 1)
+
+
+def test_hook_command_that_fails_is_quoted():
+    hook = NodeHook((sys.executable, "-ISc", "raise SystemExit('not yet')"))
+    assert "status 1: not yet" in failure(hook.call, MACHINE, None, "after_create", 30)
+
+
+@pytest.mark.parametrize("use", [query, call])
+def test_server_that_is_away_silent_or_without_tls_is_named_without_the_password(endpoint, use):
+    away = endpoint.url.replace(endpoint.address, f"{LOOPBACK}:{free_port()}")
+    assert "cannot be reached" in failure(use, away)
+    assert "TLS failed" in failure(use, endpoint.url.replace("http:", "https:"))
+    endpoint.gate.clear()
+    assert "did not answer within 0.05 s" in failure(use, endpoint.url, 0.05)
+    assert SECRET not in repr([Source(endpoint.url), NodeHook(url=endpoint.url)])
+
+
+@pytest.mark.parametrize("options", [{}, {"command": ("true",), "url": "http://127.0.0.1:1"}])
+def test_hook_needs_a_command_or_a_url(options):
+    with pytest.raises(Invalid, match="not both"):
+        NodeHook(**options)

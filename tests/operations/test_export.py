@@ -1,0 +1,133 @@
+"""`export`, then `apply`, changes nothing."""
+
+import json
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from autoscaler import plugins
+from autoscaler.operations import fleet as applying
+from tests.cli.test_commands import rows, run
+
+
+def one(*values):
+    return st.sampled_from(values)
+
+
+def record(optional, **required):
+    return st.fixed_dictionaries(required, optional=optional)
+
+
+WORDS = one("no", "010", "1.10", "null", "~", "1:30", "<<", "=", "a:", "a: b", "é😀", "1e3", "#")
+NAMES = one("no", "010", "1.10", "null", "-", "web")
+TEXT = WORDS | st.text(max_size=6) | one("#!/bin/sh\n  echo \n\n", " a", "a\u2028\x85b")
+NUMBERS = st.integers(-(2**53), 2**53) | st.floats(allow_nan=False, allow_infinity=False)
+TREES = st.recursive(
+    TEXT | NUMBERS | st.booleans() | st.none(),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(WORDS, inner, max_size=2),
+    max_leaves=4,
+)
+DATA = st.dictionaries(WORDS, TREES, max_size=3)
+SECONDS, EVENTS = one(1, 0.5, 90, 10**8), one("scale_out", "CLUSTER_SCALE_IN")
+KINDS = one("CHANGE_IN_CAPACITY", "EXACT_CAPACITY", "CHANGE_IN_PERCENTAGE")
+STEP = {"type": KINDS, "number": one(1, 3.0, 250), "min_step": one(0, 2)}
+RULES = one("affinity", "anti-affinity", "soft-affinity", "soft-anti-affinity")
+PROPERTIES = {
+    "scaling": record(
+        {
+            "adjustment": record(STEP | {"cooldown": SECONDS, "best_effort": st.booleans()}),
+            "cooldown_after": one("any", "own"),
+        },
+        event=EVENTS,
+    ),
+    "step": record(
+        {"cooldown": SECONDS},
+        event=EVENTS,
+        steps=st.tuples(record(STEP | {"from": one(-1e-9, 0, 70.5), "to": one(85, 1e22)})),
+    ),
+    "target_tracking": record(
+        {"kind": one("total"), "tolerance": one(0, 1e-7), "warmup": SECONDS},
+        metric=WORDS,
+        target=one(1e-9, 60, 1e22),
+    ),
+    "schedule": record(
+        {"timezone": one("Europe/Berlin"), "max_size": one(5)},
+        cron=one("0 8 * * 1-5", "* * * * *"),
+        duration=SECONDS,
+        min_size=one(0, 2),
+    ),
+    "deletion": record({"criteria": one("OLDEST_FIRST"), "grace_period": SECONDS}),
+    "health": record({"unhealthy_for": SECONDS, "max_unhealthy": one(0, 9)}),
+    "hook": record({"timeout": SECONDS, "events": one(["before_delete"])}, hook=one("lb")),
+    "affinity": record({"servergroup": record({"policies": RULES, "name": WORDS})}),
+    "zone_placement": record({}, zones=st.tuples(record({"weight": one(1, 100)}, name=WORDS))),
+}
+HOST = record(
+    {
+        "nodename": WORDS,
+        "zone": WORDS,
+        "tags": st.lists(WORDS, max_size=2),
+        "capabilities": DATA,
+        "reserved": one({"vcpus": 1}),
+        "allocation_ratios": record({"vcpus": one(1, 1.15, 1e-7)}),
+        "enabled": st.booleans(),
+        "connection": TEXT,
+    },
+    name=WORDS,
+    resources=record({}, vcpus=one(2, 10**15)),
+)
+PROFILE = record(
+    {
+        "hypervisor": WORDS,
+        "resources": st.dictionaries(WORDS, one(0, 2), max_size=2),
+        "extra_specs": record({"nic": one(">= 25", "010", "true", "<or> a <or> b")}),
+        "hints": record({"reservation": WORDS}),
+        "options": DATA,
+        "weigher": one("pack"),
+    },
+    driver=one("lab", "noop"),
+)
+CLUSTER = {
+    "project_id": WORDS,
+    "min_size": one(0, 1),
+    "max_size": one(-1, 10),
+    "paused": st.booleans(),
+    "hold": st.tuples(EVENTS),
+    "alarms": st.tuples(record({}, name=WORDS, action=EVENTS)),
+}
+
+
+@st.composite
+def fleets(draw, kind):
+    hosts = draw(st.lists(HOST, max_size=2, unique_by=lambda host: host["name"]))
+    members = one([host["name"] for host in hosts])
+    extras = {"availability_zone": WORDS, "metadata": st.dictionaries(WORDS, TEXT, max_size=2)}
+    policy = record(
+        {"enabled": st.booleans()}, name=NAMES, type=one(kind), properties=PROPERTIES[kind]
+    )
+    return {
+        "hosts": hosts,
+        "aggregates": draw(st.lists(record(extras, name=WORDS, hosts=members), max_size=1)),
+        "clusters": [
+            draw(record(CLUSTER, name=NAMES, profile=PROFILE, policies=st.tuples(policy)))
+        ],
+    }
+
+
+@pytest.mark.parametrize("kind", sorted(plugins.policy_types()))
+def test_export_then_apply_changes_nothing(deploy, quick_redis, tmp_path, monkeypatch, kind):
+    site = deploy(quick_redis, sections={"hook:lb": {"command": "true"}})
+    # The broker plays no part, and connecting to it would take most of the time.
+    monkeypatch.setattr(applying, "_declare_queue", lambda _: None)
+    given_file, exported = tmp_path / "given.json", tmp_path / "exported.yaml"
+
+    @settings(max_examples=12, suppress_health_check=list(HealthCheck))
+    @given(fleets(kind))
+    def check(fleet):
+        given_file.write_text(json.dumps(fleet))
+        run(site, "apply", given_file, "--prune")
+        exported.write_bytes(run(site, "export").stdout_bytes)
+        assert rows(site, "apply", exported, "--prune")["changes"] == []
+
+    check()

@@ -1,0 +1,38 @@
+"""A bad message harms only itself, in a worker and in a replay."""
+
+from autoscaler.alarms import alertmanager
+from autoscaler.model.alarms import Message
+from autoscaler.operations import dead_letters
+from autoscaler.transport import intake
+from autoscaler.transport.rabbit.queue import Consumer
+from tests.alarms.test_senders import WEB, alert, group, raw
+from tests.helpers.fleets import cluster
+from tests.helpers.servers import wait_for
+from tests.transport.test_intake import LOST, failing, hidden_nesting
+
+
+def test_a_worker_outlives_bad_messages(deploy):
+    site = deploy().apply(cluster()).up()
+    site.publish(hidden_nesting(600))
+    site.publish(group(alert(**LOST), alert(**WEB)), message_id="\ud800")
+    assert site.scale().code == "ok"
+    deep, lost = dead_letters.listed(site.store)
+    assert "32 levels" in deep["reason"]
+    assert (lost["reason"], lost["message_id"]) == ("there is no cluster 'gone'", "\\ud800")
+    assert len(site.nodes()) == 2
+    assert site.alive("worker")
+
+
+def test_an_unforeseen_error_stops_neither_a_batch_nor_a_replay(deploy, monkeypatch):
+    site = deploy().apply(cluster())
+    monkeypatch.setattr(alertmanager, "alone", failing)
+    # Escaped, the last id is too long for AMQP.
+    batch = [Message(raw(group(alert(**LOST)))), Message(raw(WEB)), Message(b"?", "\ud800" * 85)]
+    assert intake.record(site.store, batch) == {"web"}
+    with Consumer(site.settings) as consumer:
+        first, second = dead_letters.replay(site.store, site.settings)
+        assert first["note"].startswith("it will come back: the message caused an unexpected")
+        assert second["note"].startswith("it will come back: the message is not JSON")
+        replayed = []
+        wait_for(lambda: replayed.extend(consumer.receive(0.1)) or len(replayed) == 2)
+    assert [each.body for each in replayed] == [batch[0].body, b"?"]
