@@ -26,7 +26,7 @@ class Source:
     concurrency: Count = 16
 
     def query(self, query: str, timeout: float) -> Reading:
-        """The one finite number that an instant query gives. Anything else raises IntegrationError."""
+        """Returns the one finite number that an instant query gives, or raises an error."""
         from autoscaler.integrations.http import post
 
         base = urlsplit(self.url)

@@ -17,6 +17,7 @@ from autoscaler.drivers.openstack.driver import OpenStackDriver
 from autoscaler.integrations.deadline import Deadline, obey_deadlines
 from autoscaler.integrations.hook import NodeHook
 from autoscaler.integrations.source import Source
+from autoscaler.model.errors import IntegrationError
 from tests.helpers.servers import LOOPBACK, find_program, wait_for
 
 MACHINE = Machine("ns", "web", "a1", "web-a1", "h1", "h1", None, {}, {})
@@ -75,7 +76,7 @@ def times_out(request):
             NodeHook(url=url, ca_file=ca_file).call(MACHINE, None, "after_create", 0.5)
 
     def check(url, ca_file=""):
-        with pytest.raises(DriverError, match=r"did not answer within 0\.5 s"):
+        with pytest.raises(IntegrationError, match=r"did not answer within 0\.5 s"):
             call(url, ca_file)
 
     return check

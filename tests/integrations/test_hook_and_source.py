@@ -15,6 +15,7 @@ import pytest
 from autoscaler.drivers import Invalid, Machine
 from autoscaler.integrations.hook import NodeHook
 from autoscaler.integrations.source import Source
+from autoscaler.model.errors import IntegrationError
 from tests.helpers.servers import LOOPBACK, free_port
 
 MACHINE = Machine("ns", "web", "a1", "wéb; $(x)", "h1", "h1", None, {"vcpus": 2}, {})
