@@ -4,7 +4,7 @@ A label's values come from the code, the configuration or the fleet, and never f
 """
 
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from itertools import product
 from typing import get_args
@@ -16,7 +16,7 @@ from autoscaler.engine.calls import Result, Verb
 from autoscaler.model.actions import Action, Code, Status
 from autoscaler.model.alarms import Event
 from autoscaler.model.errors import AutoscalerError, BadInput
-from autoscaler.model.placement import PlacementRequest, PlacementResult
+from autoscaler.model.placement import Place, PlacementRequest, PlacementResult
 from autoscaler.model.requests import AuditEntry
 
 REGISTRY = prometheus.CollectorRegistry()
@@ -100,18 +100,15 @@ def called(result: Result, now: float) -> None:
         _CALL_ERRORS.labels(call.backend, call.verb).inc(result.error is not None)
 
 
-def placing(
-    answer: Callable[[Sequence[PlacementRequest]], list[PlacementResult]],
-    asks: Sequence[PlacementRequest],
-) -> list[PlacementResult]:
-    """Answers the asks, and counts each with the time of the batch, since it waited for that."""
+def placing(place: Place, requests: Sequence[PlacementRequest]) -> list[PlacementResult]:
+    """Answers the requests, and counts each with the time of the batch, which it waited for."""
     started = time.monotonic()
-    answers = answer(asks)
+    results = place(requests)
     seconds = time.monotonic() - started
-    for ask, each in zip(asks, answers, strict=True):
-        short = len(each.claims) < len(ask.nodes)
+    for request, each in zip(requests, results, strict=True):
+        short = len(each.claims) < len(request.nodes)
         result = "error" if each.error else "short" if short else "placed"
         _PLACEMENT_TIME.labels(result).observe(seconds)
         for stage in each.stages:
             _REJECTED.labels(stage.filter).inc(stage.rejected)
-    return answers
+    return results

@@ -5,8 +5,9 @@ Each has threads of its own, so that one which hangs cannot hold up the other.
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from queue import LifoQueue
 from typing import Any, NamedTuple, TypeVar
 
@@ -14,7 +15,9 @@ from autoscaler.config.settings import Settings
 from autoscaler.model.alarms import Message
 from autoscaler.model.errors import Unavailable
 from autoscaler.store.store import Store
-from autoscaler.transport.rabbit.queue import Publisher
+from autoscaler.transport import publisher_for
+from autoscaler.transport.base import AlarmPublisher
+from autoscaler.transport.local import Wake
 
 T = TypeVar("T")
 
@@ -34,15 +37,16 @@ class _Reading(NamedTuple):
 
 
 class Backends:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, wake: Wake | None = None) -> None:
         self._store, self._settings = Store(settings), settings
+        self._transport = "the broker" if settings.has_broker else "Redis"
         self._surveys: dict[Survey, asyncio.Future[_Reading]] = {}
         self._reading = ThreadPoolExecutor(_READERS, "api read")
         self._publishing = ThreadPoolExecutor(_PUBLISHERS, "api publish")
         # The last one used goes out first, so a quiet API keeps to one connection.
-        self._publishers: LifoQueue[Publisher] = LifoQueue()
+        self._publishers: LifoQueue[AlarmPublisher] = LifoQueue()
         for _ in range(_PUBLISHERS):
-            self._publishers.put(Publisher(settings))
+            self._publishers.put(publisher_for(settings, self._store, wake))
 
     async def read(self, report: Callable[[Store], T], seconds: float = 4) -> T:
         return await _within(seconds, "Redis", self._reading, lambda: report(self._store))
@@ -71,21 +75,26 @@ class Backends:
         return job.result().found | {"age": time.monotonic() - job.result().started}
 
     async def publish(self, message: Message, seconds: float) -> None:
-        """Returns once the broker has confirmed."""
-        await self._on_broker(lambda publisher: publisher.publish(message), seconds)
+        def publish() -> None:
+            with self._publisher() as publisher:
+                publisher.publish(message)
+
+        await _within(seconds, self._transport, self._publishing, publish)
 
     async def queued(self) -> int:
-        return await self._on_broker(lambda publisher: publisher.backlog()[0], 4)
+        return await _within(4, self._transport, self._publishing, self.backlog)
 
-    async def _on_broker(self, operation: Callable[[Publisher], T], seconds: float) -> T:
-        def send() -> T:
-            publisher = self._publishers.get()
-            try:
-                return operation(publisher)
-            finally:
-                self._publishers.put(publisher)
+    def backlog(self) -> int:
+        with self._publisher() as publisher:
+            return publisher.backlog()
 
-        return await _within(seconds, "the broker", self._publishing, send)
+    @contextmanager
+    def _publisher(self) -> Iterator[AlarmPublisher]:
+        publisher = self._publishers.get()
+        try:
+            yield publisher
+        finally:
+            self._publishers.put(publisher)
 
     def close(self) -> None:
         self._publishing.shutdown(cancel_futures=True)

@@ -35,13 +35,24 @@ def demo(deployment: Deployment) -> int:
 @click.argument("fleet", nargs=-1, type=PATH)
 @click.option("--state-dir", type=PATH, metavar="DIR", help="Default: ~/.local/state/autoscaler.")
 def standalone(deployment: Deployment, fleet: tuple[Path, ...], state_dir: Path | None) -> int:
-    """Run every service in one process, with no broker.
+    """Run `serve` on a private Redis, with no configuration.
 
     It applies the FLEET files first. The other commands reach it from a second terminal.
     """
     from autoscaler.daemons.standalone import serve
 
     return serve(fleet, state_dir, deployment.config_file)
+
+
+@command("--config-file autoscaler.conf serve")
+@_log_level
+def serve(deployment: Deployment, log_level: str) -> int:
+    """Run a worker, a filter worker and the API in one process. It needs only Redis."""
+    from autoscaler.daemons.logs import setup_logging
+    from autoscaler.daemons.serve import serve
+
+    setup_logging(log_level)
+    return serve(deployment.settings)
 
 
 @command("--config-file autoscaler.conf worker")

@@ -1,11 +1,9 @@
-"""The file's syntax, and the only code that reaches into oslo.config's private methods."""
+"""Reads the sections and options of a configuration file, as text."""
 
 import re
-from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
-from oslo_config import cfg, iniparser
+from oslo_config import iniparser
 
 from autoscaler.config.section import Entry, Section
 from autoscaler.model.errors import ConfigError
@@ -29,7 +27,8 @@ def read_sections(path: Path) -> dict[str, Section]:
     try:
         # Fed stripped and one at a time, an indented option cannot join the value above it.
         for line in text.split("\n"):
-            parser.parse([line.strip()])
+            parser.line = line.strip()
+            parser.parse([parser.line])
     except iniparser.ParseError as error:
         # The error's own text quotes the line, password and all.
         raise ConfigError(
@@ -41,7 +40,7 @@ def read_sections(path: Path) -> dict[str, Section]:
 
 class _Parser(iniparser.BaseParser):
     def __init__(self, file: str) -> None:
-        self.file = file
+        self.file, self.line = file, ""
         self.sections: dict[str, Section] = {}
         self.section: Section | None = None
 
@@ -55,31 +54,8 @@ class _Parser(iniparser.BaseParser):
     def assignment(self, key: str, value: list[str]) -> None:
         if self.section is None or not re.fullmatch(r"[\w.-]+", key):
             self.error_invalid_assignment(key)
-        self.section.entries.append(Entry(key.lower(), value[0], self.lineno))
-
-    def _split_key_value(self, line: str) -> tuple[str, list[str]]:
-        key, [value] = super()._split_key_value(line)
-        # oslo.config would take the outer quotes of `"my program" "an argument"` for a pair.
-        quote = line[-1]
-        if quote in "'\"" and quote in value and line.endswith(f"{quote}{value}{quote}"):
-            value = f"{quote}{value}{quote}"
-        return key, [value]
-
-
-class Conf(cfg.ConfigOpts):
-    """These sections and nothing else, for libraries that register options of their own."""
-
-    def __init__(self, sections: Iterable[Section]) -> None:
-        super().__init__()
-        self(args=[], default_config_files=[], default_config_dirs=[], use_env=False)
-        assert self._namespace is not None
-        for section in sections:
-            values: dict[str, list[str]] = {}
-            for entry in section.entries:
-                values.setdefault(entry.option, []).append(entry.text)
-            parsed = {section.name: values}
-            self._namespace._add_parsed_config_file(section.file, parsed, parsed)
-
-    def _substitute(self, value: Any, group: Any = None, namespace: Any = None) -> Any:
-        # A `$` in a password is text, not a reference to another option.
-        return value
+        # oslo.config takes the outer quotes of `"my program" "an argument"` for a pair.
+        text, quote = value[0], self.line[-1]
+        if quote in "'\"" and quote in text and self.line.endswith(f"{quote}{text}{quote}"):
+            text = f"{quote}{text}{quote}"
+        self.section.entries.append(Entry(key.lower(), text, self.lineno))

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from autoscaler.config.ini import Conf, read_sections
+from autoscaler.config.ini import read_sections
 from autoscaler.config.section import Section
 from autoscaler.config.settings import ApiSettings, RedisSettings, Settings, WorkerSettings
 from autoscaler.model.errors import ConfigError
@@ -39,7 +39,11 @@ def default_state_dir() -> Path:
 
 def load_settings(path: Path | None) -> Settings:
     """Reads `path`, or else the file from the usual places. Raises ConfigError."""
-    path = path or _find_file()
+    if not (path := path or find_file()):
+        raise ConfigError(
+            f"no configuration at {SYSTEM_FILE} or {default_state_dir() / 'autoscaler.conf'}: "
+            "give --config-file, set AUTOSCALER_CONFIG, or start `autoscaler standalone`"
+        )
     sections = read_sections(path)
     fixed = ["DEFAULT", *(name for name, _ in SECTIONS.values())]
     for name in sections:
@@ -53,28 +57,24 @@ def load_settings(path: Path | None) -> Settings:
     return sections["DEFAULT"].read(
         Settings,
         also=OSLO_MESSAGING_OPTIONS,
-        conf=Conf(sections.values()),
         drivers=_driver_types(sections),
         sections=sections,
         **{attribute: sections[name].read(cls) for attribute, (name, cls) in SECTIONS.items()},
     )
 
 
-def _find_file() -> Path:
+def find_file() -> Path | None:
+    """Returns the configuration file of the environment or the usual places, if there is one."""
     if named := os.environ.get("AUTOSCALER_CONFIG"):
         return Path(named)
-    places = SYSTEM_FILE, default_state_dir() / "autoscaler.conf"
-    for place in places:
+    for place in SYSTEM_FILE, default_state_dir() / "autoscaler.conf":
         try:
             if place.exists():
                 return place
         except OSError:
             # Reading it will say why not. Skipping it could aim a command at another deployment.
             return place
-    raise ConfigError(
-        f"no configuration at {places[0]} or {places[1]}: give --config-file, "
-        "set AUTOSCALER_CONFIG, or start `autoscaler standalone`"
-    )
+    return None
 
 
 def _driver_types(sections: Mapping[str, Section]) -> dict[str, str]:

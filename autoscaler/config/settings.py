@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
-from oslo_config.cfg import ConfigOpts
-
 from autoscaler.config.options import (
     Address,
     Addresses,
@@ -88,10 +86,10 @@ class ApiSettings:
 
 @dataclass(frozen=True)
 class Settings:
-    # The parsed file, on which oslo.messaging registers its own options.
-    conf: ConfigOpts = field(repr=False)
-    transport_url: TransportUrl = field(repr=False)
+    """The whole configuration. The options of `[DEFAULT]` are its own attributes."""
+
     redis: RedisSettings
+    transport_url: TransportUrl = field(default="", repr=False)
     namespace: Word = "autoscaler"
     max_nodes_per_cluster: Positive = MAX_NODES_PER_CLUSTER
     worker: WorkerSettings = field(default_factory=WorkerSettings)
@@ -101,3 +99,8 @@ class Settings:
     drivers: Mapping[str, str] = field(default_factory=lambda: {"noop": "noop"})
     # The file by section name, for the parts that declare their own options.
     sections: Mapping[str, Section] = field(default_factory=dict, repr=False)
+
+    @property
+    def has_broker(self) -> bool:
+        """Whether alarms and placement go through RabbitMQ. `redis://` is a spelling of none."""
+        return self.transport_url.startswith("rabbit://")

@@ -6,44 +6,42 @@ from contextlib import closing
 
 import structlog
 
+from autoscaler.api import server
 from autoscaler.api.backends import Backends
-from autoscaler.api.server import WIND_DOWN_SECONDS, Server, listen
 from autoscaler.config.settings import Settings
 from autoscaler.daemons.supervisor import Supervisor
 from autoscaler.operations import access
-from autoscaler.transport.rabbit.queue import Publisher
+from autoscaler.transport.local import Wake
 
 log = structlog.get_logger()
 
 
 def serve(settings: Settings) -> int:
+    supervisor = Supervisor()
+    start(supervisor, settings, listen(settings))
+    return supervisor.run(2 * server.WIND_DOWN_SECONDS + 2)
+
+
+def listen(settings: Settings) -> socket.socket:
     if not settings.api.token:
         raise access.missing(settings, "token")
-    supervisor = Supervisor()
-    start(supervisor, settings, listen(*settings.api.bind))
-    return supervisor.run(2 * WIND_DOWN_SECONDS + 2)
+    return server.listen(*settings.api.bind)
 
 
-def start(supervisor: Supervisor, settings: Settings, listener: socket.socket) -> None:
-    backends = Backends(settings)
-    server = Server(settings, backends, listener)
+def start(
+    supervisor: Supervisor, settings: Settings, listener: socket.socket, wake: Wake | None = None
+) -> None:
+    backends = Backends(settings, wake)
+    api = server.Server(settings, backends, listener)
 
     def run() -> None:
         with closing(backends), asyncio.Runner() as loop:
-            loop.run(server.open())
+            loop.run(api.open())
             # In slices, so that the watchdog starves if the event loop stalls.
             supervisor.repeat("api", lambda: loop.run(asyncio.sleep(0.25)))
-            loop.run(server.close())
+            loop.run(api.close())
 
     supervisor.start("api", run)
-    supervisor.start("api declaration", lambda: _declare(supervisor, settings))
+    # This makes the queue for those who publish to it, and logs at once if the broker refuses.
+    supervisor.once("broker", backends.backlog)
     log.info("api started", namespace=settings.namespace, address=access.own_url(settings.api))
-
-
-def _declare(supervisor: Supervisor, settings: Settings) -> None:
-    """Makes the queue for those who publish to it, and logs at once if the broker refuses."""
-    backlog: list[object] = []
-    with Publisher(settings) as publisher:
-        supervisor.repeat(
-            "broker", lambda: backlog.append(publisher.backlog()), lambda: bool(backlog)
-        )

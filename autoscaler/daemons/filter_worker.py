@@ -1,4 +1,4 @@
-"""The filter worker: answers placement requests, and keeps its index fresh between them."""
+"""The filter worker: answers placement requests, and keeps its host index fresh between them."""
 
 import socket
 from functools import partial
@@ -9,9 +9,9 @@ from autoscaler import metrics
 from autoscaler.config.settings import Settings
 from autoscaler.daemons.supervisor import Supervisor
 from autoscaler.engine.allocator import HostAllocator
+from autoscaler.model.placement import Place
 from autoscaler.store.store import Store
 from autoscaler.transport.rabbit.placement import PlacementServer
-from autoscaler.transport.rabbit.queue import Publisher
 
 log = structlog.get_logger()
 
@@ -19,34 +19,37 @@ _REFRESH_EVERY = 1.0
 
 
 def serve(settings: Settings) -> int:
+    if not settings.has_broker:
+        problem = "is required for a filter worker; with no broker, each worker chooses its hosts"
+        raise settings.sections["DEFAULT"].error("transport_url", problem)
     supervisor = Supervisor()
     start(supervisor, settings)
     return supervisor.run(8)
 
 
-def start(supervisor: Supervisor, settings: Settings) -> None:
+def start(supervisor: Supervisor, settings: Settings) -> Place:
+    """Starts a filter worker, and returns the function by which this process can ask it."""
     store = Store(settings)
-    placing = HostAllocator(store, settings.pools)
-    answer = partial(metrics.placing, placing.answer)
-    server = PlacementServer(settings, answer, socket.gethostname())
-    publisher = Publisher(settings)
-    listening = False
+    allocator = HostAllocator(store, settings.pools)
+    place = partial(metrics.placing, allocator.place)
+    server = PlacementServer(settings, place, socket.gethostname()) if settings.has_broker else None
+    started = False
 
     def step() -> None:
-        nonlocal listening
-        if not listening:
-            # Unlike the server's start, this gives up, and says why, when the broker is away.
-            with publisher:
-                publisher.declare()
-            server.start()
-            listening = True
+        nonlocal started
+        if not started:
+            if server:
+                server.start()
+            started = True
             supervisor.announce(store, "filter-worker")
             log.info("filter worker started", namespace=settings.namespace)
-        placing.refresh()
+        allocator.refresh()
         supervisor.stopping.wait(_REFRESH_EVERY)
 
     def loop() -> None:
         supervisor.repeat("placement", step)
-        server.stop()
+        if server:
+            server.stop()
 
     supervisor.start("placement", loop)
+    return place

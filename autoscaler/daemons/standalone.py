@@ -1,4 +1,4 @@
-"""Every service in one process, on a private Redis that also carries the alarms."""
+"""`autoscaler standalone`: `serve` on a private Redis, with a configuration that it writes."""
 
 import fcntl
 import secrets
@@ -7,6 +7,7 @@ import socket
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
 import structlog
@@ -16,7 +17,8 @@ from autoscaler.config.ini import read_sections
 from autoscaler.config.load import default_state_dir, load_settings
 from autoscaler.config.section import Section
 from autoscaler.config.settings import ApiSettings
-from autoscaler.daemons import api, demo_node, filter_worker, worker
+from autoscaler.daemons import demo_node, worker
+from autoscaler.daemons import serve as all_in_one
 from autoscaler.daemons.logs import setup_logging
 from autoscaler.daemons.supervisor import Supervisor
 from autoscaler.drivers.load import load_backends
@@ -25,17 +27,21 @@ from autoscaler.model.errors import AutoscalerError, BadInput
 from autoscaler.operations import access
 from autoscaler.operations.fleet import apply_files
 from autoscaler.store.embedded_redis import private_redis
-from autoscaler.store.migration import migrate
+from autoscaler.store.migration import migrate, take_queued_messages
 from autoscaler.store.store import Store
+from autoscaler.transport import intake
 
-HELLO_COMMAND = shlex.join([sys.executable, "-I", demo_node.__file__, "{port}"])
+log = structlog.get_logger()
+
+_DEMO_NODE = shlex.join([sys.executable, "-I", demo_node.__file__, "{port}"])
+_SECRETS = "token", "webhook_keys"
 _HEADER = (
     "# Written by `autoscaler standalone` at each start. Give it --config-file to add to it.\n"
 )
 
 
 def serve(fleets: Sequence[Path], state_dir: Path | None, config_file: Path | None) -> int:
-    """`config_file` may add drivers and settings. Its servers are not used."""
+    """Runs until it is stopped. `config_file` may add drivers and settings, but no servers."""
     folder = (state_dir or default_state_dir()).absolute()
     written = folder / "autoscaler.conf"
     supervisor = Supervisor()
@@ -49,23 +55,24 @@ def serve(fleets: Sequence[Path], state_dir: Path | None, config_file: Path | No
         _write_config(written, redis.url, listener, base)
         settings = load_settings(written)
         drivers = load_backends(settings)
-        migrate(Store(settings).redis)
+        store = Store(settings)
+        migrate(store.redis)
         if fleets:
-            for warning in apply_files(Store(settings), settings, fleets)["warnings"]:
-                structlog.get_logger().warning(warning)
+            for warning in apply_files(store, settings, fleets)["warnings"]:
+                log.warning(warning)
         for driver in drivers.values():
             if isinstance(driver, ProcessDriver):
                 stack.callback(driver.stop_all, settings.namespace)
-        api.start(supervisor, settings, listener)
-        filter_worker.start(supervisor, settings)
-        worker.start(supervisor, settings, drivers)
+        all_in_one.start(supervisor, settings, drivers, listener)
+        record = partial(intake.record, store)
+        supervisor.once("old queue", partial(take_queued_messages, store.redis, record))
 
         option = f" --config-file {shlex.quote(str(written))}" if state_dir else ""
         print(f"Standalone is running. Its state is in {redis.description}.")
         print(f"Its API is at {access.own_url(settings.api)}, and the token is in {written}.")
         print("A browser shows the status page there; the password is the token, for any user.")
         print(f"In another terminal: autoscaler{option} status", flush=True)
-        return supervisor.run(worker.WIND_DOWN_SECONDS + 8)
+        return supervisor.run(worker.STOP_SECONDS)
 
 
 @contextmanager
@@ -89,7 +96,7 @@ def _exclusive(folder: Path, config: Path) -> Iterator[None]:
 
 
 def _listen(base: Mapping[str, Section]) -> socket.socket:
-    """On loopback, at the configured port or, if another program has that, at any."""
+    """Listens on loopback, at the configured port or, if another program has that, at any."""
     _, port = (base["api"].read(ApiSettings) if "api" in base else ApiSettings()).bind
     try:
         return server.listen("127.0.0.1", port)
@@ -103,7 +110,7 @@ def _write_config(
     sections = {
         # Process nodes end with standalone, and the next start should soon notice that.
         "worker": {"reconcile_interval": "5"},
-        "driver:local": {"type": "process", "command": HELLO_COMMAND},
+        "driver:local": {"type": "process", "command": _DEMO_NODE},
     }
     for name, section in base.items():
         given = {entry.option: entry.text for entry in section.entries}
@@ -111,20 +118,33 @@ def _write_config(
     for options in sections.values():
         if options.get("type") == "process":
             options.setdefault("state_dir", str(path.parent / "processes"))
-    sections.setdefault("DEFAULT", {})["transport_url"] = url
+    sections.setdefault("DEFAULT", {}).pop("transport_url", None)
     sections["redis"] = {"url": url}
-    served = sections.setdefault("api", {})
-    served |= {"bind": "{}:{}".format(*listener.getsockname()), "public_url": ""}
-    served |= {
-        name: served.get(name) or secrets.token_hex(32) for name in ("token", "webhook_keys")
-    }
+    api = sections.setdefault("api", {})
+    api |= {"bind": "{}:{}".format(*listener.getsockname()), "public_url": ""}
+    api |= {name: api.get(name) or _secret(path.parent / name) for name in _SECRETS}
+    for name, section in base.items():
+        for option, text in {entry.option: entry.text for entry in section.entries}.items():
+            if text and sections[name].get(option) != text:
+                log.warning("standalone ignores this option", section=name, option=option)
     lines = [
         line
         for name, options in sorted(sections.items())
         for line in (f"\n[{name}]", *(f"{option} = {text}" for option, text in options.items()))
     ]
+    _write_private(path, _HEADER + "\n".join(lines) + "\n")
+
+
+def _secret(path: Path) -> str:
+    """Returns the secret in a file, which the first start makes, so that senders keep working."""
+    if not (path.exists() and path.read_text().strip()):
+        _write_private(path, secrets.token_hex(32))
+    return path.read_text().strip()
+
+
+def _write_private(path: Path, text: str) -> None:
     # Whoever waits for the file must not find half of it.
     draft = path.with_suffix(".new")
     draft.touch(mode=0o600)
-    draft.write_text(_HEADER + "\n".join(lines) + "\n")
+    draft.write_text(text)
     draft.replace(path)

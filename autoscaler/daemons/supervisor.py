@@ -1,4 +1,4 @@
-"""What every service shares: stopping on a signal, outliving outages, and talking to systemd."""
+"""Runs a service's loops: stops them on a signal, retries in outages, and reports to systemd."""
 
 import gc
 import os
@@ -25,7 +25,7 @@ _REMIND_EVERY = 60.0
 
 
 class Supervisor:
-    """The loops of one process. If one of them dies or stalls, the process must be replaced."""
+    """Watches the loops of one process. If one of them dies or stalls, the process must be replaced."""
 
     def __init__(self) -> None:
         self.stopping = threading.Event()
@@ -48,39 +48,44 @@ class Supervisor:
     def repeat(
         self, name: str, step: Callable[[], None], until: Callable[[], bool] | None = None
     ) -> None:
-        """Runs a step over and over, and waits patiently whenever a server is away.
+        """Runs a step over and over, and waits whenever a server is away.
 
         Waiting for a server counts as progress: a restart would not bring it back.
         """
         done = until or self.stopping.is_set
-        complaint, complained_at = "", 0.0
+        last_error, logged_at = "", 0.0
 
-        def complain(attempt: tenacity.RetryCallState) -> None:
-            nonlocal complaint, complained_at
+        def log_wait(attempt: tenacity.RetryCallState) -> None:
+            nonlocal last_error, logged_at
             assert attempt.outcome
             error = str(attempt.outcome.exception())
-            if error != complaint or time.monotonic() - complained_at > _REMIND_EVERY:
+            if error != last_error or time.monotonic() - logged_at > _REMIND_EVERY:
                 log.warning("waiting", part=name, reason=error)
-                complaint, complained_at = error, time.monotonic()
+                last_error, logged_at = error, time.monotonic()
 
         def beating() -> None:
             self._beats[name] = time.monotonic()
             step()
 
-        patiently = tenacity.Retrying(
+        retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(Unavailable),
             wait=tenacity.wait_exponential(multiplier=0.1, max=1) + tenacity.wait_random(0, 0.2),
             stop=lambda _: self.stopping.is_set(),
-            before_sleep=complain,
+            before_sleep=log_wait,
             reraise=True,
         )
         with suppress(Unavailable):
             while not done():
-                patiently(beating)
-                if complaint:
+                retrying(beating)
+                if last_error:
                     log.info("working again", part=name)
-                    complaint = ""
+                    last_error = ""
         self._beats.pop(name, None)
+
+    def once(self, name: str, step: Callable[[], object]) -> None:
+        """Runs a step on a thread of its own, as soon as the servers that it needs are there."""
+        done: list[object] = []
+        self.start(name, lambda: self.repeat(name, lambda: done.append(step()), lambda: bool(done)))
 
     def announce(self, store: Store, kind: str, holds: Callable[[], bool] = lambda: True) -> None:
         """Keeps this service on the list of live ones of a kind, for as long as `holds`."""
@@ -111,9 +116,9 @@ class Supervisor:
         with self.signals():
             systemd.ready()
             # Fed only while every loop has come round since the last half of its period.
-            patience = systemd.timeout_td.total_seconds() / 2
-            while not self.stopping.wait(min(patience / 2, 1)):
-                if time.monotonic() - min(self._beats.copy().values(), default=0) < patience:
+            longest_stall = systemd.timeout_td.total_seconds() / 2
+            while not self.stopping.wait(min(longest_stall / 2, 1)):
+                if time.monotonic() - min(self._beats.copy().values(), default=0) < longest_stall:
                     systemd.notify()
             systemd.stopping()
             log.info("stopping")

@@ -21,14 +21,14 @@ from autoscaler.model.values import describe_error, storable
 from autoscaler.placement.index import HostIndex
 from autoscaler.placement.placer import Placer
 from autoscaler.plugins import filter_types, is_built_in
-from autoscaler.store.claims import ClaimAttempt, ClaimStatus, UsageSnapshot
+from autoscaler.store.claims import ClaimAttempt, UsageSnapshot
 from autoscaler.store.store import Store
 
 _ROUNDS = 20
 
 
 class HostAllocator:
-    """Thread-safe. It remembers only what it can read from Redis again."""
+    """Answers placement requests. It is thread-safe, and keeps only what it can read again."""
 
     def __init__(self, store: Store, pools: PoolNames) -> None:
         self._store, self._pools = store, pools
@@ -43,44 +43,38 @@ class HostAllocator:
         with self._lock:
             self._snapshot(())
 
-    def preview(self, ask: PlacementRequest, count: int) -> Placement:
-        """Where nodes would go now. It claims nothing."""
-        with self._lock:
-            snapshot = self._snapshot([ask])
-            return self._placer.place(_request(ask, snapshot, snapshot.statuses[0]), count)
-
-    def answer(self, asks: Sequence[PlacementRequest]) -> list[PlacementResult]:
-        answers: dict[int, PlacementResult] = {}
+    def place(self, requests: Sequence[PlacementRequest]) -> list[PlacementResult]:
+        results: dict[int, PlacementResult] = {}
         with self._lock:
             for _ in range(_ROUNDS):
-                unanswered = {i: ask for i, ask in enumerate(asks) if i not in answers}
-                if unanswered:
-                    answers |= self._round(unanswered)
+                waiting = {i: request for i, request in enumerate(requests) if i not in results}
+                if waiting:
+                    results |= self._round(waiting)
         contested = PlacementResult(error="other filter workers kept claiming the same hosts")
-        return [answers.get(i, contested) for i in range(len(asks))]
+        return [results.get(i, contested) for i in range(len(requests))]
 
-    def _round(self, asks: dict[int, PlacementRequest]) -> dict[int, PlacementResult]:
-        """Answers those asks whose choice still held when it reached Redis."""
-        snapshot = self._snapshot(list(asks.values()))
+    def _round(self, requests: dict[int, PlacementRequest]) -> dict[int, PlacementResult]:
+        """Answers those requests whose chosen hosts were still free when Redis checked them."""
+        snapshot = self._snapshot(list(requests.values()))
         index = self._placer.index
-        answers: dict[int, PlacementResult] = {}
+        results: dict[int, PlacementResult] = {}
         attempts: dict[int, ClaimAttempt] = {}
         taken: list[Claim] = []
-        for (i, ask), status in zip(asks.items(), snapshot.statuses, strict=True):
+        for (i, request), status in zip(requests.items(), snapshot.statuses, strict=True):
             if not status.waiting:
-                answers[i] = PlacementResult(status.claimed)
+                results[i] = PlacementResult(status.claimed)
                 continue
-            request = _request(ask, snapshot, status)
+            query = request.query(status.hosts, snapshot.penalized)
             try:
-                placement = self._place(request, len(status.waiting))
+                placement = self._choose(query, len(status.waiting))
             except (Exception, SystemExit) as error:
                 # A plug-in's fault must not fail the other clusters in the batch.
-                answers[i] = PlacementResult(error=f"a filter raised {describe_error(error)}")
+                results[i] = PlacementResult(error=f"a filter raised {describe_error(error)}")
                 continue
             claims = dict(zip(status.waiting, placement.claims, strict=False))
-            answers[i] = PlacementResult(status.claimed | claims, placement.stages)
-            attempts[i] = ClaimAttempt(ask.cluster, request.driver, status.stamp, claims)
-            if len(asks) > 1:
+            results[i] = PlacementResult(status.claimed | claims, placement.stages)
+            attempts[i] = ClaimAttempt(request.cluster, query.driver, status.stamp, claims)
+            if len(requests) > 1:
                 taken += placement.claims
                 for claim in placement.claims:
                     index.take(claim)
@@ -92,17 +86,17 @@ class HostAllocator:
             self._inventory, list(attempts.values()), self._capacity
         )
         for i, stored in zip(attempts, accepted, strict=True):
-            # A refused attempt may have held the room that another ask lacked.
-            short = len(answers[i].claims) < len(asks[i].nodes)
+            # A refused attempt may have held the room that another request lacked.
+            short = len(results[i].claims) < len(requests[i].nodes)
             if not stored or (short and not all(accepted)):
-                del answers[i]
-        return answers
+                del results[i]
+        return results
 
-    def _place(self, request: HostQuery, count: int) -> Placement:
+    def _choose(self, query: HostQuery, count: int) -> Placement:
         if self._isolation is None:
-            return self._placer.place(request, count)
-        demand = msgspec.json.encode(request.demand)
-        placement = self._isolation.run(demand, partial(self._placer.place, request, count))
+            return self._placer.place(query, count)
+        demand = msgspec.json.encode(query.demand)
+        placement = self._isolation.run(demand, partial(self._placer.place, query, count))
         stages = (replace(each, example=storable(each.example)) for each in placement.stages)
         return replace(placement, stages=tuple(stages))
 
@@ -110,8 +104,8 @@ class HostAllocator:
         index = self._placer.index
         return int(index.capacity(resource)[index.rows[host]])
 
-    def _snapshot(self, asks: Sequence[PlacementRequest]) -> UsageSnapshot:
-        snapshot = self._store.claims.snapshot(self._cursor, asks)
+    def _snapshot(self, requests: Sequence[PlacementRequest]) -> UsageSnapshot:
+        snapshot = self._store.claims.snapshot(self._cursor, requests)
         # Should Redis fail from here on, the next snapshot starts afresh.
         self._cursor, usage = None, snapshot.usage
         if snapshot.inventory != self._inventory:
@@ -131,14 +125,3 @@ class HostAllocator:
             index.set_used(host, resource, amount)
         self._cursor = snapshot.cursor
         return snapshot
-
-
-def _request(ask: PlacementRequest, snapshot: UsageSnapshot, status: ClaimStatus) -> HostQuery:
-    """Adds what Redis knows now. The claim is refused if the cluster's hosts change meanwhile."""
-    hosts = status.hosts
-    return replace(
-        ask.request,
-        penalized=snapshot.penalized,
-        peers=tuple(host for node, host in hosts.items() if node not in ask.leaving),
-        leaving=frozenset(host for node, host in hosts.items() if node in ask.leaving),
-    )

@@ -29,13 +29,12 @@ from autoscaler.integrations.source import Source
 from autoscaler.model.errors import AutoscalerError
 from autoscaler.model.hosts import Inventory
 from autoscaler.model.lifecycle import Phase
-from autoscaler.model.placement import PlacementRequest, PlacementResult
+from autoscaler.model.placement import Place
 from autoscaler.model.values import describe_error, storable
 from autoscaler.store.store import Store
 
 log = structlog.get_logger()
 
-Place = Callable[[Sequence[PlacementRequest]], list[PlacementResult]]
 Spawn = Callable[[Callable[[], None]], None]
 InventoryOf = Callable[[Call], Inventory]
 

@@ -16,11 +16,12 @@ from autoscaler.drivers.load import Backend
 from autoscaler.engine import backoff
 from autoscaler.engine.calls import Call, NodeCall, Result, ticket
 from autoscaler.engine.context import StepContext
-from autoscaler.engine.executor import CallExecutor, Place, Spawn, in_thread
+from autoscaler.engine.executor import CallExecutor, Spawn, in_thread
 from autoscaler.engine.lookups import StoreLookups
 from autoscaler.engine.session import ClusterSession
 from autoscaler.model.actions import Action
 from autoscaler.model.errors import Unavailable
+from autoscaler.model.placement import Place
 from autoscaler.model.state import Fault
 from autoscaler.model.values import describe_error
 from autoscaler.store.clusters import DUE_BATCH, BrokenRecord, Commit, Committed

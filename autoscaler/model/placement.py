@@ -1,7 +1,10 @@
 """What a worker asks of a filter worker, and what it gets back."""
 
 import math
+from collections.abc import Callable, Mapping, Sequence
 from enum import StrEnum
+
+from msgspec.structs import replace
 
 from autoscaler.model.fleet import Cluster, HostKey, Profile, Weigher
 from autoscaler.model.values import Value
@@ -79,6 +82,8 @@ class Demand(Value, frozen=True):
 
 
 class HostQuery(Value, frozen=True):
+    """All that the filters and the weigher go by when they choose hosts for a cluster."""
+
     demand: Demand
     tried: frozenset[HostKey] = frozenset()
     # Hosts on which a create failed lately. They rank last.
@@ -135,13 +140,22 @@ class Placement(Value, frozen=True):
 
 
 class PlacementRequest(Value, frozen=True):
-    """Hosts are wanted for these nodes."""
+    """Asks a filter worker to claim a host for each of some nodes of a cluster."""
 
     cluster: str
     nodes: tuple[str, ...]
     request: HostQuery
     # The cluster's nodes that hold a claim but will not stay.
     leaving: frozenset[str] = frozenset()
+
+    def query(self, hosts: Mapping[str, HostKey], penalized: frozenset[HostKey]) -> HostQuery:
+        """Completes the request with the present host of each of the cluster's nodes."""
+        return replace(
+            self.request,
+            penalized=penalized,
+            peers=tuple(host for node, host in hosts.items() if node not in self.leaving),
+            leaving=frozenset(host for node, host in hosts.items() if node in self.leaving),
+        )
 
 
 class PlacementResult(Value, frozen=True):
@@ -150,3 +164,6 @@ class PlacementResult(Value, frozen=True):
     claims: dict[str, Claim] = {}
     stages: tuple[Stage, ...] = ()
     error: str | None = None
+
+
+Place = Callable[[Sequence[PlacementRequest]], list[PlacementResult]]

@@ -13,6 +13,7 @@ from autoscaler.model.errors import BadInput
 from autoscaler.model.values import rfc3339
 from autoscaler.operations.reports import Row
 from autoscaler.store.store import Store
+from autoscaler.transport import publisher_for
 from autoscaler.transport.intake import KEPT_OF_OVERSIZED, items_of
 
 # AMQP has no room for a longer `message_id`.
@@ -51,10 +52,8 @@ def purge(store: Store, ids: Collection[str] = ()) -> list[Row]:
 
 def replay(store: Store, settings: Settings, ids: Collection[str] = ()) -> list[Row]:
     """A letter is dropped only once the broker has it, so a failure loses nothing."""
-    from autoscaler.transport.rabbit.queue import Publisher
-
     rows = []
-    with Publisher(settings) as publisher:
+    with publisher_for(settings, store) as publisher:
         for id_, letter in _chosen(store, ids):
             if not _is_whole(letter.message):
                 note = f"it cannot be replayed, as its body is cut or unreadable: {letter.reason}"

@@ -27,7 +27,7 @@ from autoscaler.store.backup import UNFINISHED
 from autoscaler.store.clusters import BrokenRecord
 from autoscaler.store.connection import OLD_SCHEMA, NoFleet
 from autoscaler.store.store import Store
-from autoscaler.transport.rabbit.queue import Publisher
+from autoscaler.transport import publisher_for
 
 Severity = Literal["down", "unsafe", "warning"]
 
@@ -88,7 +88,7 @@ Problems = Iterator[tuple[str, str] | Finding]
 
 def examine(store: Store, settings: Settings) -> list[Finding]:
     """The worst first."""
-    found = [*_here(settings), *_broker(settings)]
+    found = [*_here(settings), *_broker(store, settings)]
     try:
         # One at a time, so that an outage midway loses none.
         for problem in _redis(store, settings):
@@ -96,6 +96,11 @@ def examine(store: Store, settings: Settings) -> list[Finding]:
     except Unavailable as error:
         found.append(("redis", str(error)))
     return sorted(map(_finding, found), key=_rank)
+
+
+def redis_findings(store: Store, settings: Settings) -> list[Finding]:
+    """Returns what is unsafe in the Redis server's own settings."""
+    return list(map(_finding, _server(store, settings)))
 
 
 def _rank(finding: Finding) -> tuple[int, int]:
@@ -129,15 +134,15 @@ def _here(settings: Settings) -> Problems:
             yield "driver", f"the driver {name} cannot run on this machine: {error}"
 
 
-def _broker(settings: Settings) -> Problems:
+def _broker(store: Store, settings: Settings) -> Problems:
     """Messages that wait are a backlog only if they do not get fewer while we watch."""
     try:
-        with Publisher(settings) as publisher:
-            waiting, _ = publisher.backlog()
+        with publisher_for(settings, store) as publisher:
+            waiting = publisher.backlog()
             for _ in range(4):
                 if waiting:
                     time.sleep(0.25)
-                    later, _ = publisher.backlog()
+                    later = publisher.backlog()
                     waiting = later if later >= waiting else 0
     except AutoscalerError as error:
         yield "broker", str(error)

@@ -24,6 +24,7 @@ from autoscaler.placement.filters.reservation import (
 from autoscaler.plugins import policy_of
 from autoscaler.store.fleets import FleetChanged, StoredFleet
 from autoscaler.store.store import Store
+from autoscaler.transport import publisher_for
 
 despite_other_applies = tenacity.retry(
     retry=tenacity.retry_if_exception_type(FleetChanged),
@@ -65,7 +66,7 @@ def apply_files(
         if dry_run:
             _foresee_refusals(store, old.fleet, new)
             return old, new, differences, False
-        _declare_queue(settings)
+        _declare_queue(store, settings)
         # Even an empty first fleet is written, since workers wait for one.
         if writes := bool(differences) or not old.has_schema:
             store.fleets.write(old, new, _retimed(old.fleet, new))
@@ -89,12 +90,10 @@ def _context(settings: Settings, stored: Fleet) -> Context:
     return Context(most, settings.pools, set(drivers), stored, sections, checks)
 
 
-def _declare_queue(settings: Settings) -> None:
+def _declare_queue(store: Store, settings: Settings) -> None:
     """Comes before the write, so that a broker that is away leaves nothing half done."""
-    from autoscaler.transport.rabbit.queue import Publisher
-
-    with Publisher(settings) as publisher:
-        publisher.declare()
+    with publisher_for(settings, store) as publisher:
+        publisher.backlog()
 
 
 def _retimed(old: Fleet, new: Fleet) -> dict[str, dict[str, float]]:

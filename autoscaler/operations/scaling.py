@@ -21,6 +21,7 @@ from autoscaler.model.values import duration, new_id
 from autoscaler.operations import reports
 from autoscaler.operations.reports import NO_FILTER_WORKER, NO_WORKER, Row, cluster_names
 from autoscaler.store.store import Store
+from autoscaler.transport import publisher_for
 
 # Long enough for Redis to restart or fail over.
 _LONGEST_OUTAGE = 30
@@ -57,11 +58,9 @@ def stamp(store: Store, fields: Mapping[str, object]) -> Alarm:
 
 def send(store: Store, settings: Settings, alarm: Alarm) -> Sent:
     """Returns once the broker has confirmed."""
-    from autoscaler.transport.rabbit.queue import Publisher
-
     # Asked first, so that a message that has gone out is never reported as a failure.
     sent = Sent(alarm, action_id_of(store, alarm), not store.services()["worker"])
-    with Publisher(settings) as publisher:
+    with publisher_for(settings, store) as publisher:
         publisher.publish(Message(native.encode(alarm), time=alarm.time))
     return sent
 

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 
 from msgspec.structs import replace
-from oslo_config.cfg import ConfigOpts
 
 from autoscaler.config.settings import RedisSettings, Settings
 from autoscaler.engine.calls import Call, PlaceCall, QueryCall, Result, Verb, ticket
@@ -43,7 +42,7 @@ class _FixedHosts:
 
 def default_settings() -> Settings:
     """Every default, and the address of no server."""
-    return Settings(ConfigOpts(), "", RedisSettings("unix:"))
+    return Settings(RedisSettings("unix:"))
 
 
 class World:

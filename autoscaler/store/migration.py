@@ -5,6 +5,12 @@ then converted in one atomic step, and only once. So it can be killed at any poi
 by any number of processes at once.
 """
 
+import base64
+import json
+from collections.abc import Callable
+from typing import Any
+
+from autoscaler.model.alarms import Message
 from autoscaler.model.hosts import Drained
 from autoscaler.store import format_1
 from autoscaler.store.connection import MIGRATING, OLD_SCHEMA, Connection, Reply
@@ -40,3 +46,19 @@ def migrate(redis: Connection) -> bool:
     drained = format_1.drained_hosts([chunk for chunk in chunks if chunk])
     run("end", drained=[encode(Drained(*host)) for host in drained])
     return True
+
+
+def take_queued_messages(redis: Connection, record: Callable[[list[Message]], object]) -> None:
+    """Records the alarms that an earlier `standalone` left in kombu's queue, and removes them."""
+    queue, unacked = redis.key("bus", f"{redis.namespace}.alarms"), redis.key("bus", "unacked")
+
+    def take(stored: dict[str, Any]) -> None:
+        properties, body = stored["properties"], base64.b64decode(stored["body"])
+        record([Message(body, properties.get("message_id"), properties.get("timestamp"))])
+
+    for tag, text in redis.call("HGETALL", unacked).items():
+        take(json.loads(text)[0])
+        redis.call("HDEL", unacked, tag)
+    while text := redis.call("LINDEX", queue, -1):
+        take(json.loads(text))
+        redis.call("RPOP", queue)

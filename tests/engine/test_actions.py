@@ -169,7 +169,7 @@ def test_action_waits_for_a_filter_worker_until_its_deadline(make_rig):
         raise Unavailable("no filter worker answered")
 
     rig = make_rig(action_timeout=50).apply(cluster())
-    rig.worker.placing.answer = nobody
+    rig.worker.placing.place = nobody
     waiting = rig.scale()
     assert (waiting.code, waiting.reason) == ("waiting", "no host yet: no filter worker answered")
     rig.wait(51)
@@ -252,7 +252,7 @@ def test_back_end_may_pick_the_host_and_then_the_fleet_needs_none(rig):
         create(replace(machine, host="far-away"), timeout)
         return Created("10.0.0.9", "server-7", "far-away")
 
-    rig.cloud.create, rig.worker.placing.answer = choose, None
+    rig.cloud.create, rig.worker.placing.place = choose, None
     rig.apply(cluster(profile={"placement": "driver"}), hosts=[])
     assert rig.scale().code == "ok"
     rig.wait(120, step=60)

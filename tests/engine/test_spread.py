@@ -95,11 +95,11 @@ def test_hard_rule_holds_when_two_filter_workers_place_at_the_same_moment(rig, r
 
     def overtaken(*arguments):
         claims.claim = claim
-        rival.placing.answer([other])
+        rival.placing.place([other])
         return claim(*arguments)
 
     claims.claim = overtaken
-    rig.worker.placing.answer([one])
+    rig.worker.placing.place([one])
     job()
     rig.settle()
     assert (rig.cloud.hosts(), rig.violations()) == (hosts, [])

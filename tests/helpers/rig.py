@@ -158,7 +158,7 @@ class Worker:
             self.store,
             rig.settings,
             {"lab": rig.cloud, "hook:lb": rig.balancer, "source:prom": rig.source},
-            lambda asks: self.placing.answer(asks),
+            lambda asks: self.placing.place(asks),
             rig.finished.append,
             self.jobs.append,
         )

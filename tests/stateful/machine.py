@@ -99,7 +99,7 @@ class Worker:
         }
         placing = HostAllocator(self.store, rig.settings.pools)
         self.engine = Engine(
-            self.store, rig.settings, backends, placing.answer, lambda _: None, self.jobs.append
+            self.store, rig.settings, backends, placing.place, lambda _: None, self.jobs.append
         )
 
 

@@ -1,4 +1,4 @@
-"""One connection to the alarm queue, on which no wait is endless."""
+"""Holds one connection to the alarm queue, on which every wait has a deadline."""
 
 import contextlib
 import threading
@@ -10,16 +10,15 @@ from urllib.parse import urlsplit
 import structlog
 from amqp.exceptions import ChannelError
 from kombu.connection import Connection
-from kombu.messaging import Producer
 
 from autoscaler.config.settings import Settings
 from autoscaler.model.errors import Unavailable
-from autoscaler.transport.rabbit.brokers import broker_urls, is_standalone, unavailable
+from autoscaler.transport.rabbit.brokers import broker_urls, unavailable
 
 log = structlog.get_logger()
 
 # Seconds for one operation, connecting included.
-PATIENCE = 3.5
+OPERATION_TIMEOUT = 3.5
 REBIND_SECONDS = 5.0
 # The broker refuses a declaration with other arguments, so these can never change. Without
 # a limit RabbitMQ 4 drops a message after 21 deliveries, and 3.10 takes -1 for "at once".
@@ -27,17 +26,17 @@ _QUEUE_ARGUMENTS = {"x-queue-type": "quorum", "x-delivery-limit": 1_000_000}
 
 
 class BrokerConnection:
-    """Not thread-safe. Only a consumer asks for a heartbeat."""
+    """Holds one channel to RabbitMQ, for one thread. Only a consumer asks for a heartbeat."""
 
     def __init__(self, settings: Settings, *, heartbeat: int = 0) -> None:
         self._settings = settings
         self._urls = broker_urls(settings)
         self._options = _options(settings) | {"heartbeat": heartbeat}
-        self.amqp = not is_standalone(settings)
         self.queue = f"{settings.namespace}.alarms"
         self.connection: Any = None
         self.channel: Any = None
-        self._follows_aodh = bool(heartbeat and self.amqp and settings.worker.aodh_key)
+        self.socket: Any = None
+        self._follows_aodh = bool(heartbeat and settings.worker.aodh_key)
         self._dropped = threading.Event()
 
     def open(self, deadline: float) -> None:
@@ -47,7 +46,8 @@ class BrokerConnection:
             try:
                 self.connection = Connection(self._urls[0], connect_timeout=share, **self._options)
                 self.connection.ensure_connection(max_retries=0, reraise_as_library_errors=False)
-                self.limit(deadline)
+                self.socket = self.connection.connection.sock
+                self.set_deadline(deadline)
                 self.channel = self.connection.channel()
                 break
             except Exception:
@@ -61,32 +61,23 @@ class BrokerConnection:
             arguments = self._settings, self._dropped
             threading.Thread(target=_follow_aodh, args=arguments, name="aodh", daemon=True).start()
 
-    def declare(self) -> tuple[int, int]:
-        """Returns how many messages are ready, and how many consumers there are."""
-        _, messages, consumers = self.channel.queue_declare(
+    def declare(self) -> int:
+        """Declares the queue and its exchange, and returns how many messages are ready."""
+        _, messages, _ = self.channel.queue_declare(
             self.queue, durable=True, auto_delete=False, arguments=dict(_QUEUE_ARGUMENTS)
         )
-        if self.amqp:
-            exchange = self._settings.namespace
-            self.channel.exchange_declare(exchange, "topic", durable=True, auto_delete=False)
-            self.channel.queue_bind(self.queue, exchange, "alarms.#")
-        return messages, consumers
+        exchange = self._settings.namespace
+        self.channel.exchange_declare(exchange, "topic", durable=True, auto_delete=False)
+        self.channel.queue_bind(self.queue, exchange, "alarms.#")
+        return int(messages)
 
-    def producer(self) -> Any:
-        return Producer(self.channel)
-
-    @property
-    def socket(self) -> Any:
-        # kombu's public attribute would reconnect.
-        return getattr(getattr(self.connection._connection, "_transport", None), "sock", None)
-
-    def limit(self, deadline: float) -> None:
+    def set_deadline(self, deadline: float) -> None:
         if self.socket:
             self.socket.settimeout(_left(deadline))
 
     @contextlib.contextmanager
     def guarded(self) -> Iterator[None]:
-        """Any failure, of the many kinds that these libraries have, ends the connection."""
+        """Turns any of the libraries' many errors into `Unavailable`, and drops the connection."""
         try:
             yield
         except Exception as error:
@@ -94,10 +85,10 @@ class BrokerConnection:
             raise unavailable(self._settings, error) from error
 
     def close(self) -> None:
-        """Says goodbye, so that the last acknowledgement arrives, but does not wait long."""
+        """Closes in good order, so that the last acknowledgement arrives, but waits little."""
         if self.connection:
             with contextlib.suppress(Exception):
-                self.limit(time.monotonic() + 0.25)
+                self.set_deadline(time.monotonic() + 0.25)
                 self.connection.release()
         self.drop()
 
@@ -105,9 +96,9 @@ class BrokerConnection:
         self._dropped.set()
         if self.connection:
             with contextlib.suppress(Exception):
-                self.limit(0)
+                self.set_deadline(0)
                 self.connection.collect()
-        self.connection = self.channel = None
+        self.connection = self.channel = self.socket = None
 
 
 def _follow_aodh(settings: Settings, stop: threading.Event) -> None:
@@ -117,16 +108,16 @@ def _follow_aodh(settings: Settings, stop: threading.Event) -> None:
     late, and unless it is durable it goes with each restart of the broker, as does the binding.
     """
     exchange, key = settings.worker.aodh_exchange, settings.worker.aodh_key
-    link, reported = BrokerConnection(settings), None
+    broker, reported = BrokerConnection(settings), None
     while not stop.is_set():
         problem = ""
         try:
-            with link.guarded():
-                if not link.channel:
-                    link.open(time.monotonic() + PATIENCE)
-                link.limit(time.monotonic() + PATIENCE)
+            with broker.guarded():
+                if not broker.channel:
+                    broker.open(time.monotonic() + OPERATION_TIMEOUT)
+                broker.set_deadline(time.monotonic() + OPERATION_TIMEOUT)
                 try:
-                    link.channel.queue_bind(link.queue, exchange, key)
+                    broker.channel.queue_bind(broker.queue, exchange, key)
                 except ChannelError as error:
                     # py-amqp has opened the channel again.
                     problem = str(error)
@@ -138,7 +129,7 @@ def _follow_aodh(settings: Settings, stop: threading.Event) -> None:
             log.info("bound to Aodh's exchange", exchange=exchange, key=key)
         reported = problem
         stop.wait(REBIND_SECONDS)
-    link.close()
+    broker.close()
 
 
 def _left(deadline: float) -> float:
@@ -147,19 +138,8 @@ def _left(deadline: float) -> float:
 
 
 def _options(settings: Settings) -> dict[str, Any]:
-    if is_standalone(settings):
-        return {
-            "transport_options": {
-                "global_keyprefix": f"{settings.namespace}:bus:",
-                # How long a killed consumer's messages stay out of sight.
-                "visibility_timeout": 5,
-                "socket_timeout": PATIENCE / 2,
-                "socket_connect_timeout": PATIENCE / 2,
-            }
-        }
     options: dict[str, Any] = {"transport_options": {"confirm_publish": True}}
-    sections = settings.conf.list_all_sections()
-    if "oslo_messaging_rabbit" in sections or urlsplit(settings.transport_url).query:
+    if "oslo_messaging_rabbit" in settings.sections or urlsplit(settings.transport_url).query:
         from autoscaler.transport.rabbit.oslo import connection_options
 
         options |= connection_options(settings)

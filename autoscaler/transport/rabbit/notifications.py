@@ -1,4 +1,4 @@
-"""Finished actions as oslo.messaging notifications, sent at no cost to the worker."""
+"""Announces finished actions as oslo.messaging notifications, from a thread of its own."""
 
 import queue
 import threading
@@ -15,14 +15,15 @@ from autoscaler.transport.rabbit import oslo
 
 EVENT_TYPE = "autoscaler.action.end"
 MAX_WAITING = 1000
+_NEED_BROKER = {"messaging", "messagingv2"}
 
 log = structlog.get_logger(__name__)
 
 
 class Notifier:
     def __init__(self, settings: Settings) -> None:
-        oslo.configure(settings)
-        options = settings.conf.oslo_messaging_notifications
+        conf = oslo.load_conf(settings)
+        options = conf.oslo_messaging_notifications
         self._waiting: queue.SimpleQueue[Mapping[str, object] | None] = queue.SimpleQueue()
         self._room = threading.Semaphore(MAX_WAITING)
         self._sender = None
@@ -33,9 +34,13 @@ class Notifier:
             raise ConfigError(
                 f"[oslo_messaging_notifications] driver must be one of {', '.join(sorted(known))}"
             )
+        if not (settings.has_broker or options.transport_url) and drivers & _NEED_BROKER:
+            raise ConfigError(
+                "[oslo_messaging_notifications] transport_url is required, as there is no broker"
+            )
         try:
             self._transport = oslo_messaging.get_notification_transport(
-                settings.conf, options.transport_url or oslo.url_of(settings)
+                conf, options.transport_url or oslo.url_of(settings)
             )
         except (oslo_messaging.MessagingException, ValueError):
             raise ConfigError(
@@ -45,7 +50,7 @@ class Notifier:
         self._sender = oslo.in_background(self._send_all)
 
     def send(self, summary: Mapping[str, object]) -> None:
-        """Never blocks. The history keeps the outcome even when its notification is dropped."""
+        """Queues a notification or drops it, and never blocks. The history keeps the outcome."""
         if self._sender is None:
             return
         if self._room.acquire(blocking=False):

@@ -1,4 +1,4 @@
-"""oslo.messaging's options and transports. Importing it is slow, so commands avoid this module."""
+"""Configures oslo.messaging. Importing it is slow, so commands avoid this module."""
 
 import os
 import ssl
@@ -10,11 +10,11 @@ from typing import Any, TypeVar
 import oslo_messaging
 from oslo_config import cfg
 from oslo_messaging import opts
-from oslo_messaging._drivers import common, impl_rabbit
 
 from autoscaler.config.settings import Settings
 from autoscaler.model.errors import ConfigError
-from autoscaler.transport.rabbit.brokers import amqp_url, is_standalone
+from autoscaler.transport.rabbit import overrides
+from autoscaler.transport.rabbit.brokers import amqp_url
 
 T = TypeVar("T")
 
@@ -32,41 +32,37 @@ _RABBIT_DEFAULTS = {
     # An answer for a worker that has gone must not hold up the next request.
     "kombu_missing_consumer_retry_timeout": 1,
 }
-_registering = threading.Lock()
 
 
-def _host_url(_: object, url: Any, host: Any, **_defaults: str) -> str:
-    hostname = host.hostname or "localhost"
-    return amqp_url(hostname, host.port, host.username, host.password, url.virtual_host)
+def _host_url(host: Any, vhost: str) -> str:
+    return amqp_url(host.hostname or "localhost", host.port, host.username, host.password, vhost)
 
 
-# The driver's own version breaks on a `/` in a password, and skips our checks of TLS.
-impl_rabbit.Connection._transform_transport_url = _host_url
+overrides.replace_host_urls(_host_url)
 
 
-def configure(settings: Settings) -> Any:
-    """Registers the options with our defaults. Returns RabbitMQ's, with the URL's overrides."""
-    conf = settings.conf
-    with _registering:
-        for group, options in opts.list_opts():
-            conf.register_opts(options, group=group)
-            for option in options:
-                _check(conf, group, option.dest)
-        for name, value in _RABBIT_DEFAULTS.items():
-            conf.set_default(name, value, group=_RABBIT)
-        conf.set_default("control_exchange", f"{settings.namespace}.outcomes")
-        conf.set_default(
-            "topics", [f"{settings.namespace}.outcomes"], "oslo_messaging_notifications"
-        )
+def load_conf(settings: Settings) -> cfg.ConfigOpts:
+    """Returns oslo.messaging's checked options: our defaults, then the file, then the URL."""
+    conf: cfg.ConfigOpts = overrides.oslo_conf(settings.sections.values())
+    for group, options in opts.list_opts():
+        conf.register_opts(options, group=group)
+        for option in options:
+            _check(conf, group, option.dest)
+    for name, value in _RABBIT_DEFAULTS.items():
+        conf.set_default(name, value, group=_RABBIT)
+    outcomes = f"{settings.namespace}.outcomes"
+    conf.set_default("control_exchange", outcomes)
+    conf.set_default("topics", [outcomes], "oslo_messaging_notifications")
     try:
-        url = oslo_messaging.TransportURL.parse(conf, url_of(settings))
-        rabbit = common.ConfigOptsProxy(conf, url, _RABBIT)[_RABBIT]
+        for name, value in oslo_messaging.TransportURL.parse(conf, url_of(settings)).query.items():
+            conf.set_override(name, value, group=_RABBIT)
     except (cfg.Error, ValueError):
         raise ConfigError(f"after its ?, transport_url takes only options of [{_RABBIT}]") from None
+    rabbit = conf[_RABBIT]
     for name in "ssl_ca_file", "ssl_cert_file", "ssl_key_file":
         if rabbit.ssl and rabbit[name] and not os.access(rabbit[name], os.R_OK):
             raise ConfigError(f"[{_RABBIT}] {name}: cannot read {rabbit[name]}")
-    return rabbit
+    return conf
 
 
 def _check(conf: cfg.ConfigOpts, group: str | None, name: str) -> None:
@@ -80,12 +76,13 @@ def _check(conf: cfg.ConfigOpts, group: str | None, name: str) -> None:
 
 
 def url_of(settings: Settings) -> str:
-    return "fake://" if is_standalone(settings) else settings.transport_url
+    # The notification driver `log` wants a transport too, and never uses it.
+    return settings.transport_url if settings.has_broker else "fake://"
 
 
 def connection_options(settings: Settings) -> dict[str, Any]:
-    """How to log in, as arguments of a kombu connection."""
-    rabbit = configure(settings)
+    """Returns how to log in, as arguments of a kombu connection."""
+    rabbit = load_conf(settings)[_RABBIT]
     tls = {
         "ca_certs": rabbit.ssl_ca_file or None,
         "certfile": rabbit.ssl_cert_file or None,
@@ -98,9 +95,9 @@ def connection_options(settings: Settings) -> dict[str, Any]:
 
 
 def in_background(work: Callable[[], T]) -> Future[T]:
-    """While the broker is away oslo.messaging ignores timeouts, so we wait on a thread instead.
+    """Runs a call on a thread, since oslo.messaging ignores timeouts while the broker is away.
 
-    It is a daemon: a pool's threads would keep the process from exiting.
+    The thread is a daemon: a pool's threads would keep the process from exiting.
     """
     future: Future[T] = Future()
 
@@ -110,5 +107,5 @@ def in_background(work: Callable[[], T]) -> Future[T]:
         except Exception as error:
             future.set_exception(error)
 
-    threading.Thread(target=run, name="bus", daemon=True).start()
+    threading.Thread(target=run, name="oslo", daemon=True).start()
     return future

@@ -1,57 +1,113 @@
-"""Deliveries as the sender wrote them.
+"""All the code that depends on private parts of py-amqp, kombu, oslo.messaging and oslo.config.
 
-py-amqp decodes properties, routing keys and bodies before any callback runs. A message that
-made it raise would stay queued, and bring down every worker in turn.
+Each override states its reason. tests/transport/test_overrides.py fails when a library changes
+what one relies on, and setup.cfg bounds those libraries from above. oslo is imported inside the
+functions, because it takes a second to load and publishing does not need it.
 """
 
-from collections.abc import Callable, Mapping
+import ssl
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from amqp import serialization, spec
+from kombu.transport import TRANSPORT_ALIASES, pyamqp
 
-from autoscaler.model.alarms import Message
+from autoscaler.config.section import Section
 
-_UNDECODABLE = "undecodable"
-# As seconds this is the year 5138, and as milliseconds 1973.
-_LATEST = 10**11
-
-
-def _properties(buffer: bytes, offset: int) -> tuple[dict[str, Any], int]:
-    try:
-        properties, end = serialization.decode_properties_basic(buffer, offset)
-    except Exception as error:
-        return {_UNDECODABLE: str(error)}, len(buffer)
-    return properties, end
+# The scheme of a URL that kombu opens with `VerifyingTransport`.
+VERIFYING_SCHEME = "autoscaler-amqp"
+# The only property of a delivery whose properties could not be decoded. It holds the error.
+UNDECODABLE = "undecodable"
 
 
-serialization.PROPERTY_CLASSES[spec.Basic.CLASS_ID] = _properties
+class VerifyingTransport(pyamqp.Transport):
+    """Makes TLS always check the certificate, against the host that is being tried.
+
+    Left alone, kombu checks nothing without a CA file, and keeps the first host's name for all.
+    """
+
+    def establish_connection(self) -> Any:
+        client: Any = self.client
+        name = client.hostname
+        if client.ssl:
+            given = client.ssl if isinstance(client.ssl, dict) else {}
+            client.ssl = given | {"cert_reqs": ssl.CERT_REQUIRED, "server_hostname": name}
+        try:
+            return super().establish_connection()  # type: ignore[no-untyped-call]
+        finally:
+            # kombu turns `localhost` into an address, which the certificate may not name.
+            client.hostname = name
 
 
-def on_delivery(channel: Any, deliver: Callable[[int, Message], None]) -> None:
-    """Has an AMQP channel call `deliver` with each delivery's tag and message."""
+TRANSPORT_ALIASES[VERIFYING_SCHEME] = f"{__name__}:VerifyingTransport"
 
-    def arrived(_consumer: str, tag: int, content: Any) -> None:
-        properties = content.properties
-        deliver(tag, message_of(content.body, properties, properties.get("application_headers")))
 
+def deliver_undecoded(channel: Any, deliver: Callable[[int, Any], None]) -> None:
+    """Has a channel call `deliver` with each delivery's tag and content, whatever they hold.
+
+    py-amqp decodes properties, routing keys and bodies before any callback runs. A message that
+    made it raise would stay queued, and bring down every worker in turn.
+    """
+    serialization.PROPERTY_CLASSES[spec.Basic.CLASS_ID] = _decode_properties
     channel.auto_decode = False
     # Reading stops after the tag, short of the exchange and the routing key.
     method = spec.method(spec.Basic.Deliver, "sL", content=True)
     channel._METHODS = channel._METHODS | {spec.Basic.Deliver: method}
-    channel._callbacks[spec.Basic.Deliver] = arrived
+    channel._callbacks[spec.Basic.Deliver] = lambda _consumer, tag, content: deliver(tag, content)
 
 
-def message_of(
-    body: bytes | str, properties: Mapping[str, Any], headers: Mapping[str, Any] | None
-) -> Message:
-    defect = None
-    if _UNDECODABLE in properties:
-        defect = f"its AMQP properties cannot be decoded: {properties[_UNDECODABLE]}"
-    elif headers and headers.get("compression"):
-        defect = "it has a compression header; send plain JSON"
-    # Clients that have no time to give send zero, and some count in thousandths or finer.
-    time = properties.get("timestamp") or None
-    while time and time > _LATEST:
-        time /= 1000
-    data = body.encode() if isinstance(body, str) else bytes(body)
-    return Message(data, properties.get("message_id") or None, time, defect)
+def _decode_properties(buffer: bytes, offset: int) -> tuple[dict[str, Any], int]:
+    try:
+        properties, end = serialization.decode_properties_basic(buffer, offset)
+    except Exception as error:
+        return {UNDECODABLE: str(error)}, len(buffer)
+    return properties, end
+
+
+def replace_host_urls(url_of: Callable[[Any, str], str]) -> None:
+    """Has oslo.messaging connect to `url_of(host, virtual_host)` for each broker.
+
+    The URL that it builds itself breaks on a `/` in a password, and skips `VerifyingTransport`.
+    """
+    from oslo_messaging._drivers.impl_rabbit import Connection
+
+    Connection._transform_transport_url = lambda _, url, host, **__: url_of(host, url.virtual_host)
+
+
+def rpc_server_class(run: Callable[[Callable[[], None]], None]) -> type:
+    """Returns an RPC server that hands each request to `run`, and takes no more until that returns.
+
+    The stock server takes every request and queues it, so a busy filter worker would keep them
+    from an idle one. At exit it also waits for its threads, which may wait for a dead broker.
+    """
+    from oslo_messaging.rpc.server import RPCServer
+
+    class Server(RPCServer):  # type: ignore[misc]
+        def _on_incoming(self, incoming: Any) -> None:
+            run(lambda: self._process_incoming(incoming))
+
+    return Server
+
+
+def oslo_conf(sections: Iterable[Section]) -> Any:
+    """Returns a `ConfigOpts` that holds these sections and nothing else, with values as typed.
+
+    oslo.config has no public way to take a file that is already parsed, and it would read a `$`
+    in a password as a reference to another option.
+    """
+    from oslo_config.cfg import ConfigOpts
+
+    class Conf(ConfigOpts):
+        def _substitute(self, value: Any, group: Any = None, namespace: Any = None) -> Any:
+            return value
+
+    conf = Conf()
+    conf(args=[], default_config_files=[], default_config_dirs=[], use_env=False)
+    assert conf._namespace is not None
+    for section in sections:
+        values: dict[str, list[str]] = {}
+        for entry in section.entries:
+            values.setdefault(entry.option, []).append(entry.text)
+        parsed = {section.name: values}
+        conf._namespace._add_parsed_config_file(section.file, parsed, parsed)
+    return conf

@@ -1,4 +1,4 @@
-"""How workers ask the pool of filter workers for hosts: oslo.messaging RPC."""
+"""Carries placement requests from workers to the pool of filter workers, by oslo.messaging RPC."""
 
 import itertools
 import threading
@@ -10,15 +10,14 @@ from typing import Any
 import msgspec
 import oslo_messaging
 import structlog
-from oslo_messaging.rpc.server import RPCServer
 
 from autoscaler.config.settings import Settings
 from autoscaler.model.errors import Unavailable
-from autoscaler.model.placement import PlacementRequest, PlacementResult
-from autoscaler.transport.rabbit import oslo
+from autoscaler.model.placement import Place, PlacementRequest, PlacementResult
+from autoscaler.transport.base import PlacementService
+from autoscaler.transport.rabbit import oslo, overrides
 from autoscaler.transport.rabbit.brokers import unavailable
-
-Handler = Callable[[Sequence[PlacementRequest]], list[PlacementResult]]
+from autoscaler.transport.rabbit.queue import declare_queue
 
 # A request that dies with its filter worker is not delivered again, so the caller soon re-asks.
 TIMEOUT = 3.0
@@ -29,8 +28,7 @@ log = structlog.get_logger(__name__)
 
 
 def _transport(settings: Settings) -> Any:
-    oslo.configure(settings)
-    return oslo_messaging.get_rpc_transport(settings.conf, oslo.url_of(settings))
+    return oslo_messaging.get_rpc_transport(oslo.load_conf(settings), settings.transport_url)
 
 
 def _target(settings: Settings, server: str | None = None) -> Any:
@@ -40,27 +38,26 @@ def _target(settings: Settings, server: str | None = None) -> Any:
     )
 
 
-class PlacementClient:
-    """Threads may share one."""
+class RabbitPlacement(PlacementService):
+    """Asks whichever filter worker is free."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._client = self._new_client()
-        self._turns = threading.BoundedSemaphore(MAX_CALLS)
+        self._slots = threading.BoundedSemaphore(MAX_CALLS)
         self._misses = itertools.count(1)
 
-    def warm(self) -> None:
+    def connect(self) -> None:
         """Starts connecting, so that the first alarm need not wait for it."""
-        if self._turns.acquire(blocking=False):
+        if self._slots.acquire(blocking=False):
             self._call([])
 
-    def place(self, asks: Sequence[PlacementRequest]) -> list[PlacementResult]:
-        """One answer for each ask, or Unavailable. Asking again is safe."""
+    def place(self, requests: Sequence[PlacementRequest]) -> list[PlacementResult]:
         deadline = time.monotonic() + TIMEOUT
         try:
-            if not self._turns.acquire(timeout=TIMEOUT):
+            if not self._slots.acquire(timeout=TIMEOUT):
                 raise TimeoutError
-            reply = self._call(asks).result(deadline - time.monotonic())
+            reply = self._call(requests).result(deadline - time.monotonic())
         except (TimeoutError, oslo_messaging.MessagingTimeout) as error:
             # A broker that is killed just after it made our reply queue never revives that
             # queue. One new queue for each silence cures this, and does not litter the broker.
@@ -82,17 +79,19 @@ class PlacementClient:
             _transport(self._settings), _target(self._settings), timeout=TIMEOUT, retry=1
         )
 
-    def _call(self, asks: Sequence[PlacementRequest]) -> Future[str]:
-        """Gives its turn back when the thread ends, which bounds the threads in an outage."""
+    def _call(self, requests: Sequence[PlacementRequest]) -> Future[str]:
+        """Starts a call. Its slot is freed when its thread ends, which bounds the threads in an outage."""
         future: Future[str] = oslo.in_background(
-            lambda: self._client.call({}, "place", asks=msgspec.json.encode(list(asks)).decode())
+            lambda: self._client.call(
+                {}, "place", asks=msgspec.json.encode(list(requests)).decode()
+            )
         )
-        future.add_done_callback(lambda _: self._turns.release())
+        future.add_done_callback(lambda _: self._slots.release())
         return future
 
 
 class _Endpoint:
-    def __init__(self, handler: Handler) -> None:
+    def __init__(self, handler: Place) -> None:
         self._handler = handler
         self._lock = threading.Lock()
 
@@ -114,40 +113,25 @@ class _Endpoint:
             self._lock.release()
 
 
-class _ModestServer(RPCServer):  # type: ignore[misc]
-    """Stops listening while it is busy. The stock server takes every request and queues it."""
-
-    _latest: Sequence[Future[None]] = ()
-
-    def _on_incoming(self, incoming: Any) -> None:
-        # At exit the stock executor waits for its threads, and one may wait for a dead broker.
-        work = oslo.in_background(lambda: self._process_incoming(incoming))
-        # This request is handled while the reply to the last one is confirmed, if it ever is.
-        wait(self._latest, timeout=TIMEOUT)
-        self._latest = [work]
-
-    def finish(self) -> None:
-        self.stop()
-        wait(self._latest, timeout=TIMEOUT)
-        self.wait()
-
-
 class PlacementServer:
     """Calls `handler` for one batch at a time. An exception from it becomes an error result.
 
     The broker keeps a queue for each `name` for good, so a restart should use the same one.
     """
 
-    def __init__(self, settings: Settings, handler: Handler, name: str) -> None:
+    def __init__(self, settings: Settings, handler: Place, name: str) -> None:
         self._settings = settings
-        self._transport = _transport(settings)
+        self._transport, server_cls = _transport(settings), overrides.rpc_server_class(self._run)
         self._server = oslo_messaging.get_rpc_server(
-            self._transport, _target(settings, name), [_Endpoint(handler)], server_cls=_ModestServer
+            self._transport, _target(settings, name), [_Endpoint(handler)], server_cls=server_cls
         )
+        self._latest: Sequence[Future[None]] = ()
         self._started = False
 
     def start(self) -> None:
-        """Blocks until the broker is there. From then on it reconnects by itself."""
+        """Starts listening. From then on it reconnects by itself."""
+        # Unlike the server's start, this gives up, and says why, when the broker is away.
+        declare_queue(self._settings)
         try:
             self._server.start()
         except Exception as error:
@@ -160,6 +144,14 @@ class PlacementServer:
             self._started = False
             wait([oslo.in_background(self._shut_down)], timeout=TIMEOUT + 1)
 
+    def _run(self, handle: Callable[[], None]) -> None:
+        # This request is handled while the reply to the last one is confirmed, if it ever is.
+        work = oslo.in_background(handle)
+        wait(self._latest, timeout=TIMEOUT)
+        self._latest = [work]
+
     def _shut_down(self) -> None:
-        self._server.finish()
+        self._server.stop()
+        wait(self._latest, timeout=TIMEOUT)
+        self._server.wait()
         self._transport.cleanup()

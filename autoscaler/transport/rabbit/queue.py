@@ -1,4 +1,4 @@
-"""Both ends of the alarm queue. Every failure of the broker is an Unavailable."""
+"""Publishes to the alarm queue and consumes from it. Each broker failure is `Unavailable`."""
 
 import contextlib
 import select
@@ -7,11 +7,14 @@ import time
 from collections.abc import Callable
 from typing import Any, Self, TypeVar
 
+from kombu.messaging import Producer
+
 from autoscaler.config.settings import Settings
 from autoscaler.model.alarms import Message
+from autoscaler.transport.base import AlarmPublisher
 from autoscaler.transport.rabbit import overrides
 from autoscaler.transport.rabbit.brokers import unavailable
-from autoscaler.transport.rabbit.connection import PATIENCE, BrokerConnection
+from autoscaler.transport.rabbit.connection import OPERATION_TIMEOUT, BrokerConnection
 
 T = TypeVar("T")
 
@@ -21,43 +24,40 @@ BATCH_BYTES = 4 * 2**20
 _HEARTBEAT = 4
 # A firewall may have forgotten a connection that was quiet for longer.
 _MAX_IDLE = 30
+# As seconds this is the year 5138, and as milliseconds 1973.
+_LATEST_TIMESTAMP = 10**11
 
 
-class Publisher:
-    """Connects on first use. Threads may share one."""
+def declare_queue(settings: Settings) -> None:
+    """Makes sure that the alarm queue exists, or says soon why the broker cannot be used."""
+    with RabbitPublisher(settings) as publisher:
+        publisher.backlog()
+
+
+class RabbitPublisher(AlarmPublisher):
+    """Publishes with confirms, on a connection that it opens at first use."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._link = BrokerConnection(settings)
+        self._broker = BrokerConnection(settings)
         self._lock = threading.Lock()
         self._last_used = 0.0
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
     def close(self) -> None:
         with self._lock:
-            self._link.close()
+            self._broker.close()
 
-    def declare(self) -> None:
-        self._run(self._link.declare)
-
-    def backlog(self) -> tuple[int, int]:
-        """Messages that no consumer has taken, and consumers, which standalone counts as 0."""
-        return self._run(self._link.declare)
+    def backlog(self) -> int:
+        return self._run(self._broker.declare)
 
     def publish(self, message: Message) -> None:
-        """Returns once the broker has stored it. After an Unavailable it may still arrive."""
         properties: dict[str, Any] = {"message_id": message.id} if message.id else {}
         if message.time:
             properties["timestamp"] = int(message.time)
         self._run(
-            lambda: self._link.producer().publish(
+            lambda: Producer(self._broker.channel, auto_declare=False).publish(
                 message.body,
-                routing_key=self._link.queue,
+                routing_key=self._broker.queue,
                 content_type="application/json",
                 content_encoding="binary",
                 delivery_mode=2,
@@ -67,24 +67,24 @@ class Publisher:
         )
 
     def _run(self, operation: Callable[[], T]) -> T:
-        link = self._link
-        deadline = time.monotonic() + PATIENCE
-        if not self._lock.acquire(timeout=PATIENCE):
+        broker = self._broker
+        deadline = time.monotonic() + OPERATION_TIMEOUT
+        if not self._lock.acquire(timeout=OPERATION_TIMEOUT):
             raise unavailable(self._settings, TimeoutError())
         try:
-            with link.guarded():
-                if link.channel and time.monotonic() - self._last_used < _MAX_IDLE:
+            with broker.guarded():
+                if broker.channel and time.monotonic() - self._last_used < _MAX_IDLE:
                     # The broker may have restarted, or lost the queue, since the last use.
                     try:
-                        link.limit(deadline)
+                        broker.set_deadline(deadline)
                         return operation()
                     except TimeoutError:
                         raise
                     except Exception:
-                        link.drop()
-                link.close()
-                link.open(deadline)
-                link.limit(deadline)
+                        broker.drop()
+                broker.close()
+                broker.open(deadline)
+                broker.set_deadline(deadline)
                 return operation()
         finally:
             self._last_used = time.monotonic()
@@ -92,33 +92,29 @@ class Publisher:
 
 
 class Consumer:
-    """For one thread, which must call `receive` every few seconds to stay connected.
+    """Takes messages for one thread, which must call `receive` every few seconds.
 
     What was not acknowledged when it closes or fails is delivered again.
     """
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._link = BrokerConnection(settings, heartbeat=_HEARTBEAT)
+        self._broker = BrokerConnection(settings, heartbeat=_HEARTBEAT)
         self._batch: list[Message] = []
-        self._batch_bytes = 0
-        self._tags: list[int | str] = []
+        self._batch_bytes = self._last_tag = 0
 
     def __enter__(self) -> Self:
-        link = self._link
-        self._batch, self._batch_bytes, self._tags = [], 0, []
-        with link.guarded():
-            link.open(time.monotonic() + PATIENCE)
-            link.channel.basic_qos(0, BATCH_MESSAGES, False)
-            if link.amqp:
-                overrides.on_delivery(link.channel, self._add)
-            link.channel.basic_consume(
-                link.queue, no_ack=False, callback=self._add_from_redis, consumer_tag="worker"
-            )
+        broker = self._broker
+        self._batch, self._batch_bytes, self._last_tag = [], 0, 0
+        with broker.guarded():
+            broker.open(time.monotonic() + OPERATION_TIMEOUT)
+            broker.channel.basic_qos(0, BATCH_MESSAGES, False)
+            overrides.deliver_undecoded(broker.channel, self._add)
+            broker.channel.basic_consume(broker.queue, no_ack=False, consumer_tag="worker")
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._link.close()
+        self._broker.close()
 
     def receive(self, timeout: float) -> list[Message]:
         """Waits for one message, and adds those that have already arrived."""
@@ -126,7 +122,7 @@ class Consumer:
         with self._guarded():
             while True:
                 self._wait(min(max(deadline - time.monotonic(), 0.001), 0.5))
-                self._link.connection.heartbeat_check()
+                self._broker.connection.heartbeat_check()
                 if self._batch or time.monotonic() >= deadline:
                     break
             while self._batch and self._has_room() and self._take_arrived():
@@ -137,45 +133,49 @@ class Consumer:
     def acknowledge(self) -> None:
         """Confirms all that `receive` has returned."""
         with self._guarded():
-            if not self._link.amqp:
-                for tag in self._tags:
-                    self._link.channel.basic_ack(tag)
-            elif self._tags:
-                self._link.limit(time.monotonic() + PATIENCE)
-                self._link.channel.basic_ack(self._tags[-1], multiple=True)
-        self._tags.clear()
+            if self._last_tag:
+                self._broker.set_deadline(time.monotonic() + OPERATION_TIMEOUT)
+                self._broker.channel.basic_ack(self._last_tag, multiple=True)
+        self._last_tag = 0
 
     def _guarded(self) -> contextlib.AbstractContextManager[None]:
-        if not self._link.channel:
+        if not self._broker.channel:
             raise unavailable(self._settings, "the connection is closed")
-        return self._link.guarded()
+        return self._broker.guarded()
 
     def _has_room(self) -> bool:
         return len(self._batch) < BATCH_MESSAGES and self._batch_bytes < BATCH_BYTES
 
     def _wait(self, timeout: float) -> None:
         with contextlib.suppress(TimeoutError):
-            self._link.connection.drain_events(timeout=timeout)
+            self._broker.connection.drain_events(timeout=timeout)
 
     def _take_arrived(self) -> bool:
-        link, before = self._link, len(self._batch)
-        if link.amqp:
-            # Given a timeout of zero, py-amqp would spin on half a frame.
-            if _readable(link.socket):
-                self._wait(0.001)
-        elif found := link.channel.basic_get(link.queue):
-            self._add_from_redis(found)
+        before = len(self._batch)
+        # Given a timeout of zero, py-amqp would spin on half a frame.
+        if _readable(self._broker.socket):
+            self._wait(0.001)
         return len(self._batch) > before
 
-    def _add(self, tag: int | str, message: Message) -> None:
-        self._tags.append(tag)
+    def _add(self, tag: int, content: Any) -> None:
+        message = message_of(content.body, content.properties)
+        self._last_tag = tag
         self._batch.append(message)
         self._batch_bytes += len(message.body)
 
-    def _add_from_redis(self, found: Any) -> None:
-        self._add(
-            found.delivery_tag, overrides.message_of(found.body, found.properties, found.headers)
-        )
+
+def message_of(body: bytes | str, properties: dict[str, Any]) -> Message:
+    defect = None
+    if overrides.UNDECODABLE in properties:
+        defect = f"its AMQP properties cannot be decoded: {properties[overrides.UNDECODABLE]}"
+    elif (properties.get("application_headers") or {}).get("compression"):
+        defect = "it has a compression header; send plain JSON"
+    # Clients that have no time to give send zero, and some count in thousandths or finer.
+    sent_at = properties.get("timestamp") or None
+    while sent_at and sent_at > _LATEST_TIMESTAMP:
+        sent_at /= 1000
+    data = body.encode() if isinstance(body, str) else bytes(body)
+    return Message(data, properties.get("message_id") or None, sent_at, defect)
 
 
 def _readable(socket: Any) -> bool:
