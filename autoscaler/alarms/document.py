@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from itertools import chain
 from typing import Any
 
 from autoscaler.model.errors import BadInput
@@ -53,13 +54,8 @@ def dump(value: object) -> str:
 def _check_depth(document: Document) -> None:
     level: list[Any] = [document]
     for _ in range(MAX_DEPTH):
-        level = [
-            child
-            for parent in level
-            for child in _children(parent)
-            if isinstance(child, (dict, list))
-        ]
-        if not level:
+        children = chain.from_iterable(map(_children, level))
+        if not (level := [child for child in children if isinstance(child, (dict, list))]):
             return
     raise BadInput(_TOO_DEEP)
 

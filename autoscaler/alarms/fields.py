@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 from datetime import UTC, datetime
 
 import msgspec
@@ -23,15 +24,11 @@ _UTC_BY_NAME = re.compile(r"(?: ?\+00:?00)? ?(?:UTC|GMT)$")
 _LEAP_SECOND = re.compile(r"(?<=:59:)60")
 
 
-def encodable(text: str) -> str:
-    """Escapes lone surrogates, which UTF-8 cannot hold."""
-    return text.encode(errors="backslashreplace").decode()
-
-
 def spelling(value: object, limit: int = 40) -> str:
     """Returns any value as short text that can be stored."""
     text = value if isinstance(value, str) else json.dumps(value, default=str)
-    return shorten(encodable(text.strip()), limit)
+    # UTF-8 cannot hold lone surrogates.
+    return shorten(text.strip().encode(errors="backslashreplace").decode(), limit)
 
 
 def count_of(value: object) -> int | str | None:
@@ -75,11 +72,9 @@ def reason_of(value: object) -> str:
 
 
 def action_of(value: object) -> Event:
-    try:
+    with suppress(ValueError):
         if (action := Event(name_of(value, "action") or "")) in _ACTIONS:
             return action
-    except ValueError:
-        pass
     found = "missing" if value is None else f"'{spelling(value)}'"
     raise BadInput(
         f"'action' is {found}; it must be scale_out, scale_in, resize, replace or measure"

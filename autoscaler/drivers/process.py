@@ -74,14 +74,9 @@ class ProcessDriver(Driver):
 
     def list(self, scope: Scope, timeout: float) -> Listing:
         with _as_driver_error():
-            return Listing(
-                tuple(
-                    record.machine
-                    for record in self._records().values()
-                    if (record.namespace, record.cluster) == (scope.namespace, scope.cluster)
-                    and record.group.is_running()
-                )
-            )
+            owner = scope.namespace, scope.cluster
+            ours = (it for it in self._records().values() if (it.namespace, it.cluster) == owner)
+            return Listing(tuple(it.machine for it in ours if it.group.is_running()))
 
     def stop_all(self, namespace: str) -> None:
         """Deletes every node of the namespace, and the files of those that died by themselves."""

@@ -4,6 +4,8 @@ import ipaddress
 import uuid
 from datetime import datetime
 
+from msgspec.structs import asdict
+
 from autoscaler.drivers.base import DriverError
 from autoscaler.model.nodes import Created, Listed, Listing
 
@@ -20,10 +22,8 @@ class BadResult(DriverError):
 def created(result: object) -> Created:
     if not isinstance(result, Created):
         return Created(_text("the address that create returned", result))
-    fields = (
-        _text(f"the {n} that create returned", getattr(result, n)) for n in result.__struct_fields__
-    )
-    return Created(*fields)
+    fields = asdict(result).items()
+    return Created(*(_text(f"the {name} that create returned", value) for name, value in fields))
 
 
 def listing(result: object) -> Listing:

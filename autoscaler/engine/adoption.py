@@ -120,13 +120,12 @@ def restore(ctx: StepContext, former: Node, machine: Listed, why: str) -> None:
     if not former.listed:
         vanishing.returned(ctx, former)
     node = _node_of(ctx, machine)
+    claim = former.claim and (claim_for(ctx, machine, former.claim.resources) or former.claim)
     node = replace(
         node,
         created_at=min(former.created_at, ctx.now),
         options=former.options,
-        claim=claim_for(ctx, machine, former.claim.resources) or former.claim
-        if former.claim
-        else node.claim,
+        claim=claim or node.claim,
         address=machine.address or former.address,
         ref=machine.ref or former.ref,
         profile=former.profile,

@@ -104,11 +104,8 @@ def _growth(ctx: StepContext) -> _Found:
     # A node that the next try is still creating has not made up for anything yet.
     if causes and (active := nodes.size - nodes.creating) < bounds.low:
         since, why = causes[0]
-        yield (
-            "below_min",
-            since,
-            f"it has {plural(active, 'active node')} of at least {bounds.low}: {why}",
-        )
+        message = f"it has {plural(active, 'active node')} of at least {bounds.low}: {why}"
+        yield "below_min", since, message
     if ctx.listed and ctx.size > bounds.high:
         since = state.above_max_since or ctx.now
         yield "above_max", since, f"its size is {ctx.size}, and max_size is {bounds.high}"
@@ -126,9 +123,8 @@ def _delays(ctx: StepContext) -> Iterator[tuple[float, str]]:
             yield node.created_at, "a create has failed, and another host is being tried"
         elif (old := nodes.get(node.replaces or "")) and old.goal is Goal.GONE and old.error:
             yield node.created_at, f"{old.name} must go before its successor comes: {old.error}"
-    if (
-        fault := ctx.record.state.faults.get(faults.PLACEMENT)
-    ) and fault.count >= faults.PERSISTENT:
+    fault = ctx.record.state.faults.get(faults.PLACEMENT)
+    if fault and fault.count >= faults.PERSISTENT:
         yield fault.since, f"no host yet: {fault.message}"
 
 
@@ -141,11 +137,8 @@ def _listings(ctx: StepContext) -> _Found:
     elif listing.pending_since:
         waited = ctx.now - listing.pending_since
         if waited > 2 * ctx.settings.worker.reconcile_interval + 5:
-            yield (
-                "listing_failing",
-                listing.pending_since,
-                f"no listing has ended for {duration(waited)}",
-            )
+            message = f"no listing has ended for {duration(waited)}"
+            yield "listing_failing", listing.pending_since, message
     for host, known in vanishing.avoided(ctx).items():
         yield "listing_suspect", known.since, vanishing.describe_host(ctx, host, known)
     if listing.foreign:
@@ -187,18 +180,12 @@ def _nodes(ctx: StepContext) -> _Found:
         yield "deletes_failing", since, f"{_names(stuck)} cannot be deleted: {error}"
     missing = [n.missing_since for n in nodes if n.phase is Phase.ACTIVE and n.missing_since]
     if missing[1:] and len(missing) == record.nodes.size - record.nodes.creating:
-        yield (
-            "listing_suspect",
-            min(missing),
-            f"the last listing lacked all {len(missing)} of its nodes",
-        )
+        message = f"the last listing lacked all {len(missing)} of its nodes"
+        yield "listing_suspect", min(missing), message
     if strays := [node for node in nodes if node.copy_of]:
         places = some([f"{node.name} on {node.host and node.host[0]}" for node in strays])
-        yield (
-            "listing_suspect",
-            min(n.since for n in strays),
-            f"a second copy is listed of {places}",
-        )
+        since = min(node.since for node in strays)
+        yield "listing_suspect", since, f"a second copy is listed of {places}"
     if shared := [node for node in nodes if node.id in record.shared]:
         message = f"another cluster has {_names(shared)} on record too, so neither may delete"
         yield "listing_suspect", min(node.since for node in shared), message

@@ -72,9 +72,8 @@ class _Dispatcher:
         ctx, queued = self._ctx, self._ctx.queued()
         cooling = ctx.cooldowns()
         # Even behind a resize that waits, the newest is tried: if it grows, it replaces that.
-        newest = next(
-            (each for each in reversed(queued) if isinstance(each.request, ResizeTo)), None
-        )
+        resizes = (each for each in reversed(queued) if isinstance(each.request, ResizeTo))
+        newest = next(resizes, None)
         for action in queued:
             if action.code is Code.HELD and action.verdicts[-1].policy in cooling:
                 continue
@@ -164,15 +163,12 @@ class _Dispatcher:
         admission.note_outcome(ctx, request, decision.code)
         holds = request.name is not None and request.action in ctx.record.cluster.hold
         # A cooldown that never ends would keep the alarm for ever.
-        if holds and decision.code is Code.COOLDOWN and _ends(ctx, decision.policy):
+        ends = math.isfinite(ctx.cooldowns().get(decision.policy, math.inf))
+        if holds and decision.code is Code.COOLDOWN and ends:
             reason = f"{decision.reason}; it will be decided again then"
             ctx.update_action(action.id, code=Code.HELD, reason=reason, verdicts=decision.verdicts)
         else:
             ctx.end(action, decision.code, decision.reason, verdicts=decision.verdicts)
-
-
-def _ends(ctx: StepContext, policy: str) -> bool:
-    return math.isfinite(ctx.cooldowns().get(policy, math.inf))
 
 
 def _wait_for_listing(ctx: StepContext) -> None:

@@ -101,7 +101,8 @@ class CallExecutor:
                 new = self._store.permits.exchange(
                     f"{name} list" if lists else name,
                     limit,
-                    wanted=_first_few(asking.get(pool, ()), limit),
+                    # No more than the limit are granted, but a few more keep their place in line.
+                    wanted=asking.get(pool, [])[: 2 * limit],
                     kept=kept,
                     returned=held - kept,
                 )
@@ -169,9 +170,8 @@ class CallExecutor:
             case ListCall(), Driver():
                 active = (node for node in call.before.values() if node.phase is Phase.ACTIVE)
                 refs = {node.id: node.ref for node in active if node.ref}
-                found = backend.list(
-                    Scope(namespace, call.cluster, hosts.hosts.values(), refs), timeout
-                )
+                scope = Scope(namespace, call.cluster, hosts.hosts.values(), refs)
+                found = backend.list(scope, timeout)
                 return Result(call, listing=None if found is None else validation.listing(found))
             case NodeCall(node=node), Driver() | NodeHook():
                 machine = node.machine(namespace, call.cluster, hosts)
@@ -179,17 +179,11 @@ class CallExecutor:
                     assert call.hook
                     backend.call(machine, node.address, call.hook.event, timeout)
                 elif call.verb is Verb.CREATE:
-                    return Result(
-                        call, created=validation.created(backend.create(machine, timeout))
-                    )
+                    created = validation.created(backend.create(machine, timeout))
+                    return Result(call, created=created)
                 else:
                     (backend.delete_copy if node.copy_of else backend.delete)(machine, timeout)
         return Result(call)
-
-
-def _first_few(tickets: Iterable[str], limit: int) -> list[str]:
-    """No more can be granted than the limit, but a few more keep their place in the queue."""
-    return [each for each, _ in zip(tickets, range(2 * limit), strict=False)]
 
 
 def _failure(call: Call, error: BaseException) -> Result:

@@ -2,7 +2,6 @@
 
 from autoscaler.engine.calls import Call, Verb
 from autoscaler.engine.context import StepContext
-from autoscaler.model.alarms import Alarm
 from autoscaler.model.state import Fault
 
 PLACEMENT = "placement"
@@ -37,11 +36,8 @@ def review(ctx: StepContext) -> None:
         for part, fault in state.faults.items()
         if fault.alarm is None and (needed or part == f"the driver's {Verb.LIST}")
     }
-    alarms: list[Alarm] = []
-    for alarm in (ctx.failed_on, *(fault.alarm for fault in state.faults.values())):
-        if alarm and alarm not in alarms:
-            alarms.append(alarm)
-    for alarm in alarms:
+    alarms = ctx.failed_on, *(fault.alarm for fault in state.faults.values())
+    for alarm in dict.fromkeys(filter(None, alarms)):
         errors = ctx.policies.errors(ctx.view(), alarm, ctx.cooldowns(), state.memory)
         for policy, error in errors.items():
             part = _POLICY + policy

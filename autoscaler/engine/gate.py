@@ -1,5 +1,6 @@
 """The one way by which a node comes to be deleted."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from autoscaler.engine import lifecycle
@@ -19,6 +20,10 @@ def refusal(ctx: StepContext, node: Node) -> str | None:
     if node.id in ctx.record.shared:
         return "on record in another cluster too"
     return None
+
+
+def refusals(ctx: StepContext, nodes: Iterable[Node]) -> list[str]:
+    return [f"{node.name} is {why}" for node in nodes if (why := refusal(ctx, node))]
 
 
 def retire(

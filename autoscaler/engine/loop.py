@@ -8,6 +8,7 @@ Whatever goes wrong with one cluster sets that cluster aside for a while, and no
 import math
 import queue
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import chain
 
 import structlog
 
@@ -102,9 +103,8 @@ class Engine:
         except queue.Empty:
             batches = []
         batches += [self._events.get() for _ in range(self._events.qsize())]
-        for batch in batches:
-            for event in batch:
-                self._note(event)
+        for event in chain.from_iterable(batches):
+            self._note(event)
         if self._clock.jumped or self._clock.monotonic() >= self._poll_at:
             self._poll()
 

@@ -44,13 +44,11 @@ def placements(ctx: StepContext) -> Iterator[tuple[str, list[Node]]]:
         return
     for action in ctx.running():
         nodes = [n for n in ctx.record.nodes.of_action(action.id) if n.goal is Goal.SERVING]
-        waiting = [node for node in nodes if node.phase is Phase.PLACING]
         # Retries go in rounds, so that none is sent to a host whose create is about to fail.
         if any(node.phase not in (Phase.PLACING, Phase.ACTIVE) for node in nodes):
             continue
-        if ready := [
-            n for n in waiting if not (awaits_predecessor(ctx, n) or pause.holding(ctx, n))
-        ]:
+        waiting = (n for n in nodes if n.phase is Phase.PLACING and not pause.holding(ctx, n))
+        if ready := [node for node in waiting if not awaits_predecessor(ctx, node)]:
             yield action.id, ready
 
 

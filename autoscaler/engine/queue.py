@@ -23,9 +23,8 @@ def admit(ctx: StepContext) -> None:
     for arrival in arrivals:
         if isinstance(arrival, Sample):
             taken = arrival.measurement
-            policy_timers.measure(
-                ctx, arrival.metric, replace(taken, time=min(taken.time, ctx.now))
-            )
+            taken = replace(taken, time=min(taken.time, ctx.now))
+            policy_timers.measure(ctx, arrival.metric, taken)
             continue
         arrival = ctx.open(_not_ahead(ctx, arrival))
         request = arrival.request

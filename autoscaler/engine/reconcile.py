@@ -135,8 +135,7 @@ def _reachable(ctx: StepContext, node: Node) -> Node:
 def _vanish(ctx: StepContext, node: Node) -> None:
     lifecycle.signal(ctx, node, Signal.MISSING)
     failure = Failure(Code.DRIVER_ERROR, f"the new node {node.name} is not listed")
-    ctx.note_loss(
-        node, Event.VANISH, f"{node.name} is gone: the driver no longer lists it", failure
-    )
+    reason = f"{node.name} is gone: the driver no longer lists it"
+    ctx.note_loss(node, Event.VANISH, reason, failure)
     if not node.listed:
         vanishing.never_listed(ctx, node)

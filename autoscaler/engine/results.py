@@ -116,9 +116,8 @@ def _hook_ended(ctx: StepContext, node: Node, result: Result) -> None:
         return
     if error and node.action:
         # No hook can stop a removal.
-        ctx.fail(
-            node.action, Failure(Code.HOOK_ERROR, f"the {hook} failed for {node.name}: {error}")
-        )
+        reason = f"the {hook} failed for {node.name}: {error}"
+        ctx.fail(node.action, Failure(Code.HOOK_ERROR, reason))
     done = node.hooks.index(hook)
     fresh = {"operation": None, "hook_deadline": None, "failures": 0, "error": None}
     node = ctx.update_node(node, hooks=node.hooks[:done] + node.hooks[done + 1 :], **fresh)

@@ -53,9 +53,8 @@ def no_host(ctx: StepContext, node: Node, stages: tuple[Stage, ...]) -> Failure:
     """Says why a node has found no host."""
     if node.attempt > 1:
         return Failure(Code.DRIVER_ERROR, f"no other host is left; {_last_error(ctx, node)}")
-    if any(stage.filter == "retry" and stage.rejected for stage in stages) and (
-        stuck := backoff.stuck_hosts(ctx)
-    ):
+    excluded = any(stage.filter == "retry" and stage.rejected for stage in stages)
+    if excluded and (stuck := backoff.stuck_hosts(ctx)):
         reason = f"no host is left but {len(stuck)} with a failed create that cannot be deleted"
         return Failure(Code.DRIVER_ERROR, f"{reason}: {next(iter(stuck.values()))}")
     if stages and stages[-1].left:

@@ -16,11 +16,8 @@ _MOST_NAMES_GUESSED = 2000
 
 
 def check_host(host: Host) -> None:
-    for key, amounts in (
-        ("reserved", host.reserved),
-        ("allocation_ratios", host.allocation_ratios),
-    ):
-        for resource in amounts:
+    for key in ("reserved", "allocation_ratios"):
+        for resource in getattr(host, key):
             if resource not in host.resources:
                 raise Invalid(unknown("resource", resource, host.resources), key, resource)
     for resource, amount in host.reserved.items():
@@ -85,11 +82,8 @@ def review_policies(
                 yield f"cluster {cluster.name}, policy {spec.name}: {warning}"
         except Invalid as error:
             raise Invalid(str(error), "policies", at, "properties", *error.path) from None
-    spread = (
-        plugins.chain_of(cluster, setting.max_nodes)
-        .terms(View(0, cluster, 0, setting.bounds))
-        .spread
-    )
+    chain = plugins.chain_of(cluster, max_nodes)
+    spread = chain.terms(View(0, cluster, 0, setting.bounds)).spread
     if spread.zones == {}:
         raise Invalid("have no zone that all of them allow", "policies")
     if spread != ANYWHERE and cluster.profile.placement == "driver":

@@ -9,6 +9,7 @@ import functools
 import operator
 import re
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -115,11 +116,9 @@ def _choice(value: object, kind: types.EnumType | types.LiteralType) -> object:
     choices = kind.values if isinstance(kind, types.LiteralType) else [e.value for e in kind.cls]
     found = next((each for each in choices if folded(each) == folded(value)), value)
     if isinstance(kind, types.EnumType) and isinstance(found, str | int):
-        try:
+        with suppress(ValueError):
             # An enum may know more spellings, as Event knows CLUSTER_SCALE_OUT.
             return kind.cls(found)
-        except ValueError:
-            pass
     elif found in choices:
         return found
     raise Unwanted(f"one of {', '.join(map(str, choices))}", value)

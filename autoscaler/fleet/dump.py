@@ -4,6 +4,7 @@ import functools
 import json
 import re
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -32,18 +33,13 @@ def dump(fleet: Fleet) -> str:
             del host["nodename"]
     try:
         # Events, because PyYAML's own dumper is several times slower and quotes by other rules.
-        events = _document(data)
+        start = yaml.StreamStartEvent(), yaml.DocumentStartEvent()
+        events = chain(start, _events(data, 0), (yaml.DocumentEndEvent(), yaml.StreamEndEvent()))
         text: str = yaml.emit(events, Dumper=yaml.CDumper, width=10**9, allow_unicode=True)
     except _NeedsJson:
         # Which is YAML too.
         return json.dumps(data, indent=2) + "\n"
     return text
-
-
-def _document(data: object) -> Iterator[yaml.Event]:
-    yield from (yaml.StreamStartEvent(), yaml.DocumentStartEvent())
-    yield from _events(data, 0)
-    yield from (yaml.DocumentEndEvent(), yaml.StreamEndEvent())
 
 
 def _events(value: Any, depth: int) -> Iterator[yaml.Event]:

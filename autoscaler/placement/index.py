@@ -119,10 +119,8 @@ class HostIndex:
         else:
             first = bisect_left(self.hosts, state.name, key=lambda host: host.name)
             last = bisect_right(self.hosts, state.name, key=lambda host: host.name)
-            rows, marked = (
-                list(range(first, last)),
-                self.unreachable.setdefault(state.driver, set()),
-            )
+            rows = list(range(first, last))
+            marked = self.unreachable.setdefault(state.driver, set())
         (marked.update if holds else marked.difference_update)(rows)
 
     def clear_usage(self) -> None:

@@ -77,13 +77,11 @@ def fitted(effect: Effect, view: View, alarm: Alarm, *, strict: bool = True) -> 
         if effect.target < min(low, size):
             return Size(min(low, size), f"{reason}, but min_size is {low}")
     elif effect.target < low:
-        return Reject(
-            Code.BELOW_MIN, f"{reason}, but a size of {effect.target} is below min_size {low}"
-        )
+        reason += f", but a size of {effect.target} is below min_size {low}"
+        return Reject(Code.BELOW_MIN, reason)
     elif effect.target > high and (direction >= 0 or (strict and not alarm.nodes)):
-        return Reject(
-            Code.ABOVE_MAX, f"{reason}, but a size of {effect.target} is above max_size {high}"
-        )
+        reason += f", but a size of {effect.target} is above max_size {high}"
+        return Reject(Code.ABOVE_MAX, reason)
     return effect
 
 

@@ -32,10 +32,8 @@ class Band(Value, frozen=True):
 
     @property
     def span(self) -> tuple[float, float]:
-        return (
-            -math.inf if self.low is None else self.low,
-            math.inf if self.high is None else self.high,
-        )
+        low = -math.inf if self.low is None else self.low
+        return low, math.inf if self.high is None else self.high
 
     def adjustment(self) -> Adjustment:
         # A band of 0% is a band in which nothing happens, whatever min_step says.

@@ -63,11 +63,8 @@ class TargetTracking(Policy, frozen=True):
             setting.require("source", self.source)
         for other in setting.cluster.policies:
             same_metric = other.enabled and other.properties.get("metric") == self.metric
-            if (
-                same_metric
-                and self.query
-                and other.properties.get("query", self.query) != self.query
-            ):
+            other_query = other.properties.get("query", self.query)
+            if same_metric and self.query and other_query != self.query:
                 raise Invalid(f"is also the name of another query, in {other.name}", "metric")
         return ()
 

@@ -53,13 +53,13 @@ def _checked(given: object, max_nodes: int) -> Effect:
     # A struct does not check the types of its fields when it is built.
     effect: Effect = msgspec.convert(fields, type(given))
     match effect:
+        case Size() | Reject() if not is_refusal(effect.code):
+            raise ValueError(f"an action that does nothing cannot end with the code {effect.code}")
         case Size():
-            _refusal(effect)
-            return msgspec.structs.replace(effect, target=_clamped(effect.target))
-        case Reject():
-            _refusal(effect)
-        case RankVictims() | Spare():
-            # These are as long as the cluster is large, and are never stored.
+            # A size further out is just as far past the bounds, and may not fit in JSON.
+            return msgspec.structs.replace(effect, target=min(max(effect.target, -(2**62)), 2**62))
+        case Reject() | RankVictims() | Spare():
+            # The last two are as long as the cluster is large, and are never stored.
             pass
         case _:
             _check_ranges(effect, max_nodes)
@@ -90,16 +90,6 @@ def _check_ranges(effect: Effect, max_nodes: int) -> None:
             if effect.action not in _SUBMITTABLE:
                 raise ValueError(f"a policy cannot submit the action {effect.action}")
             _within("a count or size", abs(effect.count or effect.size or 0), 0, MAX_AMOUNT)
-
-
-def _refusal(effect: Reject | Size) -> None:
-    if not is_refusal(effect.code):
-        raise ValueError(f"an action that does nothing cannot end with the code {effect.code}")
-
-
-def _clamped(size: int) -> int:
-    """Any size that is further out is just as far past the bounds, and may not fit in JSON."""
-    return min(max(size, -(2**62)), 2**62)
 
 
 def _within(what: str, value: float, low: float, high: float) -> None:

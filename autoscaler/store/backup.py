@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import islice
 from typing import Annotated, Any
 
 import msgspec
@@ -140,9 +139,8 @@ def load(redis: Connection, saved: Saved, *, replace: bool, kept: Saved | None =
         redis.call("SET", redis.key(_KEPT), msgspec.json.encode(kept))
     for keys in _stored_keys(redis):
         redis.calls(("UNLINK", key) for key in keys if key not in (schema, redis.key(_KEPT)))
-    remaining = iter(commands)
-    while batch := list(islice(remaining, _BATCH)):
-        redis.calls(batch)
+    for start in range(0, len(commands), _BATCH):
+        redis.calls(commands[start : start + _BATCH])
     if redis.call("GET", schema) != mark.encode():
         raise Unavailable("Redis was emptied or restored meanwhile; restore again with --replace")
     redis.calls([("SET", schema, SCHEMA), ("UNLINK", redis.key(_KEPT))])
@@ -156,9 +154,8 @@ def _commands(redis: Connection, saved: Saved) -> Iterator[Command]:
     usage = Counter[str]()
     holders: dict[str, list[str]] = {}
     for name, cluster in saved.clusters.items():
-        policies = " ".join(
-            p.name for p in msgspec.json.decode(cluster.spec, type=Cluster).policies
-        )
+        spec = msgspec.json.decode(cluster.spec, type=Cluster)
+        policies = " ".join(policy.name for policy in spec.policies)
         fields = "state", cluster.state, "policies", policies, "revision", version
         yield "HSET", key("clusters"), name, cluster.spec
         yield "HSET", key("cluster", name), *fields, "claims", version, "written", written

@@ -103,11 +103,9 @@ class Claims:
 
     def usage(self) -> Iterator[Usage]:
         """How much of each resource is claimed on each host, a page at a time."""
-        cursor = None
+        key, cursor = self._redis.key("usage"), None
         while cursor != 0:
-            cursor, page = self._redis.call(
-                "HSCAN", self._redis.key("usage"), cursor or 0, "COUNT", 5000
-            )
+            cursor, page = self._redis.call("HSCAN", key, cursor or 0, "COUNT", 5000)
             for field, amount in page.items():
                 yield _decode_field(field), int(amount)
 

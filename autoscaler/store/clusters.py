@@ -76,11 +76,9 @@ class Clusters:
         self._leave_offset_at = 0.0
 
     def names(self) -> list[str]:
-        redis = self._redis
-        schema, names = redis.calls(
-            [("GET", redis.key("schema")), ("HKEYS", redis.key("clusters"))]
-        )
-        redis.check_schema(schema)
+        key = self._redis.key
+        schema, names = self._redis.calls([("GET", key("schema")), ("HKEYS", key("clusters"))])
+        self._redis.check_schema(schema)
         return sorted(name.decode() for name in names)
 
     def due(self, limit: int = DUE_BATCH) -> Due:
@@ -92,11 +90,8 @@ class Clusters:
         if self._shift is None:
             self._shift = self._inherit_clock()
         jumped = clock.jumped
-        given: dict[str, object] = {
-            "limit": limit,
-            "shift": self._shift,
-            "jump": round(jumped * 1000),
-        }
+        jump = round(jumped * 1000)
+        given: dict[str, object] = {"limit": limit, "shift": self._shift, "jump": jump}
         if not jumped and clock.monotonic() >= self._leave_offset_at:
             given |= {"offset": round(clock.offset * 1000), "clock": monotonic_clock_id()}
         try:
@@ -114,12 +109,8 @@ class Clusters:
         """Finds any jump since the last worker ran here. Returns the sum of the known jumps."""
         redis = self._redis
         redis.sync_clock()
-        shift, offset = redis.calls(
-            [
-                ("HGET", redis.key("clock"), "shift"),
-                ("GET", redis.key("clock", monotonic_clock_id())),
-            ]
-        )
+        shift_key, offset_key = redis.key("clock"), redis.key("clock", monotonic_clock_id())
+        shift, offset = redis.calls([("HGET", shift_key, "shift"), ("GET", offset_key)])
         if offset:
             redis.clock.inherit((int(offset) + int(shift or 0)) / 1000)
         return int(shift or 0)

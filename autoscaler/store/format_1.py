@@ -105,11 +105,8 @@ def _grace(steps: Iterable[Json]) -> float:
 
 def _node(old: Json, plan: Json) -> Node:
     """A node had a list of steps, and a time before the next in place of a grace period."""
-    steps, way_out, deadline = (
-        old.get("steps", []),
-        plan.get("way_out", []),
-        old.get("call_deadline"),
-    )
+    steps, way_out = old.get("steps", []), plan.get("way_out", [])
+    deadline = old.get("call_deadline")
     leaving = NodeStatus(old["status"]) is NodeStatus.DELETING
     new = old | {
         "goal": Goal.GONE if leaving else Goal.SERVING,
@@ -171,11 +168,6 @@ def _successors(action: Json, nodes: Mapping[str, Node]) -> dict[str, Node]:
     ready = [by_name[name] for name in dict.fromkeys(made) if name in by_name]
     ready = ready[: action.get("change", 0) - rollout.get("surplus", 0)]
     building = [n for n in nodes.values() if n.action == id_ and n.goal is Goal.SERVING]
-    return {
-        new.id: replace(new, action=id_, replaces=old)
-        for new, old in zip(
-            ready + sorted(building, key=lambda node: node.id),
-            rollout.get("batch", ()),
-            strict=False,
-        )
-    }
+    new_nodes = ready + sorted(building, key=lambda node: node.id)
+    pairs = zip(new_nodes, rollout.get("batch", ()), strict=False)
+    return {new.id: replace(new, action=id_, replaces=old) for new, old in pairs}

@@ -116,9 +116,7 @@ class Inbox:
             version, routes = self._routed = self._routed or self.routes()
             items = read(routes)
             if (reply := self._run(items, now, fleet=version)).status == "ok":
-                return [
-                    (item, fate.decode()) for item, fate in zip(items, reply.value, strict=True)
-                ]
+                return list(zip(items, map(bytes.decode, reply.value), strict=True))
             self._routed = None
         raise FleetChanged("the fleet keeps changing, so alarms cannot be routed")
 

@@ -131,7 +131,8 @@ def _delete(api: Api, machine: Machine, only: str | None = None) -> None:
     while found := [s for s in servers.marked(api, machine, *asked) if only in (None, s["id"])]:
         for server in found:
             if server["id"] not in asked:
-                servers.remove(api, server)
+                with suppress(NotFound):
+                    api.send("DELETE", f"/servers/{server['id']}")
                 asked.add(server["id"])
             elif server["status"] == "ERROR" and not servers.leaving(server):
                 fault = server.get("fault", {}).get("message", "it gives no reason")

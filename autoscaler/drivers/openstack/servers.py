@@ -72,11 +72,6 @@ def leaving(server: Json) -> bool:
     return server.get("OS-EXT-STS:task_state") in ("deleting", "soft-deleting")
 
 
-def remove(api: Api, server: Json) -> None:
-    with suppress(NotFound):
-        api.send("DELETE", f"/servers/{server['id']}")
-
-
 def ranked(twins: list[Json], ref: str | None) -> list[Json]:
     """Puts the server on record first, then the oldest that is not being deleted.
 

@@ -2,14 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Generic, TypeVar
+from typing import Generic, TypeVar, cast
 
 from autoscaler.engine import admission, slots
 from autoscaler.engine.context import StepContext
 from autoscaler.model.actions import Action, Code, Decision, Failure
 from autoscaler.model.nodes import Node
 from autoscaler.model.placement import Stage
-from autoscaler.model.requests import BaseRequest, Request
+from autoscaler.model.requests import BaseRequest
 
 R = TypeVar("R", bound=BaseRequest)
 
@@ -59,5 +59,4 @@ class Handler(ABC, Generic[R]):
         slots.abandon(ctx, node, Failure(Code.CANCELLED, pause))
 
     def request(self, action: Action) -> R:
-        request: Request | R = action.request
-        return request  # type: ignore[return-value]
+        return cast(R, action.request)

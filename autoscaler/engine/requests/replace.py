@@ -50,7 +50,7 @@ class ReplaceHandler(Handler[Replace]):
         if not nodes:
             which = f"on {request.host}" if request.host else "outdated"
             return Decision(Code.NO_CHANGE, f"no node is {which}")
-        refused = _refusals(ctx, nodes)
+        refused = gate.refusals(ctx, nodes)
         if refused and (request.nodes or len(refused) == len(nodes)):
             return Decision(Code.PROTECTED, some(refused))
         memory = ctx.record.state.memory
@@ -120,16 +120,13 @@ class ReplaceHandler(Handler[Replace]):
         if action.plan and (leaving := action.replaced - action.plan.deleted) > 0:
             done += f", of which {leaving} {'is' if leaving == 1 else 'are'} still leaving"
         failure = action.plan and action.plan.failure
-        if (
-            failure
-            and failure.code is Code.NO_VALID_HOST
-            and request.outdated
-            and not action.change
-        ):
+        no_host = failure and failure.code is Code.NO_VALID_HOST
+        if no_host and request.outdated and not action.change:
             done += " (on full hosts, try --delete-first)"
         if action.change < 0:
             done += f", and removed {-action.change} without a successor"
-        return f"{done}; {some(refused)} and left" if (refused := _refusals(ctx, left)) else done
+        refused = gate.refusals(ctx, left)
+        return f"{done}; {some(refused)} and left" if refused else done
 
     def found_no_host(
         self, ctx: StepContext, action: Action, nodes: Sequence[Node], stages: tuple[Stage, ...]
@@ -170,16 +167,11 @@ class ReplaceHandler(Handler[Replace]):
         return [n for n in nodes if _is_picked(request, n, digest) and not gate.refusal(ctx, n)]
 
     def _begin_batch(self, ctx: StepContext, action: Action) -> None:
-        request, remaining, table = (
-            self.request(action),
-            self._remaining(ctx, action),
-            ctx.record.nodes,
-        )
+        remaining, successors = self._remaining(ctx, action), ctx.record.nodes.successors
+        request = self.request(action)
         # Another action may still be making a node, or already be replacing it.
-        free = (n for n in remaining if not n.action and n.id not in table.successors)
-        if not (
-            batch := {node.id: node for node, _ in zip(free, range(request.batch), strict=False)}
-        ):
+        free = [n for n in remaining if not n.action and n.id not in successors]
+        if not (batch := {node.id: node for node in free[: request.batch]}):
             return
         ctx.update_plan(
             action.id,
@@ -207,10 +199,6 @@ def _is_picked(request: Replace, node: Node, digest: str) -> bool:
     if request.nodes:
         return True
     return node.is_on(request.host) if request.host else request.outdated and node.profile != digest
-
-
-def _refusals(ctx: StepContext, nodes: Sequence[Node]) -> list[str]:
-    return [f"{node.name} is {why}" for node in nodes if (why := gate.refusal(ctx, node))]
 
 
 def _rollout(ctx: StepContext, action_id: str) -> Rollout:
@@ -317,6 +305,5 @@ def _relapsed(ctx: StepContext, action: Action, request: Replace) -> Node | None
     """A node of an earlier batch of a roll-out that has turned unhealthy since."""
     digest = ctx.plan(action.id).profile.digest
     made = (n for n in ctx.record.members if n.profile == digest and n.since > action.received_at)
-    return (
-        next((n for n in made if not (n.healthy or n.replaces)), None) if request.outdated else None
-    )
+    unhealthy = (node for node in made if not (node.healthy or node.replaces))
+    return next(unhealthy, None) if request.outdated else None

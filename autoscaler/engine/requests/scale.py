@@ -116,7 +116,7 @@ class ScaleByHandler(SizeHandler[ScaleBy]):
             named = victims.find(ctx.record.members, request.nodes)
         except BadInput as error:
             return Decision(Code.UNKNOWN_NODE, str(error))
-        if refused := [f"{n.name} is {why}" for n in named if (why := gate.refusal(ctx, n))]:
+        if refused := gate.refusals(ctx, named):
             return Decision(Code.PROTECTED, some(refused))
         alarm = replace(request.as_alarm(), count=len(named))
         decision = self._decide_alarm(ctx, request, alarm, cooldowns)
@@ -150,10 +150,8 @@ class ResizeHandler(SizeHandler[ResizeTo]):
         plan, other = ctx.plan(action.id), growth.failed_meanwhile(ctx, action)
         if other and plan.change > 0 and ctx.size < (action.size_before or 0) + plan.change:
             reason = f"the size is only {ctx.size}, as other creates failed: {other.message}"
-            ctx.fail(
-                action.id,
-                Failure(Code.NO_VALID_HOST if other.no_host else Code.DRIVER_ERROR, reason),
-            )
+            code = Code.NO_VALID_HOST if other.no_host else Code.DRIVER_ERROR
+            ctx.fail(action.id, Failure(code, reason))
         return super().conclude(ctx, action)
 
 
