@@ -13,14 +13,14 @@ _PATIENCE_WHEN_HANGING = 0.2
 
 
 class Isolation:
-    """Python cannot stop a thread, so a call that hangs is left, and is not made a second time."""
+    """Runs calls with a time limit. Python cannot stop one that hangs, so it is not repeated."""
 
     def __init__(self) -> None:
         self._hanging: dict[Hashable, Future[Any]] = {}
         self._lock = threading.Lock()
 
     def run(self, key: Hashable, call: Callable[[], T]) -> T:
-        """Raises `TimeoutError` if this call takes too long, or the last of its key still runs."""
+        """Returns a call's result. Raises `TimeoutError` if it, or the last of its key, hangs."""
         with self._lock:
             self._hanging = {each: job for each, job in self._hanging.items() if not job.done()}
             if key in self._hanging:

@@ -28,7 +28,7 @@ _POLICY_CALLS = Isolation()
 
 @functools.cache
 def installed(group: str) -> Mapping[str, Any]:
-    """The classes in `autoscaler.GROUP`, by name."""
+    """Returns the classes in `autoscaler.GROUP`, by name."""
 
     def refuse(_manager: object, entry_point: Any, error: BaseException) -> None:
         # Going on without a filter would place nodes where it forbids them.
@@ -45,7 +45,7 @@ def policy_types() -> Mapping[str, type[Policy]]:
 
 
 def filter_types() -> Mapping[str, type["Filter"]]:
-    """In the order in which they run."""
+    """Returns the installed filters, in the order in which they run."""
     found = installed("filters")
     others = sorted(found.keys() - {*_FIRST_FILTERS, *_LAST_FILTERS})
     return {name: found[name] for name in (*_FIRST_FILTERS, *others, *_LAST_FILTERS)}
@@ -72,12 +72,12 @@ def policy_of(spec: PolicySpec) -> Policy:
 
 
 def is_built_in(kind: type) -> bool:
-    """Our own rules are known not to block, and so are spared the cost of a thread."""
+    """Returns whether a class is ours, which is known not to block and so needs no thread."""
     return kind.__module__.startswith("autoscaler.")
 
 
 def chain_of(cluster: Cluster, max_nodes: int, *, isolate: bool = False) -> PolicyChain:
-    """With `isolate`, a plug-in's policy that blocks fails instead of holding up the caller."""
+    """Builds a cluster's policy chain. With `isolate`, a plug-in that blocks fails instead."""
     policies = {spec.name: policy_of(spec) for spec in cluster.policies if spec.enabled}
     runners = {
         name: functools.partial(_POLICY_CALLS.run, (cluster.name, name, type(policy)))

@@ -1,1 +1,1 @@
-"""From a sender's bytes to alarms."""
+"""Parses senders' messages into alarms."""

@@ -1,4 +1,4 @@
-"""Alertmanager's webhook, which Grafana sends too: a group of alerts."""
+"""Parses Alertmanager's webhook, which Grafana sends too: a group of alerts."""
 
 from collections.abc import Iterable
 
@@ -19,7 +19,7 @@ def matches(document: Document) -> bool:
 
 
 def decode(document: Document, address: Address | None, *, time: float) -> list[Arrival]:
-    """One arrival for each alert, to be routed and then merged."""
+    """Returns one arrival for each alert, to be routed and then merged."""
     sender = "grafana" if grafana.matches(document) else "alertmanager"
     truncated = (as_number(document.field("truncatedalerts")) or 0) > 0
     blank = Alarm(NOWHERE.cluster, NOWHERE.action, time, state=AlarmState.NO_DATA)
@@ -71,7 +71,7 @@ def _addressed(alarm: Alarm, labels: Document, address: Address | None) -> Alarm
 
 
 def merge(arrivals: Iterable[Arrival]) -> list[Arrival]:
-    """One for each cluster, action and name. Scale-outs come first."""
+    """Merges arrivals into one for each cluster, action and name. Scale-outs come first."""
     groups: dict[object, list[Arrival]] = {}
     for each in arrivals:
         alarm = each.alarm

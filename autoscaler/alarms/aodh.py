@@ -1,4 +1,4 @@
-"""Aodh's webhook and its notifications."""
+"""Parses Aodh's webhook and its notifications."""
 
 from autoscaler.alarms import fields
 from autoscaler.alarms.arrival import NOWHERE, Address, Arrival, part

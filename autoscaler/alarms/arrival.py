@@ -1,4 +1,4 @@
-"""What every format is read into."""
+"""Defines the arrival, which every message format is parsed into."""
 
 from autoscaler.alarms.document import Document
 from autoscaler.model.alarms import Alarm, Event
@@ -16,7 +16,7 @@ NOWHERE = Address("", Event.SCALE_OUT)
 
 
 class Arrival(Value, frozen=True):
-    """One alarm of a message. It is unrouted for as long as its alarm has no cluster."""
+    """Holds one alarm of a message. It is unrouted for as long as the alarm has no cluster."""
 
     sender: str
     alarm: Alarm
@@ -32,6 +32,6 @@ class Arrival(Value, frozen=True):
 
 
 def part(document: Document, key: str) -> Document:
-    """An object that a sender may leave out."""
+    """Returns the JSON object under a key, or an empty one if the sender gave none."""
     found = document.field(key)
     return found if isinstance(found, Document) else Document([])

@@ -1,4 +1,4 @@
-"""The failure boundary around one message."""
+"""Keeps an error in parsing one message from affecting any other."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""JSON as senders write it, within the limits of a message."""
+"""Parses JSON as senders write it, within the limits of a message."""
 
 import json
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ _TOO_DEEP = f"the message is nested more than {MAX_DEPTH} levels deep"
 
 
 class Document(dict[str, Any]):
-    """A JSON object whose keys have lost their case and their stray spaces."""
+    """Holds a JSON object, with its keys in lower case and stripped of spaces."""
 
     def __init__(self, pairs: list[tuple[str, Any]]) -> None:
         self.pairs = pairs
@@ -23,7 +23,7 @@ class Document(dict[str, Any]):
                 self._disputed.add(key)
 
     def field(self, key: str) -> Any:
-        """The value, or None. A repeated key is only a fault in a field that is read."""
+        """Returns a key's value, or None. A repeated key is an error only once it is read here."""
         if key in self._disputed:
             raise BadInput(f"'{key}' is given more than once, with different values")
         return self.get(key)
@@ -43,7 +43,7 @@ def parse(text: bytes | str) -> Document:
 
 
 def dump(value: object) -> str:
-    """Compact JSON, with each key as its sender spelt it and as often."""
+    """Returns compact JSON, with each key as its sender spelt it and as often."""
     if isinstance(value, Document):
         return "{" + ",".join(f"{dump(key)}:{dump(each)}" for key, each in value.pairs) + "}"
     if isinstance(value, list):
@@ -61,5 +61,5 @@ def _check_depth(document: Document) -> None:
 
 
 def _children(parent: Document | list[Any]) -> Iterable[Any]:
-    """Includes every value of a repeated key, since `dump` writes them all."""
+    """Returns a list's or object's values, even of repeated keys, as `dump` writes them all."""
     return (value for _, value in parent.pairs) if isinstance(parent, Document) else parent

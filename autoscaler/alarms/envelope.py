@@ -1,4 +1,4 @@
-"""From an HTTP request to the one message that stands for it on the queue."""
+"""Turns an HTTP request into the one message that stands for it on the queue."""
 
 from autoscaler.alarms import fields
 from autoscaler.alarms.arrival import Address
@@ -20,7 +20,7 @@ def wrap(
     count: str | None = None,
     request_id: str | None = None,
 ) -> Message:
-    """Raises BadInput for a body that no fleet could use. `count` is part of the address."""
+    """Returns a request's message, or raises `BadInput` for a body that no fleet could use."""
     address = None
     if cluster is not None:
         if not (name := fields.name_of(cluster, "cluster")):

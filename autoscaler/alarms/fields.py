@@ -1,4 +1,4 @@
-"""Single values as senders type them. Every format reads its fields with these."""
+"""Parses single values as senders type them, for every message format."""
 
 import json
 import re
@@ -32,7 +32,7 @@ def spelling(value: object, limit: int = 40) -> str:
 
 
 def count_of(value: object) -> int | str | None:
-    """A whole number however typed. Anything else is kept as its spelling, to be refused later."""
+    """Returns a whole number however typed, or else the value's text, to be refused later."""
     if value is None:
         return None
     whole = value if type(value) is int else as_whole(value)
@@ -42,7 +42,7 @@ def count_of(value: object) -> int | str | None:
 
 
 def name_of(value: object, field: str) -> str | None:
-    """A name or an id, which may be typed as a number. A blank one is none."""
+    """Returns a name or an id, which may be typed as a number, or None if it is blank."""
     if value is None:
         return None
     if isinstance(value, bool) or not isinstance(value, (str, int, float)):
@@ -55,7 +55,7 @@ def name_of(value: object, field: str) -> str | None:
 
 
 def names_of(value: object, field: str) -> tuple[str, ...]:
-    """One name or a list. An empty one is refused: it must not be taken for "any"."""
+    """Parses one name or a list. An empty list is refused: it must not be taken for "any"."""
     if value is None:
         return ()
     names = [name_of(each, field) for each in (value if isinstance(value, list) else [value])]
@@ -82,7 +82,7 @@ def action_of(value: object) -> Event:
 
 
 def direction_of(word: str) -> Event | None:
-    """The scale-out or scale-in that a label or a rule names. Neither has a size to resize to."""
+    """Returns the scale-out or scale-in that a label or rule names. Neither can give a size."""
     try:
         return action if (action := Event(word)).direction else None
     except ValueError:
@@ -100,7 +100,7 @@ def state_of(value: object) -> AlarmState:
 
 
 def monitor_state_of(value: object) -> AlarmState:
-    """A word that is not known must never scale."""
+    """Parses a monitor's state. An unknown word is `no_data`, so that it never scales."""
     word = spelling(value).lower()
     if word in ("alarm", "firing"):
         return AlarmState.FIRING
@@ -108,7 +108,7 @@ def monitor_state_of(value: object) -> AlarmState:
 
 
 def time_of(value: object, field: str, *, assume_utc: bool = False) -> float | None:
-    """Epoch seconds. A time with no zone is refused, unless its format says that it is UTC."""
+    """Returns epoch seconds. A time with no zone is refused, unless `assume_utc` is set."""
     if value is None or (isinstance(value, str) and not value.strip()):
         return None
     seconds = as_number(value)

@@ -1,4 +1,4 @@
-"""What Grafana adds to Alertmanager's format."""
+"""Parses what Grafana adds to Alertmanager's format."""
 
 import re
 

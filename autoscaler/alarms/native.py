@@ -1,4 +1,4 @@
-"""The autoscaler's own message: one JSON object for one alarm."""
+"""Parses and writes the autoscaler's own message: one JSON object for one alarm."""
 
 import json
 from typing import Any
@@ -14,7 +14,7 @@ from autoscaler.model.values import as_number
 def decode(
     document: Document, *, id: str | None, time: float | None, now: float, to: Address | None = None
 ) -> Alarm:
-    """`id` and `time` come from what carried the object, and yield to its own. `to` does not."""
+    """Parses an alarm. Its own fields override `id` and `time`, and `to` overrides its own."""
     field = document.field
     cluster = to.cluster if to else fields.name_of(field("cluster"), "cluster")
     if cluster is None:
@@ -47,7 +47,7 @@ def decode(
 
 
 def _particulars(document: Document, action: Event) -> dict[str, Any]:
-    """Fields that only some actions have. To the others, a sender's `host` means nothing."""
+    """Parses the fields that only this action has. Others ignore a sender's `host`, say."""
     field = document.field
     if action is Event.SCALE_IN:
         return {"nodes": fields.names_of(field("nodes"), "nodes")}
@@ -71,7 +71,7 @@ def _particulars(document: Document, action: Event) -> dict[str, Any]:
 
 
 def encode(alarm: Alarm) -> bytes:
-    """The message that reads back as this alarm. No message can claim to be `automatic`."""
+    """Returns the message that reads back as this alarm. No message can be `automatic`."""
     document = {
         "cluster": alarm.cluster,
         "action": alarm.action,

@@ -1,4 +1,4 @@
-"""oslo.messaging notifications, enveloped or bare."""
+"""Parses oslo.messaging notifications, enveloped or bare."""
 
 from autoscaler.alarms import fields
 from autoscaler.alarms.document import Document, parse
@@ -20,7 +20,7 @@ def matches(document: Document) -> bool:
 
 
 def decode(document: Document) -> tuple[Document, str | None, float | None]:
-    """Its payload, id and time."""
+    """Returns a notification's payload, id and time."""
     if not isinstance(payload := document.field("payload"), Document):
         raise BadInput("the notification's 'payload' must be a JSON object")
     return (

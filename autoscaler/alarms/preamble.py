@@ -1,4 +1,4 @@
-"""What the API knows of a request, as a line in front of the request's untouched body.
+"""Encodes what the API knows of a request as a line in front of the request's untouched body.
 
 Being in the body, it passes through any broker, a dead letter and a replay.
 """
@@ -31,7 +31,7 @@ _NONE = Preamble()
 
 
 def split(data: bytes) -> tuple[bytes, bytes]:
-    """The stamp's line, which is empty if there is none, and the sender's body."""
+    """Returns the preamble's line, which is empty if there is none, and the sender's body."""
     end = data.find(b"\n", 0, _LONGEST) + 1 if data.startswith(_MARK) else 0
     return data[:end], data[end:]
 

@@ -14,13 +14,13 @@ _NO_RULES = Routes({})
 
 
 def read(message: Message, now: float, routes: Routes = _NO_RULES) -> list[Alarm]:
-    """Those of its alarms that name a cluster."""
+    """Returns those of a message's alarms that name a cluster."""
     return [each.alarm for each in arrivals(message, now, routes) if each.alarm.cluster]
 
 
 @failure_boundary()
 def arrivals(message: Message, now: float, routes: Routes) -> list[Arrival]:
-    """At least one. Raises only BadInput, whatever the bytes, with the dead letter's reason."""
+    """Returns one or more arrivals, or raises `BadInput` with the dead letter's reason."""
     if message.defect:
         raise BadInput(message.defect)
     line, body = preamble.split(message.body)
@@ -56,7 +56,7 @@ def _time(now: float, own: float | None, carried: float | None) -> float:
 def _own(
     document: Document, address: Address | None, id_: str | None, time: float, now: float
 ) -> Arrival:
-    """Senlin's bodies are our own message with nothing but a count, so they need an address."""
+    """Parses our own format. Senlin's is the same with only a count, so it needs an address."""
     sender = "autoscaler" if "cluster" in document or "alarm" in document else "senlin"
     named = "alarm" in document and fields.name_of(document.field("alarm"), "alarm")
     if named and not address and not fields.name_of(document.field("cluster"), "cluster"):

@@ -1,4 +1,4 @@
-"""Where the fleet sends an alarm that does not say so itself."""
+"""Routes an alarm that names no cluster by the fleet's alarm rules."""
 
 from collections.abc import Mapping, Sequence
 
@@ -11,7 +11,7 @@ from autoscaler.model.fleet import AlarmRule
 
 class Routes:
     def __init__(self, rules: Mapping[str, Sequence[AlarmRule]]) -> None:
-        """`rules` has every cluster, even one that has none."""
+        """Indexes `rules`, which must have every cluster, even one that has no rule."""
         self._clusters = frozenset(rules)
         self._by_name: dict[str | None, list[tuple[str, int, AlarmRule]]] = {}
         for cluster, own in rules.items():
@@ -19,14 +19,14 @@ class Routes:
                 self._by_name.setdefault(rule.name.strip(), []).append((cluster, rank, rule))
 
     def fault(self, arrival: Arrival) -> str | None:
-        """Why it must become a dead letter."""
+        """Returns why an arrival must become a dead letter, if it must."""
         cluster = arrival.alarm.cluster
         if cluster and cluster not in self._clusters:
             return f"there is no cluster {cluster!r}"
         return arrival.fault
 
     def follow(self, arrival: Arrival) -> list[Arrival]:
-        """A copy for each cluster that has a rule for it. With none, it stays as it is."""
+        """Returns a copy for each cluster that has a rule for it, or else the arrival itself."""
         alarm = arrival.alarm
         if alarm.cluster:
             return [arrival]

@@ -1,4 +1,4 @@
-"""Back ends that create and delete machines. These names are the plug-in interface."""
+"""Exports the plug-in interface of drivers, which create and delete machines."""
 
 from autoscaler.drivers.base import Driver, DriverError, Scope, Uncertain, Unsupported
 from autoscaler.model.errors import Invalid

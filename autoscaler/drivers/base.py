@@ -1,4 +1,4 @@
-"""What a driver is."""
+"""Defines the base class of drivers, and their errors."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
@@ -23,7 +23,7 @@ class Unsupported(DriverError):
 
 
 class Scope(Value, frozen=True):
-    """Whose machines to list, and the fleet's hosts, on which they may be."""
+    """Says whose machines to list, and the fleet's hosts, on which they may be."""
 
     namespace: str
     cluster: str
@@ -33,7 +33,7 @@ class Scope(Value, frozen=True):
 
 
 class Driver(ABC):
-    """A back end.
+    """Creates, deletes and lists the machines of one back end.
 
     Calls come from many threads and many workers. Those for one machine may repeat and
     overlap, and must converge on its id. Each must end within its `timeout`, in seconds.
@@ -48,7 +48,7 @@ class Driver(ABC):
     concurrency: Count = 16
 
     def __init__(self, **options: object) -> None:
-        """Must be cheap and touch nothing: commands build drivers only to check the options."""
+        """Stores the options. It must touch nothing: commands build drivers just to check them."""
         vars(self).update(options)
 
     def check(self) -> None:
@@ -76,14 +76,14 @@ class Driver(ABC):
         raise Unsupported("the driver cannot delete one copy of a machine")
 
     def list(self, scope: Scope, timeout: float) -> Listing | None:
-        """The machines that carry the cluster's mark, or None if this driver cannot tell.
+        """Returns the machines with the cluster's mark, or None if this driver cannot tell.
 
         Each copy of a machine is an item of its own. Listing changes and deletes nothing.
         """
         return None
 
     def find(self, scope: Scope, timeout: float) -> Listing:
-        """The machines that carry no cluster's mark."""
+        """Returns the machines that carry no cluster's mark."""
         raise Unsupported("the driver cannot find machines")
 
     def mark(self, machine: Machine, protected: bool, timeout: float) -> None:
@@ -95,5 +95,5 @@ class Driver(ABC):
         raise Unsupported("the driver cannot unmark machines")
 
     def discover(self, timeout: float) -> Fleet:
-        """The back end's hosts and aggregates."""
+        """Returns the back end's hosts and aggregates."""
         raise Unsupported("the driver cannot discover hosts")

@@ -1,4 +1,4 @@
-"""What the engine relies on in every driver, as a pytest suite. docs/drivers.md shows its use."""
+"""Tests what the engine relies on in every driver, as a pytest suite for drivers' authors."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -27,7 +27,7 @@ class Bench:
         return self.machines[-1]
 
     def create(self, machine: Machine) -> Machine:
-        """The machine as later calls name it."""
+        """Creates a machine, and returns it as later calls name it."""
         made = self.driver.create(machine, self.timeout)
         assert made is None or isinstance(made, str | Created), "create returned something else"
         return replace(machine, ref=made.ref) if isinstance(made, Created) else machine
@@ -80,7 +80,7 @@ def _at_once(call: Callable[[Machine], object], machine: Machine) -> None:
 
 
 class DriverContract:
-    """Subclass it as `TestSomething`, with the fixtures `driver` and `template`.
+    """Tests a driver. Subclass it as `TestSomething`, with fixtures `driver` and `template`.
 
     `template` is a `Machine` that the driver can create. Each test replaces its id, name and
     cluster, makes up to three real machines, and deletes them.

@@ -1,4 +1,4 @@
-"""A driver that leaves the work to a command: `COMMAND create`, `COMMAND delete` and so on."""
+"""Implements the driver that runs a command: `COMMAND create`, `COMMAND delete` and so on."""
 
 import re
 import shutil
@@ -26,7 +26,7 @@ class _Created(Value, frozen=True):
 
 
 class _Row(Value, frozen=True):
-    """A machine in a listing, or a host that could not be asked."""
+    """Describes a machine in a listing, or a host that could not be asked."""
 
     id: Label | None = None
     name: Label | None = None
@@ -118,7 +118,7 @@ def _listed(row: _Row, id_: str, name: str) -> Listed:
 
 
 def _listing(verb: str, output: bytes) -> Listing:
-    """All or nothing, because a machine that is left out would be taken for gone."""
+    """Parses a whole listing or fails, since a machine that is left out would seem gone."""
     if not output.strip():
         raise DriverError(f"{verb} printed nothing; it must print [] when there are no machines")
     try:

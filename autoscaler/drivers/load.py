@@ -1,4 +1,4 @@
-"""Builds the configured drivers, hooks and sources."""
+"""Builds the configured drivers, node hooks and metric sources."""
 
 from autoscaler import plugins
 from autoscaler.config.section import Section
@@ -11,7 +11,7 @@ Backend = Driver | NodeHook | Source
 
 
 def load_drivers(settings: Settings) -> dict[str, Driver]:
-    """The drivers by the names that fleet files use. Raises ConfigError."""
+    """Returns the drivers by the names that fleet files use. Raises ConfigError."""
     types = plugins.installed("drivers")
     drivers = {}
     for name, driver_type in settings.drivers.items():
@@ -24,7 +24,7 @@ def load_drivers(settings: Settings) -> dict[str, Driver]:
 
 
 def load_backends(settings: Settings) -> dict[str, Backend]:
-    """All that a worker may call: drivers by name, and the rest by the titles of their sections."""
+    """Returns all that a worker may call: drivers by name, and the rest by section title."""
     backends: dict[str, Backend] = {**load_drivers(settings)}
     for title, section in settings.sections.items():
         if title.startswith("hook:"):

@@ -1,4 +1,4 @@
-"""A driver that creates nothing, for trying policies beside a live system."""
+"""Implements a driver that creates nothing, for trying policies beside a live system."""
 
 from autoscaler.drivers.base import Driver
 from autoscaler.model.nodes import Machine

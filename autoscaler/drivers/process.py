@@ -1,4 +1,4 @@
-"""A driver whose machines are processes on this computer."""
+"""Implements a driver whose machines are processes on this computer."""
 
 import fcntl
 import hashlib

@@ -1,4 +1,4 @@
-"""Process groups that outlive whoever started them, and that any worker can find and stop."""
+"""Tracks process groups that outlive their starter, so that any worker can find and stop them."""
 
 import os
 import signal
@@ -24,7 +24,7 @@ def wait_until(condition: Callable[[], object], deadline: float) -> bool:
 
 
 def _birth(pid: int) -> str:
-    """What tells a process from a later one with its pid. Setting the clock does not change it."""
+    """Returns a start time that tells a process from a later one with its pid, on any clock."""
     boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     booted_at = psutil.boot_time()
     return f"{boot}+{psutil.Process(pid).create_time() - booted_at:.2f}"
@@ -40,7 +40,7 @@ class Group(Value, frozen=True):
         return cls(pid, _birth(pid), mark)
 
     def is_running(self) -> bool:
-        """Whether its leader is."""
+        """Returns whether the group's leader is running."""
         return self._has_leader() and _is_alive(self.pid)
 
     def stop(self, grace: float, deadline: float) -> bool:

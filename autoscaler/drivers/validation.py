@@ -27,7 +27,7 @@ def created(result: object) -> Created:
 
 
 def listing(result: object) -> Listing:
-    """All or nothing, because a machine that is left out would be taken for gone."""
+    """Checks a whole listing or fails, since a machine that is left out would seem gone."""
     if not isinstance(result, Listing) or isinstance(result.unreachable, str):
         raise BadResult("a listing must be a Listing, with a set of names as unreachable")
     names = (_text("an unreachable host", name) for name in result.unreachable or ())

@@ -1,1 +1,1 @@
-"""Deciding actions and advancing nodes."""
+"""Decides actions, and advances nodes through their phases."""

@@ -1,4 +1,4 @@
-"""The checks that every request passes before its policies are asked."""
+"""Checks each request before its policies are asked."""
 
 from autoscaler.engine import pause
 from autoscaler.engine.context import StepContext
@@ -22,7 +22,7 @@ _NOT_MET = {
 
 
 def is_command(request: Request) -> bool:
-    """A resize or a replacement says what should be, which stays true however long it waits."""
+    """Returns whether it is a resize or a replacement, which stays valid while it waits."""
     return isinstance(request, ResizeTo | Replace)
 
 
@@ -52,7 +52,7 @@ def refusal(ctx: StepContext, action: Action) -> Decision | None:
 
 
 def unmet(ctx: StepContext) -> dict[str, float]:
-    """The named scale-out alarms that could not be met and still fire, with when each last did."""
+    """Returns the named scale-out alarms that are unmet and still fire, with when each last did."""
     known = ctx.record.state.unmet
     return {name: time for name, time in known.items() if ctx.now < time + _UNMET_SECONDS}
 
@@ -76,7 +76,7 @@ def end_unmet(ctx: StepContext, name: str) -> None:
 
 
 def _is_short(ctx: StepContext, request: Request, code: Code) -> bool:
-    """A cooldown that follows a scale-out means that the alarm has just been met."""
+    """Returns whether nodes still lack. A cooldown after a scale-out means that it was met."""
     state = ctx.record.state
     if ctx.size >= ctx.bounds().high:
         return True

@@ -1,4 +1,4 @@
-"""Decides whose a listed machine is that the record lacks, and takes it on record if it is ours."""
+"""Decides who owns a listed machine that is not on record, and adopts it if this cluster does."""
 
 from collections.abc import Mapping, Sequence
 
@@ -85,7 +85,7 @@ def stray(ctx: StepContext, machine: Listed, **fields: object) -> Node:
 
 
 def claim_for(ctx: StepContext, machine: Listed, resources: dict[str, int]) -> Claim | None:
-    """A claim on the host where a machine really is, whether or not there is room."""
+    """Returns a claim on the host where a machine really is, whether or not there is room."""
     if machine.host is None:
         return None
     host = None if machine.nodename else ctx.inventory.named(machine.host)
@@ -150,7 +150,7 @@ def _release(ctx: StepContext, node: Node, owner: str) -> None:
 
 
 def _owner(cluster: str, machine: Listed, known: Identities) -> str | None:
-    """Whose a machine is by the best evidence, or None if only this cluster's listing says."""
+    """Returns a machine's owner by the best evidence, or None if only this listing says."""
     id_ = machine.id
     if owner := _proven_holder(known, id_) or known.assigned.get(id_):
         return owner

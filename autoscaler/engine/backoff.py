@@ -1,4 +1,4 @@
-"""What holds growth back after failures, and how each of those holds ends."""
+"""Starts, checks and lifts the back-offs that stop growth after failures."""
 
 import math
 
@@ -15,12 +15,12 @@ _DAY = 24 * 3600
 
 
 def doubling(failures: int, longest: float) -> float:
-    """The wait after so many failures in a row: 1 s, doubling up to `longest`."""
+    """Returns the wait after so many failures in a row: 1 s, doubling up to `longest`."""
     return min(2.0 ** min(failures - 1, 30), longest)
 
 
 def growth_stopped(ctx: StepContext, request: Request | None = None) -> str | None:
-    """Why the cluster may not grow for this request, if that is so."""
+    """Returns why the cluster may not grow for this request, if that is so."""
     if isinstance(request, ResizeTo | Replace) and not request.automatic:
         return too_many_stuck(ctx)
     if (last := after_creates(ctx)) and last.until > ctx.now:
@@ -34,7 +34,7 @@ def growth_stopped(ctx: StepContext, request: Request | None = None) -> str | No
 
 
 def growth_time(ctx: StepContext) -> float:
-    """When the engine may next try to grow by itself. Infinite if that does not depend on time."""
+    """Returns when the engine may next grow unasked, or infinity if time will not help."""
     last = after_creates(ctx)
     if too_many_stuck(ctx):
         return math.inf
@@ -47,7 +47,7 @@ def lift(ctx: StepContext) -> None:
 
 
 def after_creates(ctx: StepContext) -> Backoff | None:
-    """The last back-off, running or not, unless the profile has changed since."""
+    """Returns the last failed scale-out's back-off, even if over, unless the profile is new."""
     last = ctx.record.state.backoff
     return last if last and last.scope == ctx.record.cluster.profile.digest else None
 
@@ -60,7 +60,7 @@ def creates_failed(ctx: StepContext, plan: Plan, reason: str) -> None:
 
 
 def after_repair(ctx: StepContext) -> Backoff | None:
-    """The back-off of the last repair if that failed, unless the fleet has changed since."""
+    """Returns the back-off of the last repair if that failed, unless the fleet has changed since."""
     last = ctx.record.state.repair_backoff
     return last if last and last.scope == ctx.record.hosts_version else None
 
@@ -86,7 +86,7 @@ def postpone_regrowth(ctx: StepContext, intervals: int = 1) -> None:
 
 
 def stuck_hosts(ctx: StepContext) -> dict[HostKey | None, str]:
-    """The hosts that hold a failed create which cannot be deleted, each with the error."""
+    """Returns the hosts with a failed create that cannot be deleted, each with the error."""
     return {node.host: node.error or "" for node in ctx.record.nodes.stuck.values()}
 
 

@@ -1,4 +1,4 @@
-"""When a cluster must grow to its minimum, or shrink to a maximum that was lowered."""
+"""Decides when a cluster must grow to its minimum, or shrink to a maximum that was lowered."""
 
 import math
 
@@ -21,12 +21,12 @@ def observe(ctx: StepContext, bounds: Bounds) -> None:
 
 
 def least_size(ctx: StepContext, bounds: Bounds) -> int:
-    """The size to which the cluster grows by itself."""
+    """Returns the size to which the cluster grows by itself."""
     return max(bounds.low, min(ctx.record.state.size_to_regain, bounds.high))
 
 
 def regrow_time(ctx: StepContext, bounds: Bounds) -> float:
-    """When the cluster may next try to reach its minimum. Infinite if it need not or may not."""
+    """Returns when the cluster may next try to reach its minimum, or else infinity."""
     if ctx.size >= least_size(ctx, bounds) or pause.paused(ctx, 1):
         return math.inf
     state, interval = ctx.record.state, ctx.settings.worker.reconcile_interval
@@ -38,7 +38,7 @@ def regrow_time(ctx: StepContext, bounds: Bounds) -> float:
 
 
 def shrink_time(ctx: StepContext, bounds: Bounds) -> float:
-    """When the cluster may next act on a lowered maximum. Infinite if it need not or may not."""
+    """Returns when the cluster may next act on a lowered maximum, or else infinity."""
     lowered = ctx.size > bounds.high and _ceiling(ctx, bounds) < ctx.record.state.ceiling
     if not lowered or ctx.unsettled or pause.paused(ctx, -1):
         return math.inf
@@ -46,6 +46,6 @@ def shrink_time(ctx: StepContext, bounds: Bounds) -> float:
 
 
 def _ceiling(ctx: StepContext, bounds: Bounds) -> int:
-    """The maximum that the fleet sets. max_nodes_per_cluster may differ between workers."""
+    """Returns the fleet's own maximum. max_nodes_per_cluster may differ between workers."""
     unset = ctx.record.cluster.max_size == -1 and bounds.high == ctx.settings.max_nodes_per_cluster
     return MAX_AMOUNT if unset else bounds.high

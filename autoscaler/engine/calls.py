@@ -1,4 +1,4 @@
-"""The calls that a step asks for, and their results."""
+"""Defines the calls that a step asks for, and their results."""
 
 from collections.abc import Mapping
 from enum import StrEnum
@@ -20,7 +20,7 @@ class Verb(StrEnum):
 
 
 class BaseCall(Value, frozen=True, kw_only=True):
-    """Something to be done outside the engine, once the step that asks for it is stored."""
+    """Describes work outside the engine, which starts once the step that wants it is stored."""
 
     cluster: str
     # The name of a driver, or of a `hook:` or `source:` section.
@@ -51,7 +51,7 @@ class ListCall(BaseCall, frozen=True, kw_only=True):
     before: Mapping[str, Node] = {}
 
     def saw(self, node: Node) -> bool:
-        """Whether the node was in its present phase throughout the listing."""
+        """Returns whether the node was in its present phase throughout the listing."""
         then = self.before.get(node.id)
         return then is not None and (then.phase, then.since) == (node.phase, node.since)
 
@@ -65,14 +65,14 @@ Call = NodeCall | PlaceCall | ListCall | QueryCall
 
 
 def ticket(call: Call) -> str:
-    """Names what a call is about. Its repeats share the ticket, and no other call does."""
+    """Returns a key that a call shares with its repeats, and with no other call."""
     if isinstance(call, NodeCall):
         return f"{call.cluster} {call.verb} {call.node.id}"
     return f"{call.cluster} {call.verb} {call.query.metric if isinstance(call, QueryCall) else ''}"
 
 
 class Result(Value, frozen=True):
-    """How a call ended: with an error, or with the one field that belongs to its kind."""
+    """Says how a call ended: with an error, or with the one field that belongs to its kind."""
 
     call: Call
     error: str | None = None

@@ -1,4 +1,4 @@
-"""Derives a cluster's present troubles from its record. Everything that shows them shows these."""
+"""Derives a cluster's conditions (its present troubles) from its record, for every report."""
 
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
@@ -56,13 +56,13 @@ class Condition(NamedTuple):
 
 
 def of(ctx: StepContext) -> list[Condition]:
-    """The worst first, and at most one for each code."""
+    """Returns the cluster's conditions, the worst first, and at most one for each code."""
     checks = _faults, _growth, _listings, _metrics, _nodes
     return _merged([each for check in checks for each in check(ctx)])
 
 
 def of_unreadable(error: str, stored: Fault | None, now: float) -> list[Condition]:
-    """For a cluster whose record cannot be read."""
+    """Returns the conditions of a cluster whose record cannot be read."""
     (fault,) = _merged([("fault", stored.since if stored else now, error)])
     return [fault._replace(advice="Mend the key in Redis, or restore a backup with --replace.")]
 
@@ -112,7 +112,7 @@ def _growth(ctx: StepContext) -> _Found:
 
 
 def _delays(ctx: StepContext) -> Iterator[tuple[float, str]]:
-    """What holds up nodes whose action is still running."""
+    """Yields what delays the nodes of running actions, and since when."""
     nodes = ctx.record.nodes
     for node in nodes.changing.values():
         if node.goal is not Goal.SERVING:

@@ -1,4 +1,4 @@
-"""One cluster at one moment, with the small changes that every part of a step makes to it."""
+"""Gives each part of a step the cluster's record, the time, and the common small updates."""
 
 import math
 from dataclasses import dataclass, field
@@ -28,7 +28,7 @@ _LONGEST_REASON = 2000
 
 @dataclass
 class StepContext:
-    """A step changes `record`, and nothing else."""
+    """Holds one cluster at one moment. A step changes `record`, and nothing else."""
 
     record: ClusterRecord
     now: float
@@ -61,22 +61,22 @@ class StepContext:
 
     @property
     def listed(self) -> bool:
-        """Whether the driver has said what exists. Until then, the size is only a guess."""
+        """Returns whether the driver has said what exists. Until then, the size is a guess."""
         return self.record.state.listing.driver == self.record.cluster.profile.driver
 
     @property
     def has_listings(self) -> bool:
-        """False for a driver that has no `list`, or whose `list` says that it cannot tell."""
+        """Returns False for a driver that has no `list`, or whose `list` cannot tell."""
         return self.can_list and (bool(self.record.state.listing.good_at) or not self.listed)
 
     @property
     def unsettled(self) -> bool:
-        """Whether nodes are on their way in, so that the size may still turn out smaller."""
+        """Returns whether nodes are being added, so that the size may still turn out smaller."""
         return bool(self.record.nodes.creating or self.record.nodes.successors)
 
     @property
     def size(self) -> int:
-        """The size as decisions count it."""
+        """Returns the size as decisions count it: a node and its successor are one."""
         if not (nodes := self.record.nodes).successors:
             return nodes.size
         return nodes.size - sum(nodes.member(id_) is not None for id_ in nodes.successors)
@@ -101,11 +101,11 @@ class StepContext:
         )
 
     def deadline(self, grace: float) -> float:
-        """For an action that starts now. A grace period does not count against it."""
+        """Returns the deadline of an action that starts now, extended by its grace period."""
         return self.now + self.settings.worker.action_timeout + grace
 
     def cooldowns(self) -> dict[str, float]:
-        """The seconds left to each policy that is cooling down."""
+        """Returns the seconds left to each policy that is cooling down."""
         ends = self.record.cooldowns
         return {policy: end - self.now for policy, end in ends.items() if end > self.now}
 
@@ -144,7 +144,7 @@ class StepContext:
         self.update_action(action_id, plan=replace(self.plan(action_id), **changes))
 
     def fail(self, action_id: str, failure: Failure) -> None:
-        """An action gives its first failure, except that a lack of hosts yields to any other."""
+        """Records an action's failure. The first stays, but a lack of hosts yields to any other."""
         known = self.plan(action_id).failure
         if known is None or (known.code is Code.NO_VALID_HOST and failure.code is not known.code):
             self.update_plan(action_id, failure=failure, failed_at=self.now)
@@ -160,7 +160,7 @@ class StepContext:
         return Action(new_id(), request, self.now)
 
     def open(self, action: Action) -> Action:
-        """Gives an action the next place in the cluster's order."""
+        """Numbers an action, and adds it to the cluster's unfinished ones."""
         self.update_state(actions_seen=self.record.state.actions_seen + 1)
         action = replace(action, number=self.record.state.actions_seen)
         self.record.actions[action.id] = action
@@ -175,7 +175,7 @@ class StepContext:
         )
 
     def report(self, subject: str, action: Action, decision: Decision) -> None:
-        """Enters in the history a refusal that nobody asked for, unless it is the last again."""
+        """Adds to the history the refusal of an automatic request, unless it repeats the last."""
         gist = f"{decision.code} {decision.policy} {self.size}"
         if self.record.state.reported.get(subject) != gist:
             self.update_state(reported=self.record.state.reported | {subject: gist})
@@ -188,7 +188,7 @@ class StepContext:
         )
 
     def note(self, event: Event, reason: str, change: int = 0) -> None:
-        """Enters in the history something that has just happened, and changed the size so much."""
+        """Adds to the history an event that has just happened, and changed the size by `change`."""
         size_before = self.record.nodes.size - change
         action = self.open(self.audit_entry(event))
         self.end(action, Code.OK, reason, change=change, size_before=size_before)

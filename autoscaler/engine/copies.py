@@ -1,4 +1,4 @@
-"""Machines that are listed although they should not exist: second copies, and deleted ones."""
+"""Handles machines that are listed but should not exist: second copies, and deleted ones."""
 
 from collections.abc import Sequence
 
@@ -45,7 +45,7 @@ def record(ctx: StepContext, call: ListCall, listing: Listing, extra: Sequence[L
 
 
 def still_listed(ctx: StepContext, node: Node, machine: Listed) -> None:
-    """Has a node deleted again, less and less often, whose delete succeeded without effect."""
+    """Schedules another delete, with back-off, of a node whose delete had no effect."""
     if machine.protected:
         # Someone wants it kept, so the next listing adopts it.
         lifecycle.signal(ctx, node, Signal.DONE)
@@ -93,14 +93,14 @@ def _key(machine: Listed) -> str:
 
 
 def _differs(node: Node | None, machine: Listed) -> bool:
-    """A listing may give one machine twice, which is no second copy."""
+    """Returns whether a machine is a second copy, and not just the node listed twice."""
     if node is None or (node.untouched and node.claim is None):
         return _key(machine) != machine.id
     return not machine.is_on(node.claim) or machine.ref not in (None, node.ref)
 
 
 def _delete_if_safe(ctx: StepContext, copy: Node, original: Node) -> None:
-    """Only an id of its own on the back end lets a delete tell a copy from the node."""
+    """Deletes a copy of a healthy node, if a back-end id lets the delete tell the two apart."""
     distinct = copy.ref and original.ref and copy.ref != original.ref
     serving = original.phase is Phase.ACTIVE and original.healthy and not original.in_doubt
     possible = ctx.can_delete_copies and copy.phase is Phase.STRAY and not gate.refusal(ctx, copy)

@@ -1,4 +1,4 @@
-"""Decides what waits in a cluster. A decision is made once, and stored with its nodes."""
+"""Decides a cluster's waiting requests. A decision is made once, and stored with its nodes."""
 
 import math
 from collections.abc import Collection, Hashable
@@ -35,7 +35,7 @@ def dispatch(ctx: StepContext, queried: Collection[str] = ()) -> None:
 
 
 class _Dispatcher:
-    """One pass over what waits."""
+    """Makes one pass over a cluster's waiting requests."""
 
     def __init__(self, ctx: StepContext) -> None:
         self._ctx = ctx
@@ -45,7 +45,7 @@ class _Dispatcher:
         self._coming: dict[str, float] | None = None
 
     def _coming_cooldowns(self) -> dict[str, float]:
-        """The cooldowns that the actions which are adding nodes will start."""
+        """Returns the cooldowns that the actions which are adding nodes will start."""
         ctx = self._ctx
         if self._coming is None:
             self._coming = {}
@@ -116,7 +116,7 @@ class _Dispatcher:
         return True
 
     def _decide(self, action: Action) -> Decision | None:
-        """Returns None if the action must wait for the nodes that are on their way in."""
+        """Returns the decision, or None if the action must wait for nodes that are being added."""
         ctx, request = self._ctx, action.request
         handler, cooling = requests.handler_of(request), ctx.cooldowns()
         if handler.waits(ctx, request):
@@ -172,7 +172,7 @@ class _Dispatcher:
 
 
 def _wait_for_listing(ctx: StepContext) -> None:
-    """Until the driver has said what exists, the size is a guess, and nothing is decided."""
+    """Delays queued actions until a first listing gives the size, or fails them if none comes."""
     if (failure := ctx.record.state.listing.failure) is None:
         return
     reason = "the cluster's machines must be listed before it can scale, and that fails"

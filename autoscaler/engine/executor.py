@@ -56,7 +56,7 @@ def in_thread(job: Callable[[], None]) -> None:
 
 
 class CallExecutor:
-    """Only the engine's thread uses it. Results come back through `deliver`, from any thread."""
+    """Starts calls for the engine's thread. Results return through `deliver`, from any thread."""
 
     def __init__(
         self,
@@ -89,7 +89,7 @@ class CallExecutor:
         return min(backend.timeout if backend else _PLACEMENT_TIMEOUT, limit or math.inf)
 
     def permit(self, wanted: Sequence[Call], awaited: Iterable[Call]) -> list[Call]:
-        """Which of the wanted calls may start. Only `awaited` calls keep their permits."""
+        """Returns the wanted calls that may start. Only `awaited` calls keep their permits."""
         asking, keeping = self._by_pool(wanted), self._by_pool(awaited)
         if renewing := self._store.clock.monotonic() >= self._renew_at:
             self._renew_at = self._store.clock.monotonic() + self._settings.worker.lease_ttl / 3
@@ -121,7 +121,7 @@ class CallExecutor:
         return call.backend in self._backends and self._backends[call.backend].concurrency > 0
 
     def _by_pool(self, calls: Iterable[Call]) -> dict[tuple[str, bool], list[str]]:
-        """Listings have permits of their own, so they never take the place of other calls."""
+        """Groups calls by pool. Listings have their own, so they never displace other calls."""
         pools: dict[tuple[str, bool], list[str]] = {}
         for call in filter(self._is_limited, calls):
             pools.setdefault((call.backend, isinstance(call, ListCall)), []).append(ticket(call))

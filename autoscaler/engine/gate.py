@@ -1,4 +1,4 @@
-"""The one way by which a node comes to be deleted."""
+"""Guards deletion: every node that is to be deleted passes through `retire`."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -14,7 +14,7 @@ class Refused(Exception):
 
 
 def refusal(ctx: StepContext, node: Node) -> str | None:
-    """Why a node may not be deleted, in words that follow "it is"."""
+    """Returns why a node may not be deleted, in words that follow "it is"."""
     if node.protected:
         return "protected"
     if node.id in ctx.record.shared:

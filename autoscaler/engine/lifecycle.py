@@ -62,13 +62,13 @@ def signal(ctx: StepContext, node: Node, signal: Signal, **changes: Any) -> None
 
 
 def _is_done(ctx: StepContext, node: Node) -> bool:
-    """Whether a node's phase holds no work for it, or none any longer."""
+    """Returns whether a node has no work left in its phase."""
     check = _DONE_WHEN.get(node.phase)
     return check is not None and check(ctx, node)
 
 
 def _has_address(ctx: StepContext, node: Node) -> bool:
-    """Whether it has one, needs none, or can no longer hope for one."""
+    """Returns whether a node has an address, needs none, or has waited too long for one."""
     if node.address or not any(each.event is HookEvent.AFTER_CREATE for each in node.hooks):
         return True
     return ctx.now >= node.since + LISTING_PATIENCE or not listings_work(ctx)
@@ -99,7 +99,7 @@ def end_waits(ctx: StepContext) -> None:
 
 
 def wake_times(ctx: StepContext) -> Iterator[float]:
-    """When the waits of nodes end."""
+    """Yields when the waits of nodes end."""
     for node in ctx.record.nodes.changing.values():
         if node.phase is Phase.GRACE:
             yield node.since + node.grace
@@ -110,7 +110,7 @@ def wake_times(ctx: StepContext) -> Iterator[float]:
 
 
 def hook_deadline(ctx: StepContext, node: Node) -> float:
-    """A hook whose worker died starts afresh, since it may never have been called."""
+    """Returns when to give up a node hook. One whose worker died may not have run, so restarts."""
     assert node.next_hook
     if node.hook_deadline is None or node.operation:
         return ctx.now + node.next_hook.timeout

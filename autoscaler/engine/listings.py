@@ -1,4 +1,4 @@
-"""When a cluster is listed, and what is kept of how each listing went."""
+"""Schedules a cluster's listings, and records how each went."""
 
 from collections.abc import Iterator
 
@@ -16,7 +16,7 @@ _INTERVALS_TRUSTED = 5
 
 
 def next_time(ctx: StepContext) -> float:
-    """When the next listing is due. It is brought forward for nodes that wait for one."""
+    """Returns when the next listing is due, which is sooner if nodes wait for one."""
     listing = ctx.record.state.listing
     if listing.pending_since or not (ctx.listed or listing.failure):
         return 0
@@ -32,7 +32,7 @@ def next_time(ctx: StepContext) -> float:
 
 
 def _awaited(ctx: StepContext) -> Iterator[float]:
-    """Since when each node has been waiting that needs a listing in order to go on."""
+    """Yields, for each node that needs a listing in order to go on, since when it has waited."""
     table = ctx.record.nodes
     for node in table.changing.values():
         if node.phase in (Phase.ADDRESSING, Phase.CONFIRMING) or (
@@ -84,7 +84,7 @@ def _failed(ctx: StepContext, call: ListCall, error: str) -> None:
 
 
 def _unreachable(ctx: StepContext, call: ListCall, listing: Listing) -> dict[str, float]:
-    """Of the hosts that a listing could not reach, those that the cluster uses or could use."""
+    """Returns the unreachable hosts that the cluster uses or could use, each with since when."""
     if not listing.unreachable:
         return {}
     known, hypervisor = ctx.record.state.listing.unreachable, ctx.record.cluster.profile.hypervisor

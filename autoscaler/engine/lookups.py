@@ -1,4 +1,4 @@
-"""What a step may need to read besides its cluster's record. Few steps need any of it."""
+"""Reads what a step may need besides its cluster's record. Few steps need any of it."""
 
 from collections.abc import Collection
 from functools import lru_cache

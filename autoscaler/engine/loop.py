@@ -1,4 +1,4 @@
-"""The loop that works on every cluster that this worker has leased.
+"""Runs the loop that processes every cluster that this worker has leased.
 
 It runs on one thread and waits for nothing but Redis. Each round reads the clusters that need
 it, steps them, commits them together, and only then starts the calls that they asked for.
@@ -77,7 +77,7 @@ class Engine:
         return not self._sessions
 
     def run_round(self, wait: float = POLL_SECONDS) -> None:
-        """Raises `Unavailable` if Redis does. Call it again then: nothing is lost."""
+        """Runs one round. It raises `Unavailable` if Redis does, and can then be called again."""
         try:
             self._collect(wait)
             self._read()
@@ -93,7 +93,7 @@ class Engine:
             raise
 
     def _collect(self, wait: float) -> None:
-        """Takes in all that has happened, waiting only if there is nothing to do."""
+        """Gathers wake-ups and call results, waiting only if there is nothing to do."""
         soonest = min((each.wake_at for each in self._sessions.values()), default=math.inf)
         wait = min(wait, self._poll_at - self._clock.monotonic())
         if wait > 0:

@@ -1,4 +1,4 @@
-"""Which calls a cluster's nodes need now."""
+"""Works out which calls a cluster's nodes need now."""
 
 from collections.abc import Collection, Iterator
 
@@ -12,7 +12,7 @@ from autoscaler.model.placement import Demand, HostQuery, PlacementRequest, Spre
 
 
 def wanted(ctx: StepContext) -> Iterator[NodeCall]:
-    """The creates, deletes and hook calls that should be running."""
+    """Yields the creates, deletes and node hook calls that should be running."""
     cluster = ctx.record.cluster.name
     for node in ctx.record.nodes.changing.values():
         if node.not_before > ctx.now or pause.holding(ctx, node):
@@ -33,13 +33,13 @@ def wanted(ctx: StepContext) -> Iterator[NodeCall]:
 
 
 def awaits_predecessor(ctx: StepContext, node: Node) -> bool:
-    """Whether the node that it replaces goes first, and has not gone yet."""
+    """Returns whether the node that it replaces goes first, and has not gone yet."""
     old = ctx.record.nodes.get(node.replaces or "")
     return old is not None and old.goal is Goal.GONE
 
 
 def placements(ctx: StepContext) -> Iterator[tuple[str, list[Node]]]:
-    """Each action that should ask for hosts now, with the nodes that need one."""
+    """Yields each action that should ask for hosts now, with the nodes that need one."""
     if ctx.record.claims_wait or not ctx.record.nodes.creating:
         return
     for action in ctx.running():

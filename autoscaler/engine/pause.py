@@ -1,4 +1,4 @@
-"""What an operator's pause stops."""
+"""Decides what an operator's pause stops."""
 
 import math
 
@@ -12,7 +12,7 @@ from autoscaler.model.values import rfc3339
 
 
 def paused(ctx: StepContext, change: int = 0, request: Request | None = None) -> str | None:
-    """Why the size may not change in that direction, if that is so. 0 asks about any pause."""
+    """Returns why a pause forbids a change in that direction, if it does. 0 means any pause."""
     pause = ctx.record.state.pause
     if pause is None or (isinstance(request, ResizeTo) and not request.automatic):
         return None
@@ -22,7 +22,7 @@ def paused(ctx: StepContext, change: int = 0, request: Request | None = None) ->
 
 
 def holding(ctx: StepContext, node: Node) -> str | None:
-    """Why a node may not go on. What has begun to come in is seen through."""
+    """Returns why a pause stops a node, if it does. A create that has begun is finished."""
     if ctx.record.state.pause is None or node.operation or node.phase is Phase.CONFIRMING:
         return None
     if node.goal is Goal.SERVING and not node.untouched:

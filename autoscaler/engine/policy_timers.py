@@ -1,4 +1,4 @@
-"""What policies do with no action: take in measurements, query, remember and submit."""
+"""Stores measurements, runs the policies' `tick`, and applies the effects that it returns."""
 
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ _SHORTEST_SLEEP = 0.01
 
 
 class Agenda(NamedTuple):
-    """What the policies have asked for in one tick."""
+    """Holds the queries and wake-up times that the policies have asked for in one tick."""
 
     queries: list[Query]
     times: list[float]

@@ -1,4 +1,4 @@
-"""A cluster's queue of undecided requests: who joins it, and who is dropped from it."""
+"""Adds arrivals to a cluster's queue of undecided requests, and drops stale or excess ones."""
 
 from msgspec.structs import replace
 
@@ -73,7 +73,7 @@ def _not_ahead(ctx: StepContext, action: Action) -> Action:
 
 
 def _outranked(ctx: StepContext, action: Action) -> bool:
-    """Whether it is a named scale-in that a scale-out which could not be met will supersede."""
+    """Returns whether it is a named scale-in that an unmet scale-out will supersede."""
     request = action.request
     return request.action is Event.SCALE_IN and bool(request.name and admission.unmet(ctx))
 

@@ -47,7 +47,7 @@ def trust_record(ctx: StepContext) -> None:
 
 
 def _own_machine(node: Node, sightings: Sequence[Listed], away: bool) -> Listed | None:
-    """Which of the machines with a node's id is the node, if any is."""
+    """Returns which of the machines with a node's id is the node, if any is."""
 
     def may_be_it(machine: Listed) -> bool:
         if node.ref is not None and machine.ref not in (None, node.ref):

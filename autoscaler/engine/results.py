@@ -1,4 +1,4 @@
-"""Takes in how a placement or a node's call ended. Taking one result in twice changes nothing."""
+"""Applies the result of a placement or a node's call. Applying one twice changes nothing."""
 
 from autoscaler.engine import backoff, faults, lifecycle, requests, slots
 from autoscaler.engine.calls import NodeCall, PlaceCall, Result, Verb
@@ -132,7 +132,7 @@ def _retry(ctx: StepContext, node: Node, error: str, longest: float) -> None:
 
 
 def _note_attempt(ctx: StepContext, node: Node, what: str, error: str | None) -> None:
-    """Once the list is full, only a failure enters it, in place of the oldest entry."""
+    """Adds an attempt to its action. In a full list only a failure is kept, for the oldest."""
     if node.action is None:
         return
     action = ctx.record.actions[node.action]

@@ -125,7 +125,7 @@ class ClusterSession:
             yield node_calls.place_call(ctx, *next_up)
 
     def _times(self, ctx: StepContext, agenda: Agenda) -> Iterator[float]:
-        """Every moment at which another step is called for."""
+        """Yields every moment at which another step is called for."""
         record, limits = ctx.record, ctx.bounds()
         yield from agenda.times
         yield from (policy_timers.query_time(ctx, query) for query in agenda.queries)
@@ -171,7 +171,7 @@ class ClusterSession:
         return ctx.record.state.busy is not busy
 
     def awaits(self, call: Call) -> bool:
-        """False for a running call whose node has been given up or forgotten meanwhile."""
+        """Returns false for a running call whose node has been given up or forgotten meanwhile."""
         if self.ctx is None or not isinstance(call, NodeCall):
             return True
         node, own = self.ctx.record.nodes.get(call.node.id), call.node.operation
@@ -200,7 +200,7 @@ class ClusterSession:
 
     @property
     def busy(self) -> bool:
-        """Whether the lease is still needed."""
+        """Returns whether the lease is still needed."""
         assert self.ctx
         return bool(self.running or self.wanted or self.ctx.record.nodes.creating)
 
@@ -210,6 +210,6 @@ class ClusterSession:
         return bool(self._place_at) or any(isinstance(call, PlaceCall) for call in calls)
 
     def next_beat(self, now: float) -> float:
-        """A step renews the lease."""
+        """Returns when to take the next step at the latest, which also renews the lease."""
         assert self.ctx
         return min(now + self.ctx.settings.worker.lease_ttl / 3, self.due or math.inf)

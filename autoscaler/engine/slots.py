@@ -1,4 +1,4 @@
-"""An action's slots: each is tried with one node after another, until one is active."""
+"""Handles a node that fails or finds no host: tries another host, or fails its action."""
 
 from autoscaler.engine import backoff, gate, lifecycle
 from autoscaler.engine.context import StepContext

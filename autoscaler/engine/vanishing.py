@@ -58,7 +58,7 @@ def reset(ctx: StepContext) -> None:
 
 
 def trial_time(ctx: StepContext) -> float | None:
-    """While new nodes keep vanishing: when one more may be tried, to see if that is over."""
+    """Returns when one trial node may be created, or None unless new nodes keep vanishing."""
     known = ctx.record.state.vanishing
     if known is None or known.rounds < _ROUNDS:
         return None
@@ -76,7 +76,7 @@ def _wait_end(ctx: StepContext, known: Vanishing) -> float:
 
 
 def avoided(ctx: StepContext) -> dict[HostKey, Vanishing]:
-    """The hosts that get no new node of this cluster now."""
+    """Returns the hosts that get no new node of this cluster now."""
     return {
         each.host: each
         for each in ctx.record.state.vanishing_on

@@ -1,4 +1,4 @@
-"""Which nodes leave: those that a request names, or else the zone first and the node within it."""
+"""Chooses the victims of a scale-in: the named nodes, or else a zone and then a node in it."""
 
 import heapq
 from collections import Counter
@@ -19,7 +19,7 @@ _IN_DOUBT = 0
 
 
 def find(nodes: Iterable[Node], names: Sequence[str]) -> list[Node]:
-    """The nodes of these ids or names. Raises `BadInput` for an unknown or ambiguous one."""
+    """Returns the nodes of these ids or names. An unknown or ambiguous one is `BadInput`."""
     by_id: dict[str, Node] = {}
     by_name: dict[str, list[Node]] = {}
     for node in nodes:
@@ -39,7 +39,7 @@ def find(nodes: Iterable[Node], names: Sequence[str]) -> list[Node]:
 
 
 def choose(ctx: StepContext, count: int, terms: Terms, floor: int) -> list[Victim]:
-    """Up to `count` nodes for a scale-in, each with why it goes.
+    """Returns up to `count` nodes for a scale-in, each with why it goes.
 
     A healthy node stays if fewer than `floor` nodes that are known to exist would be left, and
     gives way to an unhealthy one if fewer than `floor` healthy ones would.
@@ -62,7 +62,7 @@ def choose(ctx: StepContext, count: int, terms: Terms, floor: int) -> list[Victi
 
 
 def _in_order(ctx: StepContext, terms: Terms) -> Iterator[Victim]:
-    """Every node that may leave, the first to leave first."""
+    """Yields every node that may leave, the first to leave first."""
     nodes, spread, hosts = ctx.record.nodes.counted, terms.spread, ctx.inventory.hosts
     digest, drained = ctx.record.cluster.profile.digest, ctx.lookups.drained()
 
@@ -118,7 +118,7 @@ _Rank = tuple[bool, float, int, int, int]
 
 
 class _Zone:
-    """The candidates of one zone. Taking one changes the rank of its own host and zone alone."""
+    """Ranks one zone's candidates. Taking one changes the rank of its host and zone alone."""
 
     def __init__(self, name: str | None, size: int, spread: Spread) -> None:
         self.name, self._size, self._spread = name, size, spread

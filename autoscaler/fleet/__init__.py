@@ -1,1 +1,1 @@
-"""Fleet files: reading, checking and comparing them."""
+"""Reads, checks and compares fleet files."""

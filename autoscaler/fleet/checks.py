@@ -1,4 +1,4 @@
-"""Values that have the right type and are still impossible. Each check raises `Invalid`."""
+"""Checks for values that have the right type and are still impossible, and raises `Invalid`."""
 
 import difflib
 from collections.abc import Collection, Iterable, Iterator
@@ -57,7 +57,7 @@ def check_cluster(cluster: Cluster, max_nodes: int) -> None:
 
 
 def check_profile(cluster: Cluster, drivers: Collection[str] | None, pools: PoolNames) -> None:
-    """The path of an error starts inside the profile."""
+    """Checks a profile's driver, hints and specs. An error's path starts inside the profile."""
     driver = cluster.profile.driver
     if drivers is not None and driver not in drivers:
         message = unknown(f"driver {driver}", driver, sorted(drivers))

@@ -1,4 +1,4 @@
-"""A file's data, and the way back from a value in it to a line."""
+"""Reads a YAML or JSON file, and finds the line of a value in it for error messages."""
 
 import contextlib
 import json
@@ -31,7 +31,7 @@ class Document:
 
     @classmethod
     def read(cls, file: Path) -> "Document":
-        """Raises OSError if there is nothing to read, and FleetError if it makes no sense."""
+        """Reads a file. Raises `OSError` if it cannot, and `FleetError` if it is malformed."""
         with file.open("rb") as stream:
             raw = stream.read(MAX_FILE_BYTES + 1)
         if len(raw) > MAX_FILE_BYTES:
@@ -43,7 +43,7 @@ class Document:
             raise FleetError(f"{file}{line}: {error}") from None
 
     def place(self, path: KeyPath, *, with_line: bool = True) -> str:
-        """Such as `fleet.yaml:12: hosts[3].zone`. The line costs a second parse."""
+        """Returns a location such as `fleet.yaml:12: hosts[3].zone`. The line costs a parse."""
         steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)
         key = "".join(shorten(step, 80) for step in steps).removeprefix(".") or "the top level"
         key = _SECRET_IN_KEY.sub(r"\1:…", key)
@@ -66,7 +66,7 @@ class Document:
             raise FleetError(message) from None
 
     def _line(self, path: KeyPath) -> int | None:
-        """The line of the longest part of the path that the file has."""
+        """Returns the line of the longest part of the path that the file has."""
         try:
             node = parse(_as_yaml(self.raw), with_lines=True)
         except Malformed:
@@ -106,5 +106,5 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _as_yaml(raw: bytes) -> bytes:
-    """JSON is YAML but for its surrogate escapes. Others in their place keep the lines."""
+    """Makes JSON valid YAML, with the same lines, by replacing its surrogate escapes."""
     return _SURROGATE_ESCAPE.sub(rb"\\u4e", raw)

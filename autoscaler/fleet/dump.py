@@ -1,4 +1,4 @@
-"""A `Fleet` out, as text that `load` reads back to an equal one."""
+"""Writes a `Fleet` as text that `load` reads back to an equal one."""
 
 import functools
 import json
@@ -22,7 +22,7 @@ _MAP_END = yaml.MappingEndEvent()
 
 
 class _NeedsJson(Exception):
-    """A value that only a JSON file can have brought in."""
+    """The fleet has a value that only a JSON file can have brought in."""
 
 
 def dump(fleet: Fleet) -> str:

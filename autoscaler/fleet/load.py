@@ -1,4 +1,4 @@
-"""Fleet files in, a checked `Fleet` out."""
+"""Loads fleet files into a checked `Fleet`."""
 
 import contextlib
 import gc
@@ -21,7 +21,7 @@ Entry = TypeVar("Entry", Host, Aggregate, Cluster)
 
 
 class Context(Value, frozen=True):
-    """What a fleet is checked against."""
+    """Holds what a fleet is checked against."""
 
     max_nodes: int = MAX_NODES_PER_CLUSTER
     pools: PoolNames = PoolNames()
@@ -53,7 +53,7 @@ class _Policies(Value, frozen=True):
 
 @contextlib.contextmanager
 def _collector_paused() -> Iterator[None]:
-    """Loading makes millions of objects and no cycles. Looking for some would double its time."""
+    """Pauses the garbage collector, which would double the time of a load and find no cycles."""
     was_on = gc.isenabled()
     gc.disable()
     try:
@@ -76,7 +76,7 @@ def load_files(paths: Iterable[str | Path], *, context: Context) -> Loaded:
 
 
 def load_dict(mapping: Mapping[str, Any], *, context: Context) -> Loaded:
-    """Like `load_files`. A policy's `file` is relative to the working directory."""
+    """Reads a mapping as a fleet. A policy's `file` is relative to the working directory."""
     return _load([Document(mapping)], context)
 
 
@@ -110,7 +110,7 @@ def _sections(document: Document) -> _Sections:
 def _section(
     files: Sequence[tuple[Document, _Sections]], key: str, read: Callable[[Any, Path], Entry]
 ) -> tuple[Entry, ...]:
-    """One top-level list, joined over all the files."""
+    """Returns one top-level list, joined over all the files."""
     entries: list[Entry] = []
     seen: dict[object, tuple[Document, int]] = {}
     for document, sections in files:
@@ -160,7 +160,7 @@ def _cluster(data: object, folder: Path, context: Context, warnings: list[str]) 
 
 
 def _missing_pools(fleet: Fleet, context: Context) -> Iterator[str]:
-    """Only a warning, because a lease may start after the cluster is declared."""
+    """Warns of unknown pools. It is no error, as a lease may start after the cluster exists."""
     aggregates = {each.name: each for each in (*context.stored.aggregates, *fleet.aggregates)}
     for cluster in fleet.clusters:
         for name in cluster.profile.hints.get("reservation", ()):

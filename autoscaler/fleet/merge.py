@@ -1,4 +1,4 @@
-"""What applying a fleet leaves stored, and how that differs from before."""
+"""Merges an applied fleet into the stored one, and lists the differences."""
 
 from collections.abc import Iterable, Iterator
 from typing import Literal, TypeVar
@@ -22,7 +22,7 @@ class Change(Value, frozen=True, omit_defaults=False):
 
 
 def merge(stored: Fleet, given: Fleet, *, prune: bool) -> Fleet:
-    """Each given entry replaces the stored one of its name. `prune` drops the other stored ones."""
+    """Returns the stored fleet with given entries replaced by name. `prune` drops the rest."""
     kept = Fleet() if prune else stored
     fleet = Fleet(
         _overlaid(kept.hosts, given.hosts),
@@ -39,7 +39,7 @@ def merge(stored: Fleet, given: Fleet, *, prune: bool) -> Fleet:
 
 
 def changes(old: Fleet, new: Fleet) -> list[Change]:
-    """Hosts, then aggregates, then clusters, each in order of name."""
+    """Returns the changes to hosts, then aggregates, then clusters, each sorted by name."""
     return [
         *_changes("host", old.hosts, new.hosts),
         *_changes("aggregate", old.aggregates, new.aggregates),
@@ -75,7 +75,7 @@ def _changed_fields(old: Value, new: Value) -> tuple[str, ...]:
 
 
 def _same(old: object, new: object) -> bool:
-    """Unlike ==, this tells 1, 1.0 and True apart, as an extra spec does."""
+    """Compares like ==, but tells 1, 1.0 and True apart, as an extra spec does."""
     if isinstance(old, Value) and isinstance(new, Value):
         return not _changed_fields(old, new)
     if isinstance(old, dict) and isinstance(new, dict):

@@ -27,7 +27,7 @@ class Malformed(Exception):
 
 
 def parse(raw: bytes, *, with_lines: bool = False) -> Any:
-    """With `with_lines`, each item of a list or map is a pair of its line and its value."""
+    """Parses YAML. With `with_lines`, each item of a list or map is a pair of line and value."""
     try:
         return _Builder(raw, with_lines).document()
     except yaml.MarkedYAMLError as error:

@@ -1,4 +1,4 @@
-"""A cluster's policies, inline or in Senlin's policy files, in the form that is stored."""
+"""Converts a cluster's policies, inline or in Senlin's policy files, to their stored form."""
 
 import re
 from pathlib import Path
@@ -21,7 +21,7 @@ _INSTEAD = {
 
 
 class _Body(Value, frozen=True):
-    """What a policy file holds."""
+    """Holds the content of a policy file."""
 
     type: Label | None = None
     version: str | None = None

@@ -1,4 +1,4 @@
-"""Unquoted scalars, which mean nothing until the type of their field is known."""
+"""Interprets unquoted scalars, whose meaning depends on the type of their field."""
 
 import functools
 import math
@@ -17,19 +17,19 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Plain(str):
-    """An unquoted YAML scalar, as it was spelt."""
+    """Holds an unquoted YAML scalar, as it was spelt."""
 
     __slots__ = ()
 
 
 class Numeral(str):
-    """A JSON number with a fraction or an exponent, as it was spelt."""
+    """Holds a JSON number with a fraction or an exponent, as it was spelt."""
 
     __slots__ = ()
 
 
 class Unwanted(Invalid):
-    """A value of the wrong kind. It stays out of the message, because it may be a secret."""
+    """Reports a value of the wrong kind. The message omits it, because it may be a secret."""
 
     def __init__(self, wanted: str, value: object) -> None:
         super().__init__(f"must be {wanted}")
@@ -58,7 +58,7 @@ def text(value: object) -> str:
 
 
 def scalar(value: object) -> object:
-    """What a scalar means where no type says, as in `capabilities` and `options`."""
+    """Returns what a scalar means where no type says, as in `capabilities` and `options`."""
     if isinstance(value, Plain):
         value = _meaning(value)
     elif isinstance(value, Numeral):
@@ -74,7 +74,7 @@ def scalar(value: object) -> object:
 
 @functools.lru_cache(maxsize=4096)
 def _meaning(word: str) -> object:
-    """A number is one only if its spelling survives, so `010` and `1.10` stay text."""
+    """Parses a scalar. It is a number only if its spelling survives, unlike `010` or `1.10`."""
     if word in ("true", "True", "TRUE", "false", "False", "FALSE"):
         return word[0] in "tT"
     if _INTEGER.fullmatch(word):

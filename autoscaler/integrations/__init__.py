@@ -1,1 +1,1 @@
-"""Calls to outside systems other than drivers: node hooks and metric sources."""
+"""Calls outside systems other than drivers: node hooks and metric sources."""

@@ -65,7 +65,7 @@ def run(words: Sequence[str], request: object, timeout: float, limit: int = 2**2
 
 
 def child_environment() -> dict[str, str]:
-    """Ours, less what would let a child speak to systemd in the service's name."""
+    """Returns our environment, less what would let a child speak to systemd as the service."""
     return {
         name: value
         for name, value in os.environ.items()
@@ -78,7 +78,7 @@ def _describe(status: int) -> str:
 
 
 def tail(file: IO[bytes]) -> str:
-    """The end of a file, on one line. The file's position, which a child shares, stays put."""
+    """Returns the end of a file on one line, without moving the position that a child shares."""
     start = max(os.fstat(file.fileno()).st_size - _TAIL_BYTES, 0)
     words = os.pread(file.fileno(), _TAIL_BYTES, start).decode(errors="replace").split()
     if start:
@@ -88,7 +88,7 @@ def tail(file: IO[bytes]) -> str:
 
 
 class _Capture:
-    """A file that a command writes to, emptied whenever it passes the limit."""
+    """Collects a command's output in a file, which it empties whenever it passes the limit."""
 
     def __init__(self, file: IO[bytes], limit: int) -> None:
         # So that writes go on from the start once the file is emptied.

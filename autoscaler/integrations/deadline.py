@@ -1,4 +1,4 @@
-"""A deadline for whole HTTP requests.
+"""Enforces a deadline for whole HTTP requests.
 
 The timeout of `requests` is for each read, so a server that sends a byte now and then never
 meets it. At the deadline, a timer shuts the socket down, which ends the read that is waiting.

@@ -1,4 +1,4 @@
-"""A `[hook:NAME]` section: a command or an address that is told as a node comes and goes."""
+"""Calls a node hook, `[hook:NAME]`: a command or a URL that is told as nodes come and go."""
 
 from dataclasses import dataclass, field
 

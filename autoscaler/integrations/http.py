@@ -1,4 +1,4 @@
-"""One HTTP request under a deadline, whose errors never quote the address: it may hold a secret."""
+"""Sends one HTTP request under a deadline. Errors never quote the URL, which may hold a secret."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ _MAX_REPLY_BYTES = 2**20
 
 
 def post(url: str, timeout: float, ca_file: str, **content: Any) -> tuple[int, bytes]:
-    """The status and the body. A user and password in the address are sent as basic auth."""
+    """Returns a POST's status and body. A user and password in the URL go as basic auth."""
     late = f"it did not answer within {timeout:.3g} s"
     with Deadline(timeout) as deadline:
         try:

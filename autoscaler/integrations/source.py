@@ -1,4 +1,4 @@
-"""A `[source:NAME]` section: a Prometheus server, or anything with its query API."""
+"""Queries a metric source, `[source:NAME]`: Prometheus, or anything with its query API."""
 
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -42,7 +42,7 @@ class Source:
 
 
 def _warning(reply: object) -> str:
-    """Prometheus puts mere advice under `infos`, and what may spoil a result under `warnings`."""
+    """Returns what may spoil a reply's value: its `warnings`, but not mere advice in `infos`."""
     match reply:
         case {"warnings": [_, *_] as warnings}:
             # Prometheus 2 has no `infos`, and marks advice by this prefix.

@@ -1,1 +1,1 @@
-"""Frozen values that every other package shares."""
+"""Defines the frozen values that every other package shares."""

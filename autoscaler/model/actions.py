@@ -1,4 +1,4 @@
-"""A request's life in the record: what was decided, what was tried and how it ended."""
+"""Defines an action: a request, what was decided, what was tried and how it ended."""
 
 from enum import StrEnum
 
@@ -20,7 +20,7 @@ class Status(StrEnum):
 
 
 class Code(StrEnum):
-    """Why an action stands as it does."""
+    """Says why an action stands as it does."""
 
     QUEUED = "queued"
     RUNNING = "running"
@@ -63,12 +63,12 @@ _STATUS = {
 
 
 def is_refusal(code: Code) -> bool:
-    """Whether an action that has done nothing can end with this code."""
+    """Returns whether an action that has done nothing can end with this code."""
     return _STATUS.get(code) not in (Status.PENDING, Status.SUCCEEDED)
 
 
 class Verdict(Value, frozen=True):
-    """One thing that a policy's hook said."""
+    """Records one effect that a policy returned. `hook` names the policy's method."""
 
     hook: str
     policy: str
@@ -77,7 +77,7 @@ class Verdict(Value, frozen=True):
 
 
 class Terms(Value, frozen=True):
-    """What the policies have agreed on, apart from the size."""
+    """Holds the policies' merged rules for placing, removing and announcing nodes."""
 
     spread: Spread = ANYWHERE
     # Node ids in the order in which they should leave.
@@ -109,7 +109,7 @@ class Decision(Value, frozen=True):
 
 
 class Attempt(Value, frozen=True):
-    """How one call for a node ended."""
+    """Records how one call for a node ended."""
 
     verb: str
     node: str
@@ -124,7 +124,7 @@ class Failure(Value, frozen=True):
 
 
 class Rollout(Value, frozen=True):
-    """How far a replacement has come."""
+    """Records how far a replacement has come."""
 
     # The ids of the nodes that have no successor yet.
     remaining: tuple[str, ...]
@@ -133,7 +133,7 @@ class Rollout(Value, frozen=True):
 
 
 class Plan(Value, frozen=True):
-    """What a decided action needs in order to go on, whichever worker has it."""
+    """Holds what a decided action needs in order to go on, whichever worker has it."""
 
     change: int
     reason: str
@@ -188,7 +188,7 @@ class Action(Value, frozen=True, tag_field="kind", tag="action"):
         return Status.PARTIAL if status is Status.FAILED and self.had_effect else status
 
     def summary(self) -> dict[str, object]:
-        """The public object that `history`, `--wait` and notifications carry."""
+        """Returns the public object that `history`, `--wait` and notifications carry."""
         before = self.size_before
         return {
             "id": self.id,

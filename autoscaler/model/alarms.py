@@ -1,4 +1,4 @@
-"""Alarms as senders spell them, and the messages that carry them."""
+"""Defines alarms, and the messages that carry them."""
 
 from enum import StrEnum
 
@@ -8,7 +8,7 @@ MAX_MESSAGE_BYTES = 2**20
 
 
 class Event(StrEnum):
-    """What an action is. Senders ask for the first five; the rest only enter the history."""
+    """Names the kind of an action. Senders ask for the first five; the rest are only history."""
 
     SCALE_OUT = "scale_out"
     SCALE_IN = "scale_in"
@@ -37,7 +37,7 @@ class Event(StrEnum):
 
     @property
     def direction(self) -> int:
-        """1 for a scale-out, -1 for a scale-in, and 0 for the rest."""
+        """Returns 1 for a scale-out, -1 for a scale-in, and 0 for the rest."""
         return (self is Event.SCALE_OUT) - (self is Event.SCALE_IN)
 
 
@@ -48,7 +48,7 @@ class AlarmState(StrEnum):
 
 
 class Alarm(Value, frozen=True):
-    """What a message says, with every field that any action can have. Policies see this too."""
+    """Holds what a message says, with the fields of every action. Policies see this too."""
 
     cluster: str
     action: Event
@@ -79,17 +79,17 @@ class Alarm(Value, frozen=True):
 
     @property
     def is_order(self) -> bool:
-        """For policies: whether it says what should be, which stays true however long it waits."""
+        """Tells policies whether it states a goal, which stays valid however long it waits."""
         return self.action in (Event.RESIZE, Event.REPLACE)
 
     @property
     def overrides(self) -> bool:
-        """For policies: whether this is an operator's resize, which a pause does not stop."""
+        """Tells policies whether this is an operator's resize, which a pause does not stop."""
         return self.action is Event.RESIZE and not self.automatic
 
 
 class Message(Value, frozen=True):
-    """A body as the broker carried it, with the two AMQP properties that matter."""
+    """Holds a body as the broker carried it, with the two AMQP properties that matter."""
 
     body: bytes
     id: str | None = None

@@ -1,4 +1,4 @@
-"""Errors whose text is meant for the operator, and is shown without a traceback."""
+"""Defines errors whose text is meant for the operator, and is shown without a traceback."""
 
 
 class AutoscalerError(Exception):
@@ -18,15 +18,15 @@ class BadInput(AutoscalerError, ValueError):
 
 
 class FleetError(BadInput):
-    """A fleet that cannot be accepted."""
+    """The fleet cannot be accepted."""
 
 
 class ConfigError(BadInput):
-    """A configuration that cannot be accepted."""
+    """The configuration cannot be accepted."""
 
 
 class Invalid(BadInput):
-    """One bad value. `path` leads to it from the object that was being checked."""
+    """Reports one bad value. `path` leads to it from the object that was being checked."""
 
     def __init__(self, message: str, *path: str | int) -> None:
         super().__init__(message)

@@ -1,4 +1,4 @@
-"""What the operator declares: hosts, aggregates and clusters."""
+"""Defines what the operator declares: hosts, aggregates and clusters."""
 
 import functools
 import hashlib
@@ -58,7 +58,7 @@ class Host(Value, frozen=True):
         return self.name, self.nodename
 
     def capacity(self, resource: str) -> int:
-        """How much of a resource nodes may claim in all."""
+        """Returns how much of a resource nodes may claim in all."""
         usable = self.resources.get(resource, 0) - self.reserved.get(resource, 0)
         return _scaled(usable, self.allocation_ratios.get(resource, 1))
 
@@ -88,13 +88,13 @@ class Profile(Value, frozen=True, dict=True):
 
     @functools.cached_property
     def digest(self) -> str:
-        """Equal for two profiles that make the same machines. A node with another is outdated."""
+        """Returns a hash that is equal for profiles that make the same machines."""
         encoded = json.encode(structs.replace(self, weigher=Weigher.SPREAD), order="deterministic")
         return hashlib.blake2b(encoded, digest_size=8).hexdigest()
 
 
 class PolicySpec(Value, frozen=True):
-    """A policy as stored. `properties` convert strictly to the class that `type` names."""
+    """Holds a stored policy. `properties` convert strictly to the class that `type` names."""
 
     name: Name
     type: str

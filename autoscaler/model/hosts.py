@@ -1,4 +1,4 @@
-"""The state that hosts have of their own, apart from the fleet that declares them."""
+"""Defines the run-time states of hosts, and the lookup of a fleet's hosts."""
 
 from collections.abc import Iterable
 from functools import cached_property
@@ -29,7 +29,7 @@ HostState = Drained | Unreachable
 
 
 class Inventory:
-    """The hosts of one version of the fleet, by key and by name."""
+    """Looks up the hosts of one version of the fleet, by key and by name."""
 
     def __init__(self, hosts: Iterable[Host]) -> None:
         self.hosts = {host.key: host for host in hosts}

@@ -1,10 +1,10 @@
-"""The life cycle of a node: its phases, and the one table of how it moves between them."""
+"""Defines a node's phases, and the one table of the transitions between them."""
 
 from enum import StrEnum
 
 
 class Goal(StrEnum):
-    """Only a node that is meant to serve counts towards its cluster's size."""
+    """Says whether a node is meant to serve, and so counts towards its cluster's size."""
 
     SERVING = "serving"
     GONE = "gone"

@@ -1,4 +1,4 @@
-"""Nodes as recorded, and machines as a driver sees them."""
+"""Defines nodes as recorded, and machines as a driver sees them."""
 
 import re
 from enum import StrEnum
@@ -13,7 +13,7 @@ from autoscaler.model.values import Value
 
 
 class NodeStatus(StrEnum):
-    """A node's goal and phase in one word, for operators and policies."""
+    """Sums up a node's goal and phase in one word, for operators and policies."""
 
     CREATING = "creating"
     ACTIVE = "active"
@@ -42,7 +42,7 @@ _EVENTS = {
 
 
 class HookCall(Value, frozen=True):
-    """A call of `[hook:NAME]` that a node owes, and for how long it is tried."""
+    """Names a pending call of the node hook `[hook:NAME]`, and for how long it is tried."""
 
     hook: str
     event: HookEvent
@@ -53,7 +53,7 @@ class HookCall(Value, frozen=True):
 
 
 class Operation(Value, frozen=True):
-    """A call for one node. It is stored before it starts, since it may outlive its worker."""
+    """Records a call for one node before it starts, since the call may outlive its worker."""
 
     id: str
     started: Time
@@ -66,14 +66,14 @@ def generated_name(cluster: str, node_id: str) -> str:
 
 
 def maker_of(name: str, node_id: str) -> str | None:
-    """The start of the name of the cluster that generated this name and id, if any did."""
+    """Returns the start of the name of the cluster that generated this name and id, if any did."""
     maker = name.removesuffix(generated_name("", node_id))
     return maker if maker != name and re.fullmatch("[0-9a-f]{16}", node_id) else None
 
 
 # A worker may hold 100,000 of them, and none is part of a cycle.
 class Node(Value, frozen=True, gc=False):
-    """One attempt to run a machine on one host. It holds all that its own delete will need."""
+    """Records one attempt to run a machine on one host, with all that its delete will need."""
 
     id: str
     name: str
@@ -146,22 +146,22 @@ class Node(Value, frozen=True, gc=False):
 
     @property
     def healthy(self) -> bool:
-        """False only if a listing has said so, and true for a node whose health is unknown."""
+        """Returns False only if a listing has said so, and True if the health is unknown."""
         return self.health is not Health.UNHEALTHY
 
     @property
     def in_doubt(self) -> bool:
-        """Whether the last listing failed to show that it exists."""
+        """Returns whether the last listing failed to show that it exists."""
         return self.health is Health.UNKNOWN or self.missing_since is not None
 
     @property
     def untouched(self) -> bool:
-        """Whether it is still only a record, of which no driver has been told."""
+        """Returns whether it is still only a record, of which no driver has been told."""
         return self.phase is Phase.PLACING or self.phase is Phase.PLACED
 
     @property
     def next_hook(self) -> HookCall | None:
-        """The first hook that it owes in its present phase."""
+        """Returns the first node hook that it has yet to call in its present phase."""
         for hook in self.hooks:
             if hook.event is _EVENTS.get(self.phase):
                 return hook
@@ -169,7 +169,7 @@ class Node(Value, frozen=True, gc=False):
 
     @property
     def settles_at(self) -> float:
-        """Until then, a create whose end nobody saw may still bring its machine up."""
+        """Returns until when a create whose end nobody saw may still bring its machine up."""
         return max(self.unsettled_until, self.abandoned.deadline if self.abandoned else 0)
 
     def machine(self, namespace: str, cluster: str, hosts: Inventory) -> "Machine":
@@ -182,12 +182,12 @@ class Node(Value, frozen=True, gc=False):
         return Machine(*identity, *where, resources, self.options, self.ref, others)
 
     def is_on(self, host: str) -> bool:
-        """`host` is a host's name, or `name/nodename`."""
+        """Returns whether it is on `host`, which is a host's name or `name/nodename`."""
         return self.claim is not None and host in (self.claim.host, host_label(self.claim.key))
 
 
 class Machine(Value, frozen=True, omit_defaults=False):
-    """What a driver is asked to create or delete."""
+    """Describes what a driver is asked to create or delete."""
 
     namespace: str
     cluster: str
@@ -214,7 +214,7 @@ class Created(Value, frozen=True):
 
 
 class Listed(Value, frozen=True):
-    """A machine that a driver found."""
+    """Describes a machine that a driver found."""
 
     id: str
     name: str
@@ -229,7 +229,7 @@ class Listed(Value, frozen=True):
     metadata: dict[str, str] = {}
 
     def is_on(self, claim: Claim | None) -> bool:
-        """Whether nothing says that it is on another host than the claim."""
+        """Returns whether it may be on the claim's host: True unless both name different hosts."""
         if self.host is None or claim is None:
             return True
         return self.host == claim.host and self.nodename in (None, claim.nodename)

@@ -1,4 +1,4 @@
-"""What an action is asked to do, and who asked. Each alarm becomes one of these, or a sample."""
+"""Defines what an action is asked to do, and by whom. An alarm becomes a request or a sample."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ _ALARM_FIELDS = frozenset(Alarm.__struct_fields__)
 
 
 class BaseRequest(Value, frozen=True, kw_only=True, tag_field="kind"):
-    """The fields that all requests have. `Alarm` explains those that come from a message."""
+    """Holds the fields of all requests. `Alarm` explains those that come from a message."""
 
     cluster: str
     action: Event
@@ -100,7 +100,7 @@ def request_of(alarm: Alarm, actor: str) -> Request:
 
 
 class Sample(Value, frozen=True, tag_field="kind", tag="sample"):
-    """A published measurement that waits in a cluster's inbox. It never enters the history."""
+    """Holds a published measurement in a cluster's inbox. It never enters the history."""
 
     metric: str
     measurement: Measurement

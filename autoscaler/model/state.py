@@ -1,4 +1,4 @@
-"""What the engine remembers of a cluster, apart from its nodes and actions."""
+"""Defines what the engine remembers of a cluster, apart from its nodes and actions."""
 
 import math
 from typing import Any
@@ -34,7 +34,7 @@ class Measurement(Value, frozen=True):
 
 
 class Backoff(Value, frozen=True):
-    """A wait after a failure, which doubles each time that the failure repeats."""
+    """Records a wait after a failure, which doubles each time that the failure repeats."""
 
     until: Time
     seconds: float
@@ -44,14 +44,14 @@ class Backoff(Value, frozen=True):
 
 
 class Trouble(Value, frozen=True):
-    """Something that is wrong, and since when."""
+    """Records something that is wrong, and since when."""
 
     since: Time
     message: str
 
 
 class Fault(Trouble, frozen=True):
-    """An error that a policy, a filter, a driver's result or the record itself keeps raising."""
+    """Records an error that a policy, a filter, a driver's result or the record keeps raising."""
 
     # How often in a row.
     count: int = 1
@@ -60,7 +60,7 @@ class Fault(Trouble, frozen=True):
 
 
 class GrowthFailure(Trouble, frozen=True, kw_only=True):
-    """How the last try to add nodes failed."""
+    """Records how the last try to add nodes failed."""
 
     no_host: bool
     # When that was. `since` is when the first of an unbroken run of failures was.
@@ -68,7 +68,7 @@ class GrowthFailure(Trouble, frozen=True, kw_only=True):
 
 
 class Vanishing(Value, frozen=True):
-    """New nodes that were dropped from the record because no listing ever showed them."""
+    """Counts new nodes that were dropped from the record because no listing ever showed them."""
 
     since: Time
     nodes: int
@@ -80,7 +80,7 @@ class Vanishing(Value, frozen=True):
 
 
 class ListingState(Value, frozen=True):
-    """How the driver's listings of the cluster have gone."""
+    """Records how the driver's listings of the cluster have gone."""
 
     # The driver whose listing the record has been compared with at least once.
     driver: str | None = None
@@ -148,5 +148,5 @@ class ClusterState(Value, frozen=True):
 
     @property
     def let_go(self) -> set[str]:
-        """The ids that an operator has forgotten, and that no listing may bring back."""
+        """Returns the ids that an operator has forgotten, and that no listing may bring back."""
         return {*self.forgotten, *self.unmarked}

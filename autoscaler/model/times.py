@@ -1,4 +1,4 @@
-"""Stored moments, and how they move when Redis's clock jumps."""
+"""Defines the type of stored times, and shifts them when Redis's clock jumps."""
 
 import functools
 from typing import Annotated, Any, TypeVar, get_args, get_type_hints

@@ -1,4 +1,4 @@
-"""The base of all values, and how numbers, times and words are read and written."""
+"""Defines the base class of values, and parses and formats numbers, times and text."""
 
 import math
 import re
@@ -13,19 +13,19 @@ _NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 
 
 class Value(msgspec.Struct, frozen=True, omit_defaults=True):
-    """An immutable record.
+    """Is the base class of immutable records.
 
     Defaults are left out of the stored form, so a default is part of the storage format.
     """
 
 
 def new_id() -> str:
-    """Ids are random, because a counter repeats after Redis loses writes."""
+    """Returns a random id. A counter would repeat after Redis loses writes."""
     return secrets.token_hex(8)
 
 
 def as_number(value: object) -> float | None:
-    """The finite number that a value is or spells. A boolean is none."""
+    """Returns the finite number that a value is or spells, or None. A boolean is no number."""
     if isinstance(value, str) and _NUMBER.fullmatch(value.strip()):
         value = float(value)
     if isinstance(value, bool) or not isinstance(value, int | float):
@@ -34,7 +34,7 @@ def as_number(value: object) -> float | None:
 
 
 def as_whole(value: object) -> int | None:
-    """The whole number that a value is or spells: `2`, `2.0` and `" 2"` are all 2."""
+    """Returns the whole number that a value is or spells: `2`, `2.0` and `" 2"` are all 2."""
     number = as_number(value)
     if number is None or not number.is_integer():
         return None
@@ -47,7 +47,7 @@ def rfc3339(time: float) -> str:
 
 
 def duration(seconds: float) -> str:
-    """A span as people say it, rounded up: `45 s`, `4 min 10 s`, `2 h 5 min`."""
+    """Formats seconds for people, rounded up: `45 s`, `4 min 10 s`, `2 h 5 min`."""
     minutes, rest = divmod(math.ceil(seconds), 60)
     hours, minutes = divmod(minutes, 60)
     parts = [(hours, "h"), (minutes, "min")] if hours else [(minutes, "min"), (rest, "s")]

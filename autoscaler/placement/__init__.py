@@ -1,4 +1,4 @@
-"""Choosing hosts. These names are the plug-in interface."""
+"""Chooses hosts for nodes, and exports the plug-in interface of filters."""
 
 from autoscaler.model.errors import Invalid
 from autoscaler.model.fleet import Aggregate, Host

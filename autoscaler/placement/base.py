@@ -1,4 +1,4 @@
-"""What a filter is."""
+"""Defines the base classes of host filters."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ class Mismatch(Value, frozen=True):
 
 
 class Filter(ABC):
-    """A rule for one demand, used with one index.
+    """Decides which hosts of one index suit one demand.
 
     To refuse a profile when the fleet is read, raise `Invalid` from the constructor with
     a path that starts inside the profile.
@@ -30,20 +30,20 @@ class Filter(ABC):
         self.pools = pools
 
     def applies(self) -> bool:
-        """A filter that has nothing to say on this demand is left out."""
+        """Returns False if it has no rule for this demand, and can be left out."""
         return True
 
     @abstractmethod
     def mask(self, index: HostIndex, request: HostQuery) -> Mask:
-        """Which hosts pass."""
+        """Returns which hosts pass."""
 
     @abstractmethod
     def explain(self, index: HostIndex, row: int) -> str:
-        """Why a host that failed did so."""
+        """Returns why a host did not pass."""
 
 
 class StaticFilter(Filter):
-    """A rule on facts that only a new fleet can change.
+    """Filters hosts on facts that only a new fleet can change.
 
     `check` runs once for each distinct value of what it `reads`: fields of a host,
     `aggregates`, or a path such as `capabilities:nic:gbps`. It must read nothing else.

@@ -1,4 +1,4 @@
-"""The hosts of one fleet as columns, with what is claimed on each and which are out of use."""
+"""Indexes a fleet's hosts as columns, with what is claimed on each and which are out of use."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Mapping, Sequence
@@ -17,14 +17,14 @@ Column = NDArray[np.float64]
 
 
 class Kinds(NamedTuple):
-    """Hosts grouped by the value of some facts: one row of each kind, and each host's kind."""
+    """Groups hosts by the value of some attributes: a row of each kind, and each host's kind."""
 
     examples: list[int]
     of_host: NDArray[np.int32]
 
 
 def fact(host: Host, path: str) -> object:
-    """The value at a path such as `zone` or `capabilities:nic:gbps`, or None."""
+    """Returns the value at a path such as `zone` or `capabilities:nic:gbps`, or None."""
     field, *keys = path.split(":")
     value = getattr(host, field)
     for key in keys:
@@ -33,7 +33,7 @@ def fact(host: Host, path: str) -> object:
 
 
 class HostIndex:
-    """Rows are in order of name, so the lowest row wins a tie. Columns are built on demand."""
+    """Holds hosts in rows by name, so the lowest row wins a tie. Columns are built on demand."""
 
     def __init__(self, hosts: Iterable[Host], aggregates: Iterable[Aggregate]) -> None:
         self.hosts = sorted(hosts, key=lambda host: host.key)
@@ -56,7 +56,7 @@ class HostIndex:
         return self._aggregates.get(host.name, ())
 
     def rows_of(self, keys: Iterable[HostKey]) -> list[int]:
-        """The rows of those hosts that are in the fleet."""
+        """Returns the rows of those hosts that are in the fleet."""
         return [self.rows[key] for key in keys if key in self.rows]
 
     def kinds(self, reads: tuple[str, ...]) -> Kinds:
@@ -87,14 +87,14 @@ class HostIndex:
         return self._capacity[resource]
 
     def free(self, resource: str) -> Column:
-        """Capacity less what is claimed. It is negative on an over-full host."""
+        """Returns each host's capacity less what is claimed, which is negative if over-full."""
         if resource not in self._free:
             # A thread that was left in a hanging filter may get here too, and must replace nothing.
             self._free.setdefault(resource, self.capacity(resource).copy())
         return self._free[resource]
 
     def fits(self, resources: Mapping[str, int], nodes: int = 1) -> Mask:
-        """The hosts with room for so many nodes."""
+        """Returns the hosts with room for so many nodes."""
         room = np.ones(len(self), dtype=bool)
         for resource, amount in resources.items():
             room &= self.free(resource) >= nodes * amount

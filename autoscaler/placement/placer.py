@@ -1,4 +1,4 @@
-"""Filters, then weighs. The filter worker and `Planner` both place through this."""
+"""Filters hosts and then weighs them, for the filter worker and for `Planner`."""
 
 import functools
 from collections.abc import Mapping

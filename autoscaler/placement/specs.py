@@ -1,4 +1,4 @@
-"""The small language of extra specs, such as `>= 25` and `<or> a <or> b`."""
+"""Parses the small language of extra specs, such as `>= 25` and `<or> a <or> b`."""
 
 import operator
 import re
@@ -26,7 +26,7 @@ _TRUE = frozenset({"1", "t", "true", "on", "y", "yes"})
 
 
 def parse_spec(spec: str) -> Matcher:
-    """Raises ValueError for a malformed spec. The matcher never raises."""
+    """Returns a matcher for a spec, which never raises. A malformed spec is a `ValueError`."""
     found = _OPERATOR.fullmatch(spec)
     if not found:
         return _any_element(lambda value: _equals(value, spec))
@@ -63,7 +63,7 @@ def _comparison(sign: str, operand: str) -> Matcher:
 
 
 def _any_element(matches: Matcher) -> Matcher:
-    """A list passes if any element does. A null or a map never does."""
+    """Extends a matcher to lists, which pass if any element does. A null or a map never does."""
 
     def test(value: object) -> bool:
         if isinstance(value, list | tuple):

@@ -21,7 +21,7 @@ Rows = NDArray[np.intp]
 
 
 class _Rank(NamedTuple):
-    """The lowest wins."""
+    """Orders hosts for one node. The lowest wins."""
 
     penalized: bool
     crowding: int
@@ -70,7 +70,7 @@ class _Scale:
         self.peers = Counter(index.rows_of(request.peers))
 
     def shortlist(self, mask: Mask, count: int) -> list[_Rank]:
-        """A heap of all the hosts in `mask` that could be chosen for `count` nodes."""
+        """Returns a heap of all the hosts in `mask` that could be chosen for `count` nodes."""
         # The few hosts that rank by more than their weight are all listed.
         special = [row for row in {*self._penalized, *self.peers} if mask[row]]
         if special:
@@ -100,7 +100,7 @@ class _Scale:
         return all(free(name)[row] >= (taken + 1) * amount for name, amount in resources.items())
 
     def _weights(self, rows: Rows | int, taken: int = 0) -> Column:
-        """The least free share of the wanted resources, signed so that the lowest is the best.
+        """Returns the least free share of the wanted resources, signed so that lowest is best.
 
         A profile that wants no resources goes by the number of nodes on a host.
         """
@@ -128,7 +128,7 @@ class _Scale:
 
 
 def _lowest(weights: Column, count: int) -> Rows:
-    """The positions of the `count` lowest weights. Of equal ones, the first are taken."""
+    """Returns the positions of the `count` lowest weights. Of equal ones, the first are taken."""
     if count == 1:
         return np.array([weights.argmin()])
     last = np.partition(weights, count - 1)[count - 1]

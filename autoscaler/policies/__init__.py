@@ -1,4 +1,4 @@
-"""Policies: pure rules on hooks. These names are the plug-in interface."""
+"""Exports the plug-in interface of policies, which are pure rules that return effects."""
 
 from autoscaler.model.actions import Code
 from autoscaler.model.alarms import Alarm, Event

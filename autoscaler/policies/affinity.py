@@ -1,4 +1,4 @@
-"""Senlin's affinity policy: keep a cluster's nodes on one host, or each on its own."""
+"""Implements Senlin's affinity policy: a cluster's nodes share one host, or each has its own."""
 
 from collections.abc import Iterator
 

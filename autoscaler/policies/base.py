@@ -1,4 +1,4 @@
-"""What a policy is, and what it is given."""
+"""Defines the base class of policies, and the values that they are given."""
 
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -20,7 +20,7 @@ PositiveSeconds = Annotated[float, Meta(gt=0, le=10**9)]
 
 
 class View(Value, frozen=True):
-    """The cluster at one moment, as one policy sees it."""
+    """Shows the cluster at one moment, as one policy sees it."""
 
     now: float
     cluster: Cluster
@@ -47,7 +47,7 @@ class Outcome(Value, frozen=True):
 
 
 class Setting(Value, frozen=True):
-    """What surrounds a policy in a fleet file."""
+    """Holds the cluster and configuration that a policy is validated against."""
 
     cluster: Cluster
     bounds: Bounds
@@ -62,44 +62,44 @@ class Setting(Value, frozen=True):
 
 
 class Policy(Value, frozen=True):
-    """A rule with no I/O and no clock. Its fields are its `properties` in a fleet file.
+    """Is the base of rules with no I/O and no clock. Its fields are a fleet file's `properties`.
 
     Raise `Invalid` from `__post_init__` to refuse a combination of them.
     """
 
     def review(self, setting: Setting) -> Iterable[str]:
-        """Runs when the fleet is read. It returns warnings, or raises `Invalid`."""
+        """Checks the policy when the fleet is read. It returns warnings, or raises `Invalid`."""
         return ()
 
     def sizes(self, action: Event) -> bool:
-        """Whether it proposes a size for such an action, so that an alarm may name it."""
+        """Returns whether it proposes a size for such an action, so that an alarm may name it."""
         return False
 
     def cooldown_length(self) -> float:
-        """When a new fleet changes this, a running cooldown changes by as much."""
+        """Returns its cooldown's seconds. If a new fleet changes them, a running one follows."""
         return 0
 
     def metrics(self) -> Mapping[str, float]:
-        """The metrics that it needs, each with for how long it can do without a measurement."""
+        """Returns the metrics that it needs, each with how long it can lack a measurement."""
         return {}
 
     def shift_memory(self, memory: Mapping[str, Any], seconds: float) -> Mapping[str, Any]:
-        """Runs when the clock has jumped by so much, to move the times that it remembers."""
+        """Returns its memory with each time moved by `seconds`, after the clock has jumped."""
         return memory
 
     def bounds(self, now: float) -> Iterable[MoveBounds]:
-        """Runs ahead of the other hooks, which see the bounds that result."""
+        """Returns changes to the bounds. It runs first, so the other methods see the result."""
         return ()
 
     def before(self, view: View, alarm: Alarm) -> Iterable[Effect]:
         return ()
 
     def after(self, view: View, outcome: Outcome) -> Iterable[Effect]:
-        """Runs when an action has changed the size."""
+        """Returns its effects after an action has changed the size."""
         return ()
 
     def tick(self, view: View) -> Iterable[Effect]:
-        """Runs whenever a worker looks at the cluster, and after each measurement."""
+        """Returns its effects whenever a worker steps the cluster, and after each measurement."""
         return ()
 
 
@@ -110,7 +110,7 @@ def cooling(seconds_left: float) -> Reject:
 
 
 def counted(view: View, alarm: Alarm, *, best_effort: bool = False) -> Reject | Size:
-    """The effect of the count that an alarm carries, which is 1 if it has none."""
+    """Returns the effect of the count that an alarm carries, which is 1 if it has none."""
     count = 1 if alarm.count is None else alarm.count
     if isinstance(count, str) or count < 1:
         return Reject(Code.INVALID_COUNT, f"the count must be a positive whole number, not {count}")

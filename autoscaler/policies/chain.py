@@ -31,7 +31,7 @@ class Runner(Protocol):
 
 
 class PolicyChain:
-    """The enabled policies of one cluster, in file order.
+    """Runs the enabled policies of one cluster, in file order.
 
     Each sees only its own entry of `cooldowns`, which is the seconds left, and of `memories`.
     """
@@ -46,7 +46,7 @@ class PolicyChain:
 
     @property
     def ticks(self) -> bool:
-        """Whether any policy acts as time passes."""
+        """Returns whether any policy acts as time passes."""
         return bool(self._ticking or self._moving or self._needs)
 
     def bounds(self, usual: Bounds, now: float) -> Bounds:
@@ -85,7 +85,7 @@ class PolicyChain:
         return merging.decision(heard, view, alarm)
 
     def terms(self, view: View) -> Terms:
-        """What would bind a new node, whether or not one would be allowed now."""
+        """Returns the rules for a new node, whether or not one would be allowed now."""
         alarm = Alarm(view.cluster.name, Event.RESIZE, view.now, size=view.size + 1)
         return merging.terms(
             effect
@@ -103,7 +103,7 @@ class PolicyChain:
         ]
 
     def tick(self, view: View, cooldowns: Cooldowns, memories: Memories) -> list[PolicyEffect]:
-        """Also gives the errors of `bounds` and `metrics`, which nothing else would report."""
+        """Runs each `tick`, and adds errors of `bounds` and `metrics`, which nothing else shows."""
         others = *self._moves(view.now), *self._needs.items()
         return [PolicyEffect(n, e) for n, e in others if isinstance(e, Reject)] + [
             PolicyEffect(name, effect)
@@ -112,7 +112,7 @@ class PolicyChain:
         ]
 
     def metrics(self) -> dict[str, float]:
-        """The metrics that the policies need, each with the shortest `max_age` of any."""
+        """Returns the metrics that the policies need, each with the shortest `max_age` of any."""
         needed: dict[str, float] = {}
         for found in self._needs.values():
             if not isinstance(found, Reject):
@@ -125,7 +125,7 @@ class PolicyChain:
         return {n: self._metrics(n) for n, p in policies if type(p).metrics is not Policy.metrics}
 
     def shift_memories(self, memories: Memories, seconds: float) -> dict[str, dict[str, Any]]:
-        """A policy that fails at this starts again with no memory."""
+        """Moves the times in each policy's memory. A policy that fails at this loses its memory."""
 
         def shift(name: str) -> Iterator[Effect]:
             yield Remember(dict(self.policies[name].shift_memory(memories[name], seconds)))
@@ -140,7 +140,7 @@ class PolicyChain:
     def errors(
         self, view: View, alarm: Alarm, cooldowns: Cooldowns, memories: Memories
     ) -> dict[str, str]:
-        """Tries every hook of every policy on an alarm, and gives the error of each that fails."""
+        """Tries every method of every policy on an alarm, and returns each policy's error."""
         heard = self.tick(view, cooldowns, memories)
         size = max(view.size + (alarm.action.direction or 1), 0)
         if alarm.action is not Event.REPORT:
@@ -181,7 +181,7 @@ class PolicyChain:
         return [found] if isinstance(found, Reject) else found
 
     def _guarded(self, name: str, call: Callable[[], T]) -> T | Reject:
-        """A plug-in's fault ends one action, and never the worker."""
+        """Turns a policy's error into a `Reject`, which ends one action and never the worker."""
         try:
             return self._runners[name](call) if name in self._runners else call()
         except (Exception, SystemExit) as error:

@@ -1,4 +1,4 @@
-"""Senlin's deletion policy: which nodes a scale-in picks, and how long they may linger."""
+"""Implements Senlin's deletion policy: which nodes a scale-in picks, and their grace period."""
 
 import hashlib
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""What a policy may return. The engine knows these, and no policy's type.
+"""Defines the effects that a policy may return. The engine knows these, and no policy's type.
 
 An effect's `str` and its `reason` are what `explain` prints.
 """
@@ -13,7 +13,7 @@ from autoscaler.model.values import Value, duration, plural
 
 
 class MoveBounds(Value, frozen=True):
-    """From `bounds`. Of several minimums or maximums, the highest holds."""
+    """Changes the bounds, from `bounds`. Of several minimums or maximums, the highest wins."""
 
     reason: str
     low: int | None = None
@@ -25,7 +25,7 @@ class MoveBounds(Value, frozen=True):
 
 
 class Reject(Value, frozen=True):
-    """From `before` it ends the action. From `tick` it enters the history, once, as a report."""
+    """Ends the action, from `before`. From `tick` it enters the history, once, as a report."""
 
     code: Code
     reason: str
@@ -35,7 +35,7 @@ class Reject(Value, frozen=True):
 
 
 class Size(Value, frozen=True):
-    """From `before`. Past a bound it is cut if `best_effort`, and else rejected."""
+    """Proposes a size, from `before`. Past a bound it is cut if `best_effort`, else rejected."""
 
     target: int
     reason: str
@@ -48,7 +48,7 @@ class Size(Value, frozen=True):
 
 
 class Constrain(Value, frozen=True):
-    """From `before`. It limits the hosts of new nodes, and steers which nodes leave."""
+    """Limits the hosts of new nodes and steers which nodes leave, from `before`."""
 
     reason: str
     # The weight of each zone that may be used.
@@ -60,7 +60,7 @@ class Constrain(Value, frozen=True):
 
 
 class RankVictims(Value, frozen=True):
-    """From `before`. Node ids, the first to leave first. The first ranking holds."""
+    """Ranks node ids, the first to leave first, from `before`. The first ranking wins."""
 
     nodes: tuple[str, ...]
     reason: str
@@ -70,7 +70,7 @@ class RankVictims(Value, frozen=True):
 
 
 class Spare(Value, frozen=True):
-    """From `before`. Ids of nodes that a scale-in may not pick. `reason` follows "they are"."""
+    """Keeps these node ids out of a scale-in, from `before`. `reason` follows "they are"."""
 
     nodes: tuple[str, ...]
     reason: str
@@ -80,7 +80,7 @@ class Spare(Value, frozen=True):
 
 
 class Linger(Value, frozen=True):
-    """From `before`. A wait before each delete. The longest holds."""
+    """Adds a wait before each delete, from `before`. The longest wins."""
 
     seconds: float
     reason: str
@@ -90,7 +90,7 @@ class Linger(Value, frozen=True):
 
 
 class CallHook(Value, frozen=True):
-    """From `before`. It adds calls of `[hook:NAME]` as each node comes and goes."""
+    """Adds calls of the node hook `[hook:NAME]` as each node comes and goes, from `before`."""
 
     hook: str
     events: tuple[HookEvent, ...]
@@ -102,7 +102,7 @@ class CallHook(Value, frozen=True):
 
 
 class StartCooldown(Value, frozen=True):
-    """From `after`."""
+    """Starts the policy's cooldown, from `after`."""
 
     seconds: float
     reason: str
@@ -112,7 +112,7 @@ class StartCooldown(Value, frozen=True):
 
 
 class Remember(Value, frozen=True):
-    """From `after` or `tick`. It replaces the policy's memory, which must be small JSON data."""
+    """Replaces the policy's memory, from `after` or `tick`. It must be small JSON data."""
 
     memory: dict[str, Any]
     reason: str = ""
@@ -122,7 +122,7 @@ class Remember(Value, frozen=True):
 
 
 class Submit(Value, frozen=True):
-    """From `tick`. It asks for an action, in place of the policy's last if that still waits."""
+    """Asks for an action, from `tick`. It replaces the policy's last if that still waits."""
 
     action: Event
     reason: str
@@ -132,7 +132,7 @@ class Submit(Value, frozen=True):
 
 
 class Query(Value, frozen=True):
-    """From `tick`. It keeps a metric measured from `[source:NAME]`, for as long as it is given."""
+    """Keeps a metric measured by `[source:NAME]`, for as long as `tick` returns it."""
 
     source: str
     query: str
@@ -142,7 +142,7 @@ class Query(Value, frozen=True):
 
 
 class WakeAt(Value, frozen=True):
-    """From `tick`. It asks for another tick by then."""
+    """Asks for another tick by that time, from `tick`."""
 
     time: float
     reason: str = ""

@@ -77,7 +77,7 @@ class Health(Policy, frozen=True):
             yield Remember(msgspec.to_builtins(memory))
 
     def _confirmed(self, view: View, node: Node) -> bool:
-        """Only what listings have shown counts, so a list that fails condemns nobody."""
+        """Returns whether listings have shown its health for long enough. Failed ones don't count."""
         since = node.health_since
         return since is not None and view.listed_at - since >= self.unhealthy_for
 

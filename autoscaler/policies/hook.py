@@ -1,4 +1,4 @@
-"""Tells a command or an address as nodes come and go, as a load balancer must be told."""
+"""Implements the `hook` policy, which calls a node hook as nodes come and go."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""The one place where effects meet: a rejection wins, and else the largest size that fits."""
+"""Merges the policies' effects: a rejection wins, and else the largest size that fits."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -26,7 +26,7 @@ from autoscaler.policies.effects import (
 
 
 class PolicyEffect(NamedTuple):
-    """An effect and the policy that it came from."""
+    """Pairs an effect with the policy that it came from."""
 
     policy: str
     effect: Effect
@@ -40,7 +40,7 @@ class PolicyEffect(NamedTuple):
 
 
 def bounds(usual: Bounds, heard: Iterable[PolicyEffect]) -> Bounds:
-    """When in doubt, more nodes."""
+    """Returns the bounds after all `MoveBounds`. In a conflict, the higher number wins."""
     moves = [effect for _, effect in heard if isinstance(effect, MoveBounds)]
     low = max((move.low for move in moves if move.low is not None), default=usual.low)
     high = max((move.high for move in moves if move.high is not None), default=usual.high)
@@ -48,7 +48,7 @@ def bounds(usual: Bounds, heard: Iterable[PolicyEffect]) -> Bounds:
 
 
 def unaided(view: View, alarm: Alarm) -> Reject | Size:
-    """The size that an alarm asks for when no policy has proposed one."""
+    """Returns the size that an alarm asks for when no policy has proposed one."""
     if alarm.action is Event.MEASURE:
         return Size(view.size, "no policy tracks a metric")
     if alarm.action is not Event.RESIZE:
@@ -59,7 +59,7 @@ def unaided(view: View, alarm: Alarm) -> Reject | Size:
 
 
 def fitted(effect: Effect, view: View, alarm: Alarm, *, strict: bool = True) -> Effect:
-    """Holds a proposed size to the action's direction and the cluster's bounds.
+    """Limits a proposed size to the action's direction and the cluster's bounds.
 
     Senlin refuses a scale-in that ends above the maximum. That is kept for a policy's `strict`
     step, unless the nodes were named.
@@ -102,7 +102,7 @@ def decision(heard: Sequence[PolicyEffect], view: View, alarm: Alarm) -> Decisio
 
 
 def terms(effects: Iterable[Effect]) -> Terms:
-    """Merges all that bears on where nodes go, which leave, and which hooks they call."""
+    """Merges the effects on where nodes go, which leave, and which node hooks they call."""
     if not (effects := [each for each in effects if not isinstance(each, Size)]):
         return NO_TERMS
     ranking = next((each for each in effects if isinstance(each, RankVictims)), RankVictims((), ""))
@@ -121,7 +121,7 @@ def terms(effects: Iterable[Effect]) -> Terms:
 
 
 def _spread(constraints: Sequence[Constrain]) -> Spread:
-    """A zone must be allowed by all, and has the first weight given. The first affinity holds."""
+    """Returns the zones that all allow, with the first weights and the first affinity given."""
     affinity = next((each.affinity for each in constraints if each.affinity), None)
     if not (lists := [each.zones for each in constraints if each.zones is not None]):
         return Spread(None, affinity)

@@ -1,4 +1,4 @@
-"""Senlin's scaling policy: take a step, then cool down."""
+"""Implements Senlin's scaling policy: take a step, then cool down."""
 
 from collections.abc import Iterator
 from enum import StrEnum
@@ -49,7 +49,7 @@ class Adjustment(Value, frozen=True):
 
 
 class Cooling(Policy, frozen=True):
-    """A policy that sizes one direction, and then cools down."""
+    """Is the base of policies that scale in one direction, and then cool down."""
 
     event: Event
     cooldown_after: Literal["any", "own"] = "any"

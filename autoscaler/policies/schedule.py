@@ -1,4 +1,4 @@
-"""Windows of time in which a cluster has other bounds."""
+"""Implements the `schedule` policy, which gives a cluster other bounds in windows of time."""
 
 import functools
 import math
@@ -23,7 +23,7 @@ _SPANS = {"second": 60, "minute": 60, "hour": 24, "day": 31, "month": 12, "weekd
 
 
 class Schedule(Policy, frozen=True):
-    """Whether a window is open follows from the time alone, so downtime misses no edge."""
+    """Derives whether a window is open from the time alone, so downtime misses no opening."""
 
     cron: str
     duration: PositiveSeconds
@@ -71,7 +71,7 @@ class Schedule(Policy, frozen=True):
             yield WakeAt(start if start > view.now else start + self.duration)
 
     def _start(self, now: float) -> float:
-        """Of the first window that has not yet ended."""
+        """Returns the start of the first window that has not yet ended."""
         return _first_start(self.cron, self.timezone, math.floor(now - self.duration))
 
     def _likely_mistakes(self) -> Iterator[str]:

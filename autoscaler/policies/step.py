@@ -1,4 +1,4 @@
-"""A bigger breach takes a bigger step."""
+"""Implements step scaling, in which the alarm's value chooses the size of the step."""
 
 import math
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ from autoscaler.policies.scaling import Adjustment, Cooling, Kind
 
 
 class Band(Value, frozen=True):
-    """Holds the values from `from` up to, but without, `to`."""
+    """Gives the step for the values from `from` up to, but without, `to`."""
 
     low: float | None = field(default=None, name="from")
     high: float | None = field(default=None, name="to")

@@ -1,4 +1,4 @@
-"""Holds a metric at a target, as the Kubernetes HPA and AWS Auto Scaling do."""
+"""Keeps a metric at a target, as the Kubernetes HPA and AWS Auto Scaling do."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -189,5 +189,5 @@ class TargetTracking(Policy, frozen=True):
 
 
 def _ready(view: View) -> int:
-    """The size without the nodes that are still being created, which bear no load."""
+    """Returns the size without the nodes that are still being created, which bear no load."""
     return view.size - sum(node.status is NodeStatus.CREATING for node in view.nodes)

@@ -1,4 +1,4 @@
-"""Senlin's zone placement policy: share the nodes out over zones, by weight."""
+"""Implements Senlin's zone placement policy, which shares nodes out over zones by weight."""
 
 from collections.abc import Iterator
 from typing import Annotated

@@ -1,1 +1,1 @@
-"""The only package that knows Redis."""
+"""Keeps all state in Redis. No other package talks to Redis."""

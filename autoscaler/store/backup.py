@@ -1,4 +1,4 @@
-"""Copying a namespace out of Redis and back in. Stored JSON travels as text."""
+"""Copies a namespace out of Redis and back in. Stored JSON travels as text."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -66,7 +66,7 @@ class Saved(Value, frozen=True):
     reraise=True,
 )
 def dump(redis: Connection) -> Saved:
-    """Each cluster is as it was at one moment, and all belong to one version of the fleet."""
+    """Reads the namespace: each cluster at one moment, and all from one version of the fleet."""
     redis.check_schema(redis.call("GET", redis.key("schema")))
     taken_at, fleet = redis.now(), redis.call("HGETALL", redis.key("fleet"))
     hosts = redis.key("inventory", fleet[b"inventory"].decode())
@@ -103,7 +103,7 @@ def dump(redis: Connection) -> Saved:
 
 
 def kept_by_last_restore(redis: Connection) -> Saved | None:
-    """What a restore that was cut short had kept of the data before it."""
+    """Returns what an interrupted restore had kept of the data that it was replacing."""
     stored = redis.call("GET", redis.key(_KEPT))
     return msgspec.json.decode(stored, type=Saved) if stored else None
 

@@ -1,4 +1,4 @@
-"""Claims on hosts, and the usage that they add up to."""
+"""Stores claims on hosts, and reads the usage that they add up to."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -20,7 +20,10 @@ _decode_field = msgspec.json.Decoder(tuple[HostKey, str]).decode
 
 
 class ClaimStatus(NamedTuple):
-    """Where the nodes of one ask stand. A node in neither group is no longer wanted."""
+    """Says which nodes of a placement request have a host, and which still need one.
+
+    A node in neither group is no longer wanted.
+    """
 
     stamp: str
     claimed: dict[str, Claim]
@@ -30,7 +33,7 @@ class ClaimStatus(NamedTuple):
 
 
 class UsageSnapshot(NamedTuple):
-    """All that a filter worker needs to know beyond what it remembers."""
+    """Holds what a filter worker needs to bring its cached usage up to date."""
 
     inventory: str
     # The usage that has changed since the given cursor, or None if that is no longer known.
@@ -102,7 +105,7 @@ class Claims:
         )
 
     def usage(self) -> Iterator[Usage]:
-        """How much of each resource is claimed on each host, a page at a time."""
+        """Yields how much of each resource is claimed on each host, a page at a time."""
         key, cursor = self._redis.key("usage"), None
         while cursor != 0:
             cursor, page = self._redis.call("HSCAN", key, cursor or 0, "COUNT", 5000)

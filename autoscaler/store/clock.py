@@ -1,4 +1,4 @@
-"""Redis's time as this process knows it, and the jumps that this process has seen it make."""
+"""Estimates Redis's time, and detects the jumps that it makes."""
 
 import functools
 import math
@@ -13,13 +13,13 @@ JUMP_SECONDS = 2.0
 
 @functools.cache
 def monotonic_clock_id() -> str:
-    """Is the same for all processes of one boot or container, which share a monotonic clock."""
+    """Returns an id for the monotonic clock that all processes of a boot or container share."""
     boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     return f"{socket.gethostname()}-{boot}"
 
 
 class Clock:
-    """Thread-safe. Each reply of a script confirms or corrects it."""
+    """Estimates Redis's time from the replies of scripts. It is thread-safe."""
 
     def __init__(self) -> None:
         self.monotonic = time.monotonic
@@ -33,34 +33,34 @@ class Clock:
 
     @property
     def age(self) -> float:
-        """The seconds since Redis last told its time."""
+        """Returns the seconds since Redis last told its time."""
         return self.monotonic() - self._last_at
 
     def now(self) -> float:
         return self._low + self.monotonic()
 
     def steady(self) -> float:
-        """The time as it would be without `jumped`, which is what stored times still go by."""
+        """Returns the time without the unreported jumps, which is what stored times go by."""
         return self.offset + self.monotonic()
 
     @property
     def offset(self) -> float:
-        """`steady` less the monotonic time."""
+        """Returns `steady` less the monotonic time."""
         with self._lock:
             return self._low - self.jumped
 
     def inherit(self, offset: float) -> None:
-        """Takes over the watch from an earlier process, which left the `offset` that it had."""
+        """Detects a jump since an earlier process stored its `offset`."""
         with self._lock:
             self._watching_from = -math.inf
             self.jumped = self._low - offset if abs(self._low - offset) > JUMP_SECONDS else 0
 
     def watched_for(self) -> float:
-        """For how many seconds this process would have noticed a jump."""
+        """Returns for how many seconds this process would have noticed a jump."""
         return self.monotonic() - self._watching_from
 
     def observe(self, reading: float, sent: float, received: float) -> None:
-        """Takes in a time, cut to milliseconds, that Redis read between two monotonic times."""
+        """Updates the estimate from a time, cut to ms, that Redis read between two local times."""
         low, high = reading - received, reading + 0.001 - sent
         with self._lock:
             if sent < self._jumped_at:

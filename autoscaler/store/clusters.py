@@ -1,4 +1,4 @@
-"""Leases, commits and the due set: how a cluster's record is read and changed."""
+"""Leases, reads and commits clusters' records, and finds the clusters that are due."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -82,7 +82,7 @@ class Clusters:
         return sorted(name.decode() for name in names)
 
     def due(self, limit: int = DUE_BATCH) -> Due:
-        """Some of the clusters that need attention now.
+        """Returns some of the clusters that need attention now.
 
         It also reports a jump of the clock, so that all stored times move with it.
         """
@@ -116,7 +116,7 @@ class Clusters:
         return int(shift or 0)
 
     def lease(self, tokens: dict[str, str]) -> dict[str, ClusterRecord | BrokenRecord]:
-        """Leases and reads clusters, each with its token. One that is not to be had is left out."""
+        """Leases and reads clusters, each with its token. Omits any that is taken or unknown."""
         times = {"lease_ttl": self._lease_ttl, "listing_grace": self._listing_grace}
         inputs = [{"cluster": name, "token": token, **times} for name, token in tokens.items()]
         replies = zip(tokens, self._redis.run("lease", inputs, apart=True), strict=True)
@@ -133,14 +133,14 @@ class Clusters:
         return found
 
     def read_all(self, names: Sequence[str]) -> Iterator[ClusterRecord | BrokenRecord]:
-        """Gives the error in place of a cluster that cannot be read."""
+        """Reads clusters without leases, and yields the error for one that cannot be read."""
         for start in range(0, len(names), 10):
             page = names[start : start + 10]
             replies = self._redis.run("lease", [{"cluster": name} for name in page], apart=True)
             yield from filter(None, map(self._record, page, replies))
 
     def read_many(self, names: Sequence[str]) -> Iterator[ClusterRecord]:
-        """Leaves out a cluster that cannot be read, which `status` reports."""
+        """Reads clusters without leases, and omits any that is broken, which `status` reports."""
         return (each for each in self.read_all(names) if isinstance(each, ClusterRecord))
 
     def _record(self, name: str, reply: Reply) -> ClusterRecord | BrokenRecord | None:
@@ -213,7 +213,7 @@ class Clusters:
         return outcome
 
     def fault(self, name: str) -> Fault | None:
-        """Why the cluster's last steps failed, if they did. It needs no readable record."""
+        """Returns why the cluster's last steps failed, if they did, even of a broken record."""
         with suppress(Unavailable, msgspec.DecodeError):
             if stored := self._redis.call("HGET", self._redis.key("cluster", name), "fault"):
                 return decode_fault(stored)

@@ -1,4 +1,4 @@
-"""Talking to Redis: the client, the scripts, the clock and what counts as an outage."""
+"""Connects to Redis, runs commands and Lua scripts, and decides what counts as an outage."""
 
 import functools
 import hashlib
@@ -92,7 +92,7 @@ def _client(settings: RedisSettings) -> redis.Redis:
 
 
 class Connection:
-    """Thread-safe. Every failure of the server is raised as `Unavailable`."""
+    """Calls Redis from any thread, and raises every failure of the server as `Unavailable`."""
 
     def __init__(self, settings: RedisSettings, namespace: str) -> None:
         try:
@@ -112,7 +112,7 @@ class Connection:
         return self._prefix + ":".join(parts)
 
     def now(self) -> float:
-        """Redis's time, by a reading that is at most a second old."""
+        """Returns Redis's time, by a reading that is at most a second old."""
         if self.clock.age > 1:
             self.sync_clock()
         return self.clock.now()
@@ -125,7 +125,7 @@ class Connection:
             return self._client.execute_command(*command)
 
     def calls(self, commands: Iterable[Command]) -> list[Any]:
-        """Many commands in one round trip. They are not atomic."""
+        """Runs many commands in one round trip. They are not atomic."""
         with self._guard():
             return self._pipeline(commands)
 

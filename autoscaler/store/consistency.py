@@ -1,4 +1,4 @@
-"""What Redis says of itself, and whether nodes, claims and usage agree."""
+"""Checks Redis's health, and finds and repairs claims and usage that disagree with the nodes."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -28,7 +28,7 @@ class Drift(NamedTuple):
 
 
 def server_facts(store: Store) -> dict[str, Any]:
-    """INFO and `appendfsync`, less whatever the server refuses to tell."""
+    """Returns INFO and `appendfsync`, less whatever the server refuses to tell."""
     facts: dict[str, Any] = {}
     for command in ("INFO",), ("CONFIG GET", "appendfsync"):
         try:
@@ -40,14 +40,14 @@ def server_facts(store: Store) -> dict[str, Any]:
 
 
 def overdue(store: Store, seconds: float) -> list[str]:
-    """The clusters that have needed a worker for longer than this."""
+    """Returns the clusters that have needed a worker for longer than this."""
     before = milliseconds(store.now() - seconds)
     names = store.redis.call("ZRANGEBYSCORE", store.redis.key("due"), "-inf", before)
     return [name.decode() for name in names]
 
 
 def drift(store: Store) -> Drift:
-    """Where claims and usage differ from the nodes, which are taken to be right.
+    """Returns where claims and usage differ from the nodes, which are taken to be right.
 
     No script reads all clusters at once, as that would hold Redis up. Instead, usage that the
     log shows to have changed during a reading is not judged until a later one.
@@ -98,7 +98,7 @@ def repair(store: Store) -> int:
 
 
 def _claims(store: Store, cluster: str, found: Drift) -> Iterator[Claim]:
-    """The claims that a cluster rightly has. Those that are stored otherwise go into `found`."""
+    """Yields a cluster's correct claims, and adds those that are stored wrongly to `found`."""
     ((_, (revision, nodes, flat)),) = store.redis.run("snapshot", [{"cluster": cluster}])
     stored: dict[str, Claim | None] = {}
     for id_, text in zip(flat[::2], flat[1::2], strict=True):

@@ -1,4 +1,4 @@
-"""A Redis of standalone's own: a child server if one is installed, else a stand-in in memory."""
+"""Runs standalone's own Redis: a child server if one is installed, else fakeredis in memory."""
 
 import secrets
 import select
@@ -94,7 +94,7 @@ def _stand_in() -> Iterator[PrivateRedis]:
 
 
 def _whole_replies(handler: Any) -> type:
-    """fakeredis writes to a socket that does not block, and so cuts a long reply short."""
+    """Returns a handler that sends whole replies. fakeredis's own cuts a long one short."""
 
     class Handler(handler):  # type: ignore[misc]
         disable_nagle_algorithm = True

@@ -1,4 +1,4 @@
-"""The stored form of values. It is JSON, which Lua passes on as text."""
+"""Encodes and decodes stored values as JSON, which Lua passes on as text."""
 
 from collections.abc import Callable
 

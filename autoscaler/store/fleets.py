@@ -1,4 +1,4 @@
-"""The stored fleet. Hosts are written and read in chunks, so that no call blocks Redis for long."""
+"""Reads and writes the fleet. Hosts go in chunks, so that no call blocks Redis for long."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -32,7 +32,7 @@ class FleetChanged(Unavailable):
 
 
 class _Sharing:
-    """Most hosts are like many others, and can use one copy of what they have in common."""
+    """Saves memory by giving similar hosts one copy of the fields that they have in common."""
 
     _FIELDS = "hypervisor", "capabilities", "resources", "reserved", "allocation_ratios"
 
@@ -71,7 +71,7 @@ class Fleets:
         return StoredFleet(fleet, version.decode(), inventory.decode(), bool(schema))
 
     def inventory(self, name: str) -> Fleet:
-        """Hosts and aggregates, with no clusters."""
+        """Returns the hosts and aggregates, with no clusters."""
         key = self._redis.key("inventory", name)
         parts, shared = [], _Sharing()
         # There is always one chunk, so a missing inventory is not taken for an empty one.
@@ -88,7 +88,7 @@ class Fleets:
     def write(
         self, old: StoredFleet, new: Fleet, retimed: Mapping[str, Mapping[str, float]]
     ) -> None:
-        """All or nothing. `retimed` holds, by cluster and policy, seconds to add to a cooldown."""
+        """Replaces the fleet atomically. `retimed` has the seconds to add to each cooldown."""
         before = {cluster.name: cluster for cluster in old.fleet.clusters}
         after = {cluster.name: cluster for cluster in new.clusters}
         removed_clusters = sorted(before.keys() - after.keys())

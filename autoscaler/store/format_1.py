@@ -28,7 +28,7 @@ _HOOK_PHASES = {
 
 
 class Converted(NamedTuple):
-    """A cluster in the present format. What was damaged is left out, and so stays as it was."""
+    """Holds a cluster in the present format, less what was damaged and so stays as it was."""
 
     state: str | None
     nodes: dict[str, Node]
@@ -40,14 +40,14 @@ class _Drains(Value, frozen=True):
 
 
 def drained_hosts(chunks: Sequence[str | bytes]) -> list[HostKey]:
-    """The inventory named the drained hosts, by name or by `name/nodename`."""
+    """Returns the hosts that an inventory names as drained, by name or by `name/nodename`."""
     names = {name for chunk in chunks for name in msgspec.json.decode(chunk, type=_Drains).drained}
     hosts = (h for chunk in chunks if names for h in msgspec.json.decode(chunk, type=Fleet).hosts)
     return [host.key for host in hosts if names & {host.name, host_label(host.key)}]
 
 
 def assigned(cluster: str, nodes: Iterable[Node]) -> list[str]:
-    """Only its name tells that a node was adopted. Each is taken for an operator's choice."""
+    """Returns the nodes whose names show an adoption. Each is taken for an operator's choice."""
     adopted = (node for node in nodes if node.name != generated_name(cluster, node.id))
     return [holder_field(node.driver, node.id) for node in adopted]
 
@@ -104,7 +104,7 @@ def _grace(steps: Iterable[Json]) -> float:
 
 
 def _node(old: Json, plan: Json) -> Node:
-    """A node had a list of steps, and a time before the next in place of a grace period."""
+    """Converts a node, which had a list of steps, and a time in place of a grace period."""
     steps, way_out = old.get("steps", []), plan.get("way_out", [])
     deadline = old.get("call_deadline")
     leaving = NodeStatus(old["status"]) is NodeStatus.DELETING

@@ -1,4 +1,4 @@
-"""Reading actions, pending and finished."""
+"""Reads actions, pending and finished."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -10,7 +10,7 @@ _PAGE = 200
 
 
 def _actions(stored: Iterable[bytes | None]) -> Iterator[Action]:
-    """Leaves out the samples, which wait in the same hash."""
+    """Decodes actions, and leaves out the samples that wait in the same hash."""
     decoded = (decode_arrival(each) for each in stored if each)
     return (each for each in decoded if isinstance(each, Action))
 
@@ -25,7 +25,7 @@ class History:
         return next(_actions(found), None)
 
     def of(self, cluster: str) -> list[Action]:
-        """All that is kept, newest first."""
+        """Returns all of a cluster's stored actions, newest first."""
         redis = self._redis
         # In the order in which an action moves, so that one on the move is not missed.
         unseen, *seen = redis.calls(

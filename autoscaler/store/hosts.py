@@ -1,4 +1,4 @@
-"""Which hosts are drained or unreachable. Clusters' commits report the unreachable ones."""
+"""Stores which hosts are drained or unreachable. Clusters' commits report the unreachable ones."""
 
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
@@ -21,7 +21,7 @@ class Hosts:
         self._redis = redis
 
     def states(self) -> dict[HostState, float]:
-        """Every state that holds, with when it began."""
+        """Returns every current host state, with when it began."""
         stored = self._redis.call("HGETALL", self._redis.key("host-states"))
         return {decode_host_state(field): int(since) / 1000 for field, since in stored.items()}
 

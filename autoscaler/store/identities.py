@@ -1,4 +1,4 @@
-"""What is known of machine ids beyond a cluster's nodes: tombstones and other records."""
+"""Looks up machine ids beyond a cluster's own nodes: in tombstones and in other clusters."""
 
 from collections.abc import Collection, Mapping
 from contextlib import suppress
@@ -13,7 +13,7 @@ from autoscaler.store.record import ClusterRecord
 
 
 class Identities(NamedTuple):
-    """The answers for some ids, from one cluster's point of view."""
+    """Holds what is known of some machine ids, from one cluster's point of view."""
 
     deleted: Collection[str] = ()
     # Its own nodes that listings ceased to show.
@@ -25,7 +25,7 @@ class Identities(NamedTuple):
 
 
 def look_up(redis: Connection, record: ClusterRecord, ids: list[str]) -> Identities:
-    """Also counts what the record has not stored yet."""
+    """Returns what is known of these ids, including the record's uncommitted changes."""
     if not ids:
         return Identities()
     name = record.cluster.name

@@ -1,4 +1,4 @@
-"""Recording alarms, and keeping the messages that could not become one."""
+"""Records alarms in clusters' inboxes, and keeps unusable messages as dead letters."""
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
@@ -27,7 +27,7 @@ _ATTEMPTS = 10
 
 
 class Fate(StrEnum):
-    """What became of an alarm that has no action."""
+    """Says what became of an alarm that has no action."""
 
     DUPLICATE = "duplicate"
     UNROUTED = "unrouted"
@@ -37,7 +37,7 @@ class Fate(StrEnum):
 
 
 class Item(NamedTuple):
-    """One thing to record. A message that cannot be read has a letter and no arrival."""
+    """Holds one thing to record. An unreadable message has a dead letter and no arrival."""
 
     message: Message
     arrival: Arrival | None
@@ -54,13 +54,13 @@ class Received(Value, frozen=True):
 
 
 class _Rules(Value, frozen=True):
-    """The part of a stored cluster that routes."""
+    """Decodes only the alarm rules of a stored cluster."""
 
     alarms: tuple[AlarmRule, ...] = ()
 
 
 def _digest(text: str) -> str:
-    """Keeps a sender's text, of any length, out of key names."""
+    """Hashes a sender's text, of any length, for use in a key's name."""
     return hashlib.blake2b(text.encode(), digest_size=16).hexdigest()
 
 
@@ -108,7 +108,7 @@ class Inbox:
         self._routed: tuple[str, Routes] | None = None
 
     def record(self, read: Callable[[Routes], list[Item]], now: float) -> list[tuple[Item, str]]:
-        """One atomic step, which gives each item's action id or `Fate`.
+        """Records items atomically, and returns each with its action's id or its `Fate`.
 
         `read` runs again if the fleet has changed since the routes that it was given.
         """
@@ -130,7 +130,7 @@ class Inbox:
         return self._redis.run("record", [given | self._limits], durable=True)[0]
 
     def routes(self) -> tuple[str, Routes]:
-        """The fleet's version, and its routes. If those are newer, the version is refused."""
+        """Returns the fleet's version and routes. If those are newer, `record` is refused."""
         redis, rules = self._redis, {}
         version, specs = redis.calls(
             [("HGET", redis.key("fleet"), "version"), ("HGETALL", redis.key("clusters"))]
@@ -144,18 +144,18 @@ class Inbox:
         return (version or b"").decode(), Routes(rules)
 
     def received(self) -> list[tuple[Received, str]]:
-        """The last alarms with their fates, newest first."""
+        """Returns the last alarms with their fates, newest first."""
         found = self._redis.call("XREVRANGE", self._redis.key("received"), "+", "-")
         decode = msgspec.json.Decoder(Received).decode
         return [(decode(each[b"entry"]), each[b"fate"].decode()) for _, each in found]
 
     def action_id(self, cluster: str, message_id: str) -> str | None:
-        """The action that a message became, for as long as its id is remembered."""
+        """Returns the action that a message became, for as long as its id is remembered."""
         found = self._redis.call("GET", self._redis.key("seen", cluster, _digest(message_id)))
         return None if found is None else str(found.decode())
 
     def counts(self) -> dict[str, int]:
-        """How many alarms have met each `Fate`, ever."""
+        """Returns how many alarms have met each `Fate`, ever."""
         counts = self._redis.call("HGETALL", self._redis.key("counts"))
         return {name.decode(): int(count) for name, count in counts.items()}
 
@@ -163,7 +163,7 @@ class Inbox:
         return int(self._redis.call("XLEN", self._redis.key("dead-letters")))
 
     def dead_letters(self) -> Iterator[tuple[str, DeadLetter]]:
-        """Those that are there now, oldest first. They are large, so they come a few at a time."""
+        """Yields the present dead letters, oldest first. They are large, so it reads by page."""
         key = self._redis.key("dead-letters")
         start = "-"
         for end, _ in self._redis.call("XREVRANGE", key, "+", "-", "COUNT", 1):

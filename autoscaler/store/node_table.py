@@ -1,4 +1,4 @@
-"""A cluster's nodes in memory, indexed so that a step need not walk those that are at rest."""
+"""Indexes a cluster's nodes in memory, so that a step need not walk those that are at rest."""
 
 from collections.abc import Iterable, Iterator, Mapping, ValuesView
 
@@ -10,7 +10,7 @@ _SERVING, _ACTIVE = Goal.SERVING, Phase.ACTIVE
 
 
 class NodeTable(Mapping[str, Node]):
-    """Nodes by id. A change costs the same however many there are."""
+    """Maps ids to nodes. A change costs the same however many there are."""
 
     def __init__(self, nodes: Iterable[Node] = ()) -> None:
         self._nodes: dict[str, Node] = {}
@@ -51,12 +51,12 @@ class NodeTable(Mapping[str, Node]):
 
     @property
     def members(self) -> list[Node]:
-        """The nodes that are meant to serve."""
+        """Returns the nodes that are meant to serve."""
         return [node for node in self._nodes.values() if node.goal is Goal.SERVING]
 
     @property
     def counted(self) -> list[Node]:
-        """The members as decisions count them: a node and its successor are one."""
+        """Returns the members as decisions count them: a node and its successor are one."""
         if self._counted is None:
             self._counted = [node for node in self.members if not self.member(node.replaces)]
         return self._counted

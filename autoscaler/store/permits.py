@@ -1,4 +1,4 @@
-"""Permits to call a back end, which share its `concurrency` among all workers and clusters."""
+"""Grants permits, which share a back end's `concurrency` among all workers and clusters."""
 
 from collections.abc import Collection
 
@@ -7,7 +7,7 @@ from autoscaler.store.connection import Connection, milliseconds
 
 
 class Permits:
-    """A permit names its call by a ticket, whose first word is the cluster."""
+    """Grants and renews permits. Each is named by its call's key, which starts with the cluster."""
 
     def __init__(self, redis: Connection, settings: WorkerSettings) -> None:
         self._redis = redis
@@ -22,7 +22,7 @@ class Permits:
         kept: Collection[str],
         returned: Collection[str],
     ) -> set[str]:
-        """Returns permits, renews others for one `lease_ttl`, and gives the new ones granted."""
+        """Releases `returned`, renews `kept` for a `lease_ttl`, and returns what it grants."""
         tickets = {"wanted": list(wanted), "kept": list(kept), "returned": list(returned)}
         given = {"pool": pool, "limit": limit, "lifetime": self._lifetime, **tickets}
         (reply,) = self._redis.run("permits", [given])

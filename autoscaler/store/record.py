@@ -1,4 +1,4 @@
-"""One cluster as it was read, changed in memory until it is committed."""
+"""Holds one cluster as it was read, and tracks its changes until they are committed."""
 
 import math
 from collections.abc import Sequence
@@ -32,7 +32,7 @@ TOMBSTONE_SECONDS = 7 * 24 * 3600
 
 @dataclass
 class ClusterRecord:
-    """Change `state`, `nodes` and `actions` freely: a commit writes whatever differs."""
+    """Holds a cluster's `state`, `nodes` and `actions`. A commit writes whatever has changed."""
 
     cluster: Cluster
     fleet_version: str = ""
@@ -105,12 +105,12 @@ class ClusterRecord:
 
     @property
     def members(self) -> list[Node]:
-        """The nodes that count towards the size."""
+        """Returns the nodes that count towards the size."""
         return self.nodes.members
 
     @property
     def hosts_version(self) -> str:
-        """Changes whenever there may be a host for a node that found none."""
+        """Returns a value that changes whenever a node that found no host may now find one."""
         return self.fleet_version + self.hosts_opened
 
     def take_arrivals(self) -> list[Action | Sample]:
@@ -158,7 +158,7 @@ class ClusterRecord:
         self._cooldowns[policy] = {"since": rfc3339(now), "length": length, "exact": True}
 
     def changes(self) -> dict[str, object]:
-        """What `commit.lua` must write. Empty if nothing has changed."""
+        """Returns what `commit.lua` must write. Empty if nothing has changed."""
         changes = {
             **(self._state_changes() if self.state != self._stored_state else {}),
             **(self._node_changes() if self.nodes.stored else {}),

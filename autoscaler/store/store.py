@@ -1,4 +1,4 @@
-"""One deployment's state in Redis."""
+"""Gives access to all of one deployment's state in Redis."""
 
 from collections import Counter
 
@@ -43,7 +43,7 @@ class Store:
         )
 
     def services(self) -> Counter[str]:
-        """How many services of each kind are alive."""
+        """Returns how many services of each kind are alive."""
         key, now = self.redis.key("presence"), milliseconds(self.now())
         alive = self.redis.call("ZRANGEBYSCORE", key, now, "+inf")
         return Counter(each.decode().partition(" ")[0] for each in alive)

@@ -1,1 +1,1 @@
-"""Virtual machines through libvirt. Only `child` and `host` import the extra's libraries."""
+"""Runs virtual machines through libvirt. Only `child` and `host` import the extra's libraries."""

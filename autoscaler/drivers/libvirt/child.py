@@ -1,4 +1,4 @@
-"""The child process: a `Job` on standard input, and a `Reply` for each URI on standard output."""
+"""Runs in a child process: reads a `Job` on stdin, and prints a `Reply` for each URI."""
 
 import os
 import sys

@@ -1,4 +1,4 @@
-"""A profile's options, the mark, and the XML that they become."""
+"""Checks a profile's options, and builds the XML of domains, volumes and the ownership mark."""
 
 import re
 import uuid
@@ -45,7 +45,7 @@ class Mark(Value, frozen=True, omit_defaults=False):
 
 
 def options_of(options: Mapping[str, object], resources: Mapping[str, int]) -> Options:
-    """Raises `Invalid`, with a path inside the profile."""
+    """Returns the checked options, or raises `Invalid` with a path inside the profile."""
     for name in ("vcpus", "memory_mb"):
         if not resources.get(name):
             raise Invalid(f"libvirt needs {name} to be at least 1", "resources", name)
@@ -65,14 +65,14 @@ def options_of(options: Mapping[str, object], resources: Mapping[str, int]) -> O
 
 
 def uuid_of(machine: Machine) -> str:
-    """An adopted domain's node id is its UUID. Any other's UUID follows from its node id."""
+    """Returns a domain's UUID: the node id if it was adopted, and else derived from that."""
     if re.fullmatch(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", machine.id):
         return machine.id
     return str(uuid.uuid5(uuid.NAMESPACE_URL, f"{MARK_URI}/{machine.namespace}/{machine.id}"))
 
 
 def volume_names(machine: Machine) -> tuple[str, str]:
-    """The disk and the cloud-init seed. Only create makes volumes with such names."""
+    """Returns the names of the disk and the cloud-init seed. Only create makes such volumes."""
     return f"autoscaler-{uuid_of(machine)}.qcow2", f"autoscaler-{uuid_of(machine)}-seed.iso"
 
 
@@ -88,7 +88,7 @@ def mark_in(domain: ElementTree.Element) -> Mark | None:
 
 
 def volume_xml(name: str, size: int, base: tuple[str, str] | None = None) -> str:
-    """`base` is the path and the format of the image that the volume overlays."""
+    """Returns a volume's XML. `base` is the path and format of the image that it overlays."""
     volume = _tag("volume", _tag("name", name), _tag("capacity", str(size)))
     volume.append(_tag("target", _tag("format", type="qcow2" if base else "raw")))
     if base:

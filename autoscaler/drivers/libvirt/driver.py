@@ -1,4 +1,4 @@
-"""The driver as a worker sees it.
+"""Implements the libvirt driver on the worker's side.
 
 libvirt's calls cannot be interrupted, so each of ours runs in a child process, which is killed
 at its deadline even if the worker has died.

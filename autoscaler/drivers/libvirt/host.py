@@ -1,4 +1,4 @@
-"""Each verb, on one open connection. All of them may repeat and overlap."""
+"""Carries out each libvirt verb on one open connection. All of them may repeat and overlap."""
 
 import io
 import json
@@ -30,7 +30,7 @@ _SHUT_DOWN = [libvirt.VIR_DOMAIN_SHUTOFF, libvirt.VIR_DOMAIN_SHUTOFF_SHUTDOWN]
 
 
 class Peers(Protocol):
-    """The fleet's other hosts, any of which may share a pool with this one."""
+    """Reaches the fleet's other hosts, any of which may share a pool with this one."""
 
     def find_user(self, all_must_answer: bool) -> str | None:
         """Returns the URI of a host that needs the node's volumes, if there is one."""
@@ -135,7 +135,7 @@ def unmark(link: Any, machine: Machine) -> None:
 
 
 def survey(link: Any, owner: tuple[str, str] | None) -> Iterator[Listed]:
-    """The domains of one namespace and cluster, or those with no mark."""
+    """Yields the domains of one namespace and cluster, or those with no mark."""
     for domain in link.listAllDomains():
         if listed := _if_present(_listed, domain, owner):
             yield listed
@@ -179,7 +179,7 @@ def _image(link: Any, pool: Any, name: str) -> Any:
 
 
 def _seed(machine: Machine, user_data: str) -> bytes:
-    """A disk as cloud-init's NoCloud source looks for it."""
+    """Returns a disk image for cloud-init's NoCloud source."""
     # Here, since each call pays for this module's imports.
     import pycdlib
 

@@ -1,4 +1,4 @@
-"""What the driver and its child process say to each other."""
+"""Defines the messages between the libvirt driver and its child process."""
 
 import re
 from typing import Literal
@@ -28,7 +28,7 @@ class Job(Value, frozen=True):
 
 
 class Reply(Value, frozen=True):
-    """From one host."""
+    """Holds one host's answer to a job."""
 
     machines: tuple[Listed, ...] = ()
     host: Host | None = None
@@ -40,5 +40,5 @@ class Reply(Value, frozen=True):
 
 
 def hide_secrets(text: str) -> str:
-    """libvirt's errors quote the URI. It logs in by key or by auth.conf, so a URI needs none."""
+    """Removes secrets from URIs, which errors quote. libvirt logs in by key or auth.conf."""
     return _SECRET_PARAMETER.sub(r"\1", _PASSWORD.sub(r"\1@", text))

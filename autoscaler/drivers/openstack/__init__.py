@@ -1,1 +1,1 @@
-"""Nova servers as nodes. openstacksdk is imported on first use, since it is an extra, and slow."""
+"""Runs nodes as Nova servers. openstacksdk, a slow extra, is imported on first use."""

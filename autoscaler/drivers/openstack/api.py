@@ -1,4 +1,4 @@
-"""Requests to a cloud: within a deadline, retried where that is safe, with no secret in errors.
+"""Sends requests to a cloud within a deadline, retries where safe, and hides secrets in errors.
 
 They go through openstacksdk's proxies, but not its resource methods, which take no timeout,
 choose their own microversion and send a create again when its connection breaks.
@@ -33,7 +33,7 @@ class NotFound(DriverError):
 
 
 class Cloud:
-    """One entry of a clouds.yaml, and the session that all threads share."""
+    """Holds one entry of a clouds.yaml, and the session that all threads share."""
 
     def __init__(self, name: str, file: Path, region: str) -> None:
         self.name, self._file, self._region = name, file, region
@@ -87,7 +87,7 @@ class Cloud:
             raise DriverError(f"the cloud {self.name} in {self._file} {problem}") from None
 
     def log_in(self, service: str) -> tuple[Any, str]:
-        """The service's proxy, and a token that is still good."""
+        """Returns the service's proxy, and a token that is still good."""
         connection = self.connection()
         try:
             proxy = getattr(connection, service)
@@ -102,7 +102,7 @@ class Cloud:
 
 
 class Api:
-    """The cloud, for the length of one call to the driver."""
+    """Sends the requests of one driver call, within that call's deadline."""
 
     def __init__(self, cloud: Cloud, timeout: float, interval: float) -> None:
         self._cloud, self._interval = cloud, interval
@@ -116,7 +116,7 @@ class Api:
         time.sleep(seconds)
 
     def pages(self, path: str, key: str, service: str = "compute", **query: str) -> list[Json]:
-        """A whole collection. If one page fails, all of it does."""
+        """Returns a whole collection. If one page fails, all of it does."""
         items: list[Json] = []
         while True:
             page = self.send("GET", path, service=service, query=query)
@@ -137,7 +137,7 @@ class Api:
         query: dict[str, str] | None = None,
         repeatable: bool = True,
     ) -> Json:
-        """If not `repeatable`, a request that may have been acted on raises Uncertain."""
+        """Sends a request. Unless `repeatable`, one that may have had effect raises `Uncertain`."""
         what, failures = f"{method} {path}", 0
         while True:
             proxy, token = self._in_time(self._cloud.log_in, service)
@@ -188,7 +188,7 @@ class Api:
         return self._deadline - time.monotonic()
 
     def _in_time(self, function: Callable[..., T], *arguments: object) -> T:
-        """Runs it in a thread, since no deadline on a socket ends a wait for another's login."""
+        """Calls a function in a thread, as no socket deadline ends a wait for another's login."""
         # Here, since commands import this module only to check the driver's options.
         from autoscaler.integrations.deadline import Deadline
 
@@ -213,7 +213,7 @@ class Api:
 
 
 def _message(answer: Any, secrets: list[str | None]) -> str:
-    """The text of a fault, which comes as `{KIND: {"message": TEXT}}` and may quote the request."""
+    """Returns the text of a fault, `{KIND: {"message": TEXT}}`, less any secret that it quotes."""
     try:
         (fault,) = answer.json().values()
         text = str(fault["message"])

@@ -1,4 +1,4 @@
-"""The `openstack` driver: one Nova server for each node."""
+"""Implements the `openstack` driver: one Nova server for each node."""
 
 from collections.abc import Iterable
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""Nova's hypervisors and aggregates, as a fleet. Blazar's pools are aggregates."""
+"""Reads Nova's hypervisors and aggregates as a fleet. Blazar's pools are aggregates."""
 
 from autoscaler.drivers.base import DriverError
 from autoscaler.drivers.openstack.api import Api, Json

@@ -1,4 +1,4 @@
-"""A profile's options, named as in Senlin's os.nova.server, and the request that they become."""
+"""Checks a profile's options, named as in Senlin's os.nova.server, and builds Nova's request."""
 
 import base64
 import json
@@ -62,7 +62,7 @@ _REFUSED_IN_NETWORK = {
 
 
 def checked(given: Mapping[str, Any]) -> Json:
-    """The options that are set. Raises Invalid, which never quotes a value."""
+    """Returns the options that are set. Raises Invalid, which never quotes a value."""
     options = {key: value for key, value in given.items() if value is not None}
     _check_names(options, _TYPES, _REFUSED)
     for key, value in options.items():
@@ -84,7 +84,7 @@ def checked(given: Mapping[str, Any]) -> Json:
 
 
 def create_request(api: Api, machine: Machine) -> Json:
-    """The body of `POST /servers`."""
+    """Returns the body of `POST /servers`."""
     try:
         options = checked(machine.options)
     except Invalid as error:
@@ -146,7 +146,7 @@ def _encoded(text: str) -> str:
 
 
 def _id(api: Api, kind: str, word: str | int) -> str:
-    """The id of the flavor, image or network with this id or name."""
+    """Returns the id of the flavor, image or network with this id or name."""
     word = str(word)
     if kind == "flavor":
         found = api.pages("/flavors", "flavors")

@@ -1,4 +1,4 @@
-"""How a server is marked as a node, found again and described.
+"""Marks Nova servers as nodes, finds them again and describes them.
 
 The mark is one metadata item, so it comes and goes in one write, and it alone says whose a
 server is. Nova cannot filter by metadata, so two tags serve as an index.
@@ -30,19 +30,19 @@ def tag(*names: str) -> str:
 
 
 def labels(machine: Machine) -> tuple[dict[str, str], list[str]]:
-    """Its mark, and the tags of its cluster and of itself."""
+    """Returns a machine's mark, and the tags of its cluster and of itself."""
     names = machine.namespace, machine.cluster, machine.id
     return {MARK: "/".join(names)}, [tag(*names[:2]), tag(*names)]
 
 
 def node_id(server: Json, namespace: str, cluster: str) -> str | None:
-    """Which node of that cluster it is, if any."""
+    """Returns the id of the cluster's node that a server is, if any."""
     owner, _, id_ = str(server["metadata"].get(MARK, "")).rpartition("/")
     return id_ if owner == f"{namespace}/{cluster}" else None
 
 
 def search(api: Api, refs: Iterable[str | None] = (), **query: str) -> list[Json]:
-    """The servers that match, and those with the ids in `refs`, unless Nova says they are gone.
+    """Returns the servers that match or whose ids are in `refs`, unless Nova says they are gone.
 
     A filtered or paged listing leaves out a cell that is down, without a word.
     """
@@ -57,13 +57,13 @@ def search(api: Api, refs: Iterable[str | None] = (), **query: str) -> list[Json
 
 
 def candidates(api: Api, machine: Machine, *refs: str) -> list[Json]:
-    """The servers that may be this machine. An adopted node's id is its server's."""
+    """Returns the servers that may be this machine. An adopted node's id is its server's."""
     adopted = machine.id if UUID.fullmatch(machine.id) else None
     return search(api, [machine.ref, adopted, *refs], tags=labels(machine)[1][1])
 
 
 def marked(api: Api, machine: Machine, *refs: str) -> list[Json]:
-    """The servers that are this machine: one, or twins if creates overlapped."""
+    """Returns the servers that are this machine: one, or twins if creates overlapped."""
     found = candidates(api, machine, *refs)
     return [s for s in found if node_id(s, machine.namespace, machine.cluster) == machine.id]
 

@@ -1,4 +1,4 @@
-"""How each kind of request is decided and carried out."""
+"""Maps each kind of request to the handler that decides it and carries it out."""
 
 from typing import Any
 
@@ -17,5 +17,5 @@ _HANDLERS: dict[type[Request], Handler[Any]] = {
 
 
 def handler_of(request: Request) -> Handler[Any]:
-    """An audit entry has none, since it is finished from the start."""
+    """Returns a request's handler. An audit entry has none, as it is finished from the start."""
     return _HANDLERS[type(request)]

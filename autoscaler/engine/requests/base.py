@@ -1,4 +1,4 @@
-"""What the engine asks of each kind of request."""
+"""Defines the interface between the engine and each kind of request."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
@@ -18,22 +18,22 @@ class Handler(ABC, Generic[R]):
     """Decides one kind of request, starts it, and advances it until it is done."""
 
     def lane(self, request: R) -> Hashable:
-        """Requests of one lane are decided in order. When one must wait, so must the rest."""
+        """Returns a key for the requests that are decided in order: if one waits, all wait."""
         return request.action, request.policy, request.force
 
     def waits(self, ctx: StepContext, request: R) -> bool:
-        """Whether the request cannot even be decided yet."""
+        """Returns whether the request cannot even be decided yet."""
         return False
 
     def decide(self, ctx: StepContext, action: Action, cooldowns: Mapping[str, float]) -> Decision:
-        """What would become of an action now. It changes nothing, so `--dry-run` asks it too."""
+        """Returns what would become of an action now. It changes nothing, so previews use it."""
         return admission.refusal(ctx, action) or self._decide(ctx, self.request(action), cooldowns)
 
     @abstractmethod
     def _decide(self, ctx: StepContext, request: R, cooldowns: Mapping[str, float]) -> Decision: ...
 
     def is_final(self, ctx: StepContext, decision: Decision) -> bool:
-        """Whether a decision may stand, or must be made again once the size has settled."""
+        """Returns False if a decision must be made again once the size has settled."""
         return True
 
     @abstractmethod
@@ -46,7 +46,7 @@ class Handler(ABC, Generic[R]):
 
     @abstractmethod
     def conclude(self, ctx: StepContext, action: Action) -> str:
-        """Draws the consequences of an action that is done, and says what it did."""
+        """Updates the cluster's state for an action that is done, and returns what it did."""
 
     def found_no_host(
         self, ctx: StepContext, action: Action, nodes: Sequence[Node], stages: tuple[Stage, ...]
@@ -55,7 +55,7 @@ class Handler(ABC, Generic[R]):
             slots.abandon(ctx, node, slots.no_host(ctx, node, stages))
 
     def withdraw(self, ctx: StepContext, node: Node, pause: str) -> None:
-        """Deals with a node whose create a pause forbids. Waiting, it would hold up a resize."""
+        """Gives up a node whose create a pause forbids, so that it does not delay a resize."""
         slots.abandon(ctx, node, Failure(Code.CANCELLED, pause))
 
     def request(self, action: Action) -> R:

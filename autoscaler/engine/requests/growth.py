@@ -1,4 +1,4 @@
-"""What follows from the end of any action that has tried to add nodes."""
+"""Updates back-offs and the last growth failure when an action that adds nodes ends."""
 
 from autoscaler.engine import admission, backoff, bounds, pause
 from autoscaler.engine.context import StepContext
@@ -33,13 +33,13 @@ def ended(ctx: StepContext, action: Action, *, made_any: bool) -> None:
 
 
 def failed_meanwhile(ctx: StepContext, action: Action) -> GrowthFailure | None:
-    """The failure of another action that ran beside this one."""
+    """Returns the failure of another action that ran beside this one."""
     failure = ctx.record.state.growth_failure
     return failure if failure and failure.at > ctx.plan(action.id).started_at else None
 
 
 def failure_matters(ctx: StepContext) -> bool:
-    """Whether the last try to grow has failed, and nodes are still wanted or it backs off."""
+    """Returns whether the last try to grow failed, and nodes are still wanted or it backs off."""
     record = ctx.record
     if (failure := record.state.growth_failure) is None:
         return False

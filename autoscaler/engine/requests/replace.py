@@ -1,4 +1,4 @@
-"""A replacement, batch by batch. Each new node knows which old one it succeeds."""
+"""Replaces nodes batch by batch. Each new node records which old one it succeeds."""
 
 from collections.abc import Hashable, Mapping, Sequence
 
@@ -22,7 +22,7 @@ _INTERVALS_TO_RECOVER = 2
 
 class ReplaceHandler(Handler[Replace]):
     def lane(self, request: Replace) -> Hashable:
-        """Repairs, roll-outs, drains and named nodes each have one batch under way at a time."""
+        """Gives repairs, roll-outs, drains and named nodes a key each, for one batch at a time."""
         return request.action, request.automatic, request.outdated, request.host is not None
 
     def waits(self, ctx: StepContext, request: Replace) -> bool:
@@ -33,7 +33,7 @@ class ReplaceHandler(Handler[Replace]):
         return self.lane(request) in self._busy_lanes(ctx)
 
     def targets(self, ctx: StepContext, request: Replace) -> list[Node]:
-        """The nodes that a request picks, oldest first. Raises `BadInput` for a wrong name."""
+        """Returns the nodes that a request picks, oldest first. A wrong name is `BadInput`."""
         members, digest = ctx.record.members, ctx.record.cluster.profile.digest
         if request.nodes:
             members = victims.find(members, request.nodes)
@@ -131,7 +131,7 @@ class ReplaceHandler(Handler[Replace]):
     def found_no_host(
         self, ctx: StepContext, action: Action, nodes: Sequence[Node], stages: tuple[Stage, ...]
     ) -> None:
-        """A repair that lacks room takes the sick node's own."""
+        """Removes an unhealthy node first if its repair needs the room, and else gives up."""
         crowded = any(each.rejected and each.filter in ("capacity", "affinity") for each in stages)
         for node in nodes:
             old = ctx.record.nodes.member(node.replaces)
@@ -159,7 +159,7 @@ class ReplaceHandler(Handler[Replace]):
         return {self.lane(self.request(ctx.record.actions[id_])) for id_ in ids}
 
     def _remaining(self, ctx: StepContext, action: Action) -> list[Node]:
-        """Between batches a node may have left, been protected, or ceased to be outdated."""
+        """Returns the nodes left to replace. Some may have gone, or be protected or up to date."""
         if ctx.plan(action.id).failure:
             return []
         request, digest = self.request(action), ctx.record.cluster.profile.digest
@@ -190,7 +190,7 @@ class ReplaceHandler(Handler[Replace]):
 
 
 def wake_times(ctx: StepContext) -> list[float]:
-    """When the waits of successors for a good listing end."""
+    """Returns when each successor stops waiting to be listed as healthy."""
     successors = ctx.record.nodes.successors.values()
     return [node.since + _recovery(ctx) for node in successors if node.phase is Phase.ACTIVE]
 
@@ -237,7 +237,7 @@ def _remove_first(ctx: StepContext, action_id: str, old: Node, why: str) -> None
 
 
 def _sickness(ctx: StepContext, node: Node) -> str | None:
-    """Why a new node is not known to be fit to take over, if that is so."""
+    """Returns why a new node is not known to be fit to take over, if that is so."""
     if node.missing_since is not None:
         return "is not listed"
     if node.in_doubt:
@@ -248,7 +248,7 @@ def _sickness(ctx: StepContext, node: Node) -> str | None:
 
 
 def _resize_waits(ctx: StepContext) -> bool:
-    """An operator's resize gets past a pause, and so must not wait for what the pause holds."""
+    """Returns whether a resize is queued. It overrides a pause, so must not wait for one."""
     return any(isinstance(each.request, ResizeTo) for each in ctx.queued())
 
 
@@ -257,7 +257,7 @@ def _is_held(ctx: StepContext, action: Action) -> bool:
 
 
 def _awaits_health(ctx: StepContext, action: Action, successors: Sequence[Node]) -> bool:
-    """Whether the batch waits for a listing, or for a new node to be listed as healthy."""
+    """Returns whether the batch waits for a listing, or for a new node to be listed as healthy."""
     if ctx.plan(action.id).given_up:
         return False
     ready_at = max(node.since for node in successors)
@@ -302,7 +302,7 @@ def _swap(ctx: StepContext, action: Action, request: Replace, successors: Sequen
 
 
 def _relapsed(ctx: StepContext, action: Action, request: Replace) -> Node | None:
-    """A node of an earlier batch of a roll-out that has turned unhealthy since."""
+    """Returns a node of an earlier batch of a roll-out that has turned unhealthy since."""
     digest = ctx.plan(action.id).profile.digest
     made = (n for n in ctx.record.members if n.profile == digest and n.since > action.received_at)
     unhealthy = (node for node in made if not (node.healthy or node.replaces))

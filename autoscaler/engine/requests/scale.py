@@ -1,4 +1,4 @@
-"""The requests that change the size: by a step, to a number, or as measurements call for."""
+"""Handles the requests that change the size: by a step, to a number, or to track a metric."""
 
 from collections.abc import Mapping
 from typing import TypeVar
@@ -59,7 +59,7 @@ class SizeHandler(Handler[S]):
         return replace(decision, change=-len(chosen), reason=reason)
 
     def victims(self, ctx: StepContext, request: S, decision: Decision) -> list[Victim]:
-        """The size that was asked for is the number of nodes that must be known to remain."""
+        """Returns the nodes to remove, so that the requested size is known to remain."""
         return victims.choose(ctx, decision.count, decision.terms, ctx.size + decision.change)
 
     def is_final(self, ctx: StepContext, decision: Decision) -> bool:
@@ -163,7 +163,7 @@ class TrackHandler(SizeHandler[Track]):
 
 
 def coming_cooldowns(ctx: StepContext, action: Action) -> dict[str, float]:
-    """The cooldowns that an action which is adding nodes will start if it succeeds."""
+    """Returns the cooldowns that an action which is adding nodes will start if it succeeds."""
     size = action.size_before or 0
     outcome = Outcome(action.request.action, size, size + ctx.plan(action.id).change)
     heard = ctx.policies.after(ctx.view(), outcome, ctx.record.state.memory)
@@ -179,7 +179,7 @@ def _refused(decision: Decision, code: Code, reason: str) -> Decision:
 
 
 def _run_after_hooks(ctx: StepContext, action_id: str) -> None:
-    """Runs in the step that changes the size, so that size and cooldowns are stored together."""
+    """Runs the policies' `after`. Its cooldowns are stored in one commit with the new size."""
     action = ctx.record.actions[action_id]
     assert action.size_before is not None
     outcome = Outcome(action.request.action, action.size_before, action.size_before + action.change)

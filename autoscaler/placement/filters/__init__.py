@@ -1,1 +1,1 @@
-"""The built-in filters, one to a file."""
+"""Holds the built-in filters, one to a file."""

@@ -1,3 +1,5 @@
+"""Enforces hard affinity: a node goes on the host of its cluster's others, or on none of theirs."""
+
 import numpy as np
 
 from autoscaler.model.placement import Affinity, HostQuery
@@ -6,8 +8,6 @@ from autoscaler.placement.index import HostIndex, Mask
 
 
 class AffinityFilter(Filter):
-    """The hard rules: on the host of the cluster's other nodes, or on none of theirs."""
-
     def applies(self) -> bool:
         return self.demand.spread.affinity in (Affinity.TOGETHER, Affinity.APART)
 

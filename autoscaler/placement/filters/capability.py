@@ -1,3 +1,5 @@
+"""Keeps a node on hosts whose capabilities match its extra specs."""
+
 from collections.abc import Sequence
 
 from autoscaler.model.errors import Invalid
@@ -10,8 +12,6 @@ from autoscaler.placement.specs import Matcher, parse_spec
 
 
 class CapabilityFilter(StaticFilter):
-    """Keeps a node on hosts whose capabilities match its extra specs."""
-
     def __init__(self, demand: Demand, pools: PoolNames) -> None:
         super().__init__(demand, pools)
         self._specs: list[tuple[str, str, Matcher]] = []

@@ -1,11 +1,11 @@
+"""Keeps a node off hosts that have no room for it."""
+
 from autoscaler.model.placement import HostQuery
 from autoscaler.placement.base import Filter
 from autoscaler.placement.index import HostIndex, Mask
 
 
 class CapacityFilter(Filter):
-    """Keeps a node off hosts that have no room for it."""
-
     def mask(self, index: HostIndex, request: HostQuery) -> Mask:
         return index.fits(self.demand.resources)
 

@@ -1,3 +1,5 @@
+"""Keeps new nodes off hosts that are disabled, drained, or unreachable for their driver."""
+
 from collections.abc import Sequence
 
 from autoscaler.model.fleet import Aggregate, Host
@@ -7,8 +9,6 @@ from autoscaler.placement.index import HostIndex, Mask
 
 
 class EnabledFilter(StaticFilter):
-    """Keeps new nodes off hosts that are disabled, drained, or unreachable for their driver."""
-
     reads = ("enabled",)
 
     def check(self, host: Host, aggregates: Sequence[Aggregate]) -> Mismatch | None:

@@ -1,3 +1,5 @@
+"""Keeps a node on hosts that can run its kind of machine."""
+
 from collections.abc import Sequence
 
 from autoscaler.model.fleet import Aggregate, Host
@@ -13,8 +15,6 @@ def _type(name: str) -> str:
 
 
 class HypervisorFilter(StaticFilter):
-    """Keeps a node on hosts that can run its kind of machine."""
-
     reads = ("hypervisor", "tags")
 
     def check(self, host: Host, aggregates: Sequence[Aggregate]) -> Mismatch | None:

@@ -1,4 +1,4 @@
-"""Blazar's reservations: a reserved host serves only the project that holds it."""
+"""Enforces Blazar's reservations: a reserved host serves only the project that has it."""
 
 from collections.abc import Sequence
 

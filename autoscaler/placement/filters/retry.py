@@ -1,3 +1,5 @@
+"""Keeps an action's new nodes off the hosts where one of its creates has failed."""
+
 import numpy as np
 
 from autoscaler.model.placement import HostQuery
@@ -6,8 +8,6 @@ from autoscaler.placement.index import HostIndex, Mask
 
 
 class RetryFilter(Filter):
-    """Keeps a slot's next node off the hosts where a create has failed."""
-
     def mask(self, index: HostIndex, request: HostQuery) -> Mask:
         untried = np.ones(len(index), dtype=bool)
         untried[index.rows_of(request.tried)] = False

@@ -1,3 +1,5 @@
+"""Keeps a node inside the zones that its cluster may use."""
+
 from collections.abc import Sequence
 
 from autoscaler.model.fleet import Aggregate, Host
@@ -5,8 +7,6 @@ from autoscaler.placement.base import Mismatch, StaticFilter
 
 
 class ZoneFilter(StaticFilter):
-    """Keeps a node inside the zones that its cluster may use."""
-
     reads = ("zone",)
 
     def applies(self) -> bool:
