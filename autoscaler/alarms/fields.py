@@ -24,11 +24,15 @@ _UTC_BY_NAME = re.compile(r"(?: ?\+00:?00)? ?(?:UTC|GMT)$")
 _LEAP_SECOND = re.compile(r"(?<=:59:)60")
 
 
+def encodable(text: str) -> str:
+    """Escapes lone surrogates, which UTF-8 cannot hold."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def spelling(value: object, limit: int = 40) -> str:
     """Returns any value as short text that can be stored."""
     text = value if isinstance(value, str) else json.dumps(value, default=str)
-    # UTF-8 cannot hold lone surrogates.
-    return shorten(text.strip().encode(errors="backslashreplace").decode(), limit)
+    return shorten(encodable(text.strip()), limit)
 
 
 def count_of(value: object) -> int | str | None:

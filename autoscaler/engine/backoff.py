@@ -60,7 +60,7 @@ def creates_failed(ctx: StepContext, plan: Plan, reason: str) -> None:
 
 
 def after_repair(ctx: StepContext) -> Backoff | None:
-    """Returns the back-off of the last repair if that failed, unless the fleet has changed since."""
+    """Returns the last failed repair's back-off, even if over, unless the hosts have changed."""
     last = ctx.record.state.repair_backoff
     return last if last and last.scope == ctx.record.hosts_version else None
 

@@ -77,7 +77,7 @@ class Health(Policy, frozen=True):
             yield Remember(msgspec.to_builtins(memory))
 
     def _confirmed(self, view: View, node: Node) -> bool:
-        """Returns whether listings have shown its health for long enough. Failed ones don't count."""
+        """Returns whether successful listings have shown the node's health for long enough."""
         since = node.health_since
         return since is not None and view.listed_at - since >= self.unhealthy_for
 
