@@ -1,4 +1,4 @@
-"""Runs a plug-in's code on a thread of its own, so that code which blocks holds up nothing else."""
+"""Runs code that may block, such as a plug-in's, on a thread of its own."""
 
 import threading
 from collections.abc import Callable, Hashable
@@ -10,6 +10,20 @@ T = TypeVar("T")
 _PATIENCE = 1.5
 # While one call is known to hang, others of its kind are likely to, and must not each cost as much.
 _PATIENCE_WHEN_HANGING = 0.2
+
+
+def in_background(call: Callable[[], T], name: str) -> Future[T]:
+    """Starts a call on a daemon thread, which unlike a pool's cannot delay the process's exit."""
+    job: Future[T] = Future()
+
+    def work() -> None:
+        try:
+            job.set_result(call())
+        except BaseException as error:
+            job.set_exception(error)
+
+    threading.Thread(target=work, name=name, daemon=True).start()
+    return job
 
 
 class Isolation:
@@ -26,16 +40,7 @@ class Isolation:
             if key in self._hanging:
                 raise TimeoutError("it blocks, and has not returned yet")
             patience = _PATIENCE_WHEN_HANGING if self._hanging else _PATIENCE
-        job: Future[T] = Future()
-
-        def work() -> None:
-            try:
-                job.set_result(call())
-            except BaseException as error:
-                job.set_exception(error)
-
-        # A daemon, so that it cannot keep the process from stopping.
-        threading.Thread(target=work, name="plug-in", daemon=True).start()
+        job = in_background(call, "plug-in")
         if wait([job], patience).not_done:
             with self._lock:
                 self._hanging[key] = job

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from autoscaler.alarms import fields, grafana
-from autoscaler.alarms.arrival import NOWHERE, Address, Arrival, part
+from autoscaler.alarms.arrival import NOWHERE, Address, Arrival
 from autoscaler.alarms.document import Document, dump
 from autoscaler.model.alarms import Alarm, AlarmState
 from autoscaler.model.errors import BadInput
@@ -30,7 +30,7 @@ def decode(document: Document, address: Address | None, *, time: float) -> list[
             if not isinstance(alert, Document):
                 raise BadInput("each of 'alerts' must be a JSON object")
             alarm = _measured(alert, blank, truncated)
-            alarm = _addressed(alarm, part(alert, "labels"), address)
+            alarm = _addressed(alarm, alert.child("labels"), address)
         except BadInput as error:
             fault = str(error)
         names = () if fault else (alarm.name,)
@@ -39,7 +39,7 @@ def decode(document: Document, address: Address | None, *, time: float) -> list[
 
 
 def _measured(alert: Document, blank: Alarm, truncated: bool) -> Alarm:
-    labels, annotations = part(alert, "labels"), part(alert, "annotations")
+    labels, annotations = alert.child("labels"), alert.child("annotations")
     state = fields.monitor_state_of(alert.field("status"))
     # An alert that was left out may still fire.
     if grafana.has_no_data(labels, annotations) or (truncated and state is AlarmState.OK):

@@ -1,7 +1,7 @@
 """Parses Aodh's webhook and its notifications."""
 
 from autoscaler.alarms import fields
-from autoscaler.alarms.arrival import NOWHERE, Address, Arrival, part
+from autoscaler.alarms.arrival import NOWHERE, Address, Arrival
 from autoscaler.alarms.document import Document, parse
 from autoscaler.model.alarms import Alarm, AlarmState
 from autoscaler.model.errors import BadInput
@@ -26,10 +26,10 @@ def decode(
     if event == UPDATE:
         name = fields.name_of(field("alarm_name"), "alarm_name") or alarm_id
         state, reason = field("current"), field("reason")
-        value = as_number(part(document, "reason_data").field("most_recent"))
+        value = as_number(document.child("reason_data").field("most_recent"))
     elif event == _TRANSITION:
         text = field("detail")
-        detail = parse(text) if isinstance(text, str) else part(document, "detail")
+        detail = parse(text) if isinstance(text, str) else document.child("detail")
         state = detail.field("state")
         reason = detail.field("transition_reason") or detail.field("state_reason")
     else:

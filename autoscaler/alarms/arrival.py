@@ -1,6 +1,5 @@
 """Defines the arrival, which every message format is parsed into."""
 
-from autoscaler.alarms.document import Document
 from autoscaler.model.alarms import Alarm, Event
 from autoscaler.model.values import Value
 
@@ -29,9 +28,3 @@ class Arrival(Value, frozen=True):
     # The alerts that it was made of, and whether their sender left out others.
     alerts: tuple[object, ...] = ()
     truncated: bool = False
-
-
-def part(document: Document, key: str) -> Document:
-    """Returns the JSON object under a key, or an empty one if the sender gave none."""
-    found = document.field(key)
-    return found if isinstance(found, Document) else Document([])

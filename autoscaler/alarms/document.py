@@ -28,6 +28,11 @@ class Document(dict[str, Any]):
             raise BadInput(f"'{key}' is given more than once, with different values")
         return self.get(key)
 
+    def child(self, key: str) -> "Document":
+        """Returns the JSON object under a key, or an empty one if the sender gave none."""
+        found = self.field(key)
+        return found if isinstance(found, Document) else Document([])
+
 
 def parse(text: bytes | str) -> Document:
     try:

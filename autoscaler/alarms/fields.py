@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from autoscaler.model.alarms import AlarmState, Event
+from autoscaler.model.alarms import REQUESTABLE, AlarmState, Event
 from autoscaler.model.errors import BadInput
 from autoscaler.model.values import as_number, as_whole, shorten
 
@@ -19,7 +19,6 @@ MAX_NAMES = 1000
 MAX_NAMES_BYTES = 128 * 1024
 MAX_REASON = 1000
 
-_ACTIONS = Event.SCALE_OUT, Event.SCALE_IN, Event.RESIZE, Event.REPLACE, Event.MEASURE
 _UTC_BY_NAME = re.compile(r"(?: ?\+00:?00)? ?(?:UTC|GMT)$")
 _LEAP_SECOND = re.compile(r"(?<=:59:)60")
 
@@ -77,7 +76,7 @@ def reason_of(value: object) -> str:
 
 def action_of(value: object) -> Event:
     with suppress(ValueError):
-        if (action := Event(name_of(value, "action") or "")) in _ACTIONS:
+        if (action := Event(name_of(value, "action") or "")) in REQUESTABLE:
             return action
     found = "missing" if value is None else f"'{spelling(value)}'"
     raise BadInput(
@@ -129,11 +128,6 @@ def time_of(value: object, field: str, *, assume_utc: bool = False) -> float | N
 
 
 def _moment(text: str) -> datetime | None:
-    try:
-        return datetime.fromisoformat(text)
-    except ValueError:
-        text = _LEAP_SECOND.sub("59", _UTC_BY_NAME.sub("Z", text.upper()))
-    try:
-        return datetime.fromisoformat(text)
-    except ValueError:
-        return None
+    with suppress(ValueError):
+        return datetime.fromisoformat(_LEAP_SECOND.sub("59", _UTC_BY_NAME.sub("Z", text.upper())))
+    return None

@@ -3,7 +3,6 @@
 import re
 
 from autoscaler.alarms import fields
-from autoscaler.alarms.arrival import part
 from autoscaler.alarms.document import Document
 from autoscaler.model.values import as_number
 
@@ -54,10 +53,10 @@ def value(alert: Document) -> float | None:
 def _results(alert: Document) -> list[tuple[str, float | None]]:
     """Returns the type, which may be empty, and the number of each of the rule's expressions."""
     # An alert that came by way of an external Alertmanager has the text as an annotation.
-    text = alert.field("valuestring") or part(alert, "annotations").field("__value_string__")
+    text = alert.field("valuestring") or alert.child("annotations").field("__value_string__")
     text = text.strip() if isinstance(text, str) else ""
     default = "classic_conditions" if _CLASSIC.match(text) else ""
     results = [(kind or default, as_number(number)) for kind, number in _RESULT.findall(text)]
     if any(kind for kind, _ in results):
         return results
-    return [("", as_number(each)) for _, each in part(alert, "values").pairs] or results
+    return [("", as_number(each)) for _, each in alert.child("values").pairs] or results

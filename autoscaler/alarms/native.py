@@ -3,6 +3,8 @@
 import json
 from typing import Any
 
+import msgspec
+
 from autoscaler.alarms import fields
 from autoscaler.alarms.arrival import Address
 from autoscaler.alarms.document import Document
@@ -12,7 +14,7 @@ from autoscaler.model.values import as_number
 
 
 def decode(
-    document: Document, *, id: str | None, time: float | None, now: float, to: Address | None = None
+    document: Document, *, id: str | None, time: float, now: float, to: Address | None = None
 ) -> Alarm:
     """Parses an alarm. Its own fields override `id` and `time`, and `to` overrides its own."""
     field = document.field
@@ -23,15 +25,14 @@ def decode(
     size = fields.count_of(field("size"))
     if action is Event.RESIZE and size is None:
         raise BadInput("'size' is missing, and a resize needs it")
-    count = field("count")
-    if count is None and isinstance(params := field("params"), Document):
-        count = params.field("count")
+    if (count := field("count")) is None:
+        count = document.child("params").field("count")
     if (own_time := fields.time_of(field("time"), "time")) is not None:
-        time = own_time
+        time = min(own_time, now)
     return Alarm(
         cluster=cluster,
         action=action,
-        time=now if time is None else min(time, now),
+        time=time,
         id=fields.name_of(field("id"), "id") or fields.name_of(id, "message_id"),
         count=fields.count_of(count),
         size=size,
@@ -72,24 +73,8 @@ def _particulars(document: Document, action: Event) -> dict[str, Any]:
 
 def encode(alarm: Alarm) -> bytes:
     """Returns the message that reads back as this alarm. No message can be `automatic`."""
-    document = {
-        "cluster": alarm.cluster,
-        "action": alarm.action,
-        "time": alarm.time,
-        "id": alarm.id,
-        "count": alarm.count,
-        "size": alarm.size,
-        "policy": alarm.policy,
-        "alarm": alarm.name,
-        "state": alarm.state,
-        "value": alarm.value,
-        "reason": alarm.reason or None,
-        "force": alarm.force or None,
-        "nodes": alarm.nodes or None,
-        "host": alarm.host,
-        "outdated": alarm.outdated or None,
-        "batch": alarm.batch if alarm.action is Event.REPLACE else None,
-        "metric": alarm.metric,
-        "delete_first": alarm.delete_first or None,
-    }
-    return json.dumps({key: value for key, value in document.items() if value is not None}).encode()
+    document = msgspec.to_builtins(alarm) | {"state": alarm.state}
+    document.pop("automatic", None)
+    if "name" in document:
+        document["alarm"] = document.pop("name")
+    return json.dumps(document).encode()

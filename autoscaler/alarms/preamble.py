@@ -27,9 +27,6 @@ class Preamble(Value, frozen=True):
         return b"%s%s\n%s" % (_MARK, msgspec.json.encode(self), body)
 
 
-_NONE = Preamble()
-
-
 def split(data: bytes) -> tuple[bytes, bytes]:
     """Returns the preamble's line, which is empty if there is none, and the sender's body."""
     end = data.find(b"\n", 0, _LONGEST) + 1 if data.startswith(_MARK) else 0
@@ -38,7 +35,7 @@ def split(data: bytes) -> tuple[bytes, bytes]:
 
 def decode(line: bytes) -> Preamble:
     if not line:
-        return _NONE
+        return Preamble()
     try:
         stamp = msgspec.json.decode(line.removeprefix(_MARK), type=Preamble)
     except (ValueError, msgspec.DecodeError, RecursionError) as error:

@@ -15,13 +15,12 @@ def advance_all(ctx: StepContext) -> None:
 
 def advance(ctx: StepContext, action: Action) -> None:
     handler = requests.handler_of(action.request)
-    if handler.advance(ctx, ctx.record.actions[action.id]):
-        done = handler.conclude(ctx, ctx.record.actions[action.id])
-        plan = ctx.plan(action.id)
-        code, why = (
-            (plan.failure.code, plan.failure.reason) if plan.failure else (Code.OK, plan.reason)
-        )
-        ctx.end(ctx.record.actions[action.id], code, f"{done}: {why}" if why else done)
+    if not handler.advance(ctx, ctx.record.actions[action.id]):
+        return
+    done = handler.conclude(ctx, ctx.record.actions[action.id])
+    plan = ctx.plan(action.id)
+    code, why = (plan.failure.code, plan.failure.reason) if plan.failure else (Code.OK, plan.reason)
+    ctx.end(ctx.record.actions[action.id], code, f"{done}: {why}" if why else done)
 
 
 def give_up(ctx: StepContext, action_id: str, failure: Failure) -> None:

@@ -106,8 +106,7 @@ class _Dispatcher:
             return False
         readings = filter(None, map(ctx.record.state.measurements.get, queried))
         if decision.change < 0 and (partial := next((m for m in readings if m.warning), None)):
-            reason = f"{decision.reason}, but {partial.defect}"
-            decision = Decision(Code.NO_VALUE, reason, verdicts=decision.verdicts)
+            decision = decision.refused(Code.NO_VALUE, f"{decision.reason}, but {partial.defect}")
         if decision.code is Code.OK:
             ctx.update_state(reported={})
             self._start(ctx.open(action), decision)

@@ -115,10 +115,10 @@ class ClusterSession:
             self._place_at = {}
             return
         yield from node_calls.wanted(ctx)
-        # One at a time, since two claims of one cluster would conflict.
         self._place_at = {
             id_: at for id_, at in self._place_at.items() if id_ in ctx.record.actions
         }
+        # One at a time, since two claims of one cluster would conflict.
         placements = node_calls.placements(ctx)
         next_up = min(placements, key=lambda each: self._place_at.get(each[0], 0), default=None)
         if next_up and self._place_at.get(next_up[0], 0) <= ctx.now:

@@ -47,10 +47,6 @@ class _Sections(Value, frozen=True):
     clusters: tuple[Raw, ...] = ()
 
 
-class _Policies(Value, frozen=True):
-    policies: tuple[Raw, ...] = ()
-
-
 @contextlib.contextmanager
 def _collector_paused() -> Iterator[None]:
     """Pauses the garbage collector, which would double the time of a load and find no cycles."""
@@ -144,7 +140,7 @@ def _aggregate(data: object, host_names: Collection[str]) -> Aggregate:
 
 def _cluster(data: object, folder: Path, context: Context, warnings: list[str]) -> Cluster:
     if isinstance(data, Mapping):
-        entries = convert({"policies": data.get("policies")}, _Policies).policies
+        entries = within("policies", convert, data.get("policies"), list[Raw])
         policies = [
             within("policies", within, at, read_policy, entry, folder)
             for at, entry in enumerate(entries)

@@ -7,9 +7,8 @@ import subprocess
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from tempfile import TemporaryFile
-from typing import IO
+from typing import IO, NamedTuple
 
 import msgspec
 
@@ -18,8 +17,7 @@ from autoscaler.model.nodes import Machine
 _TAIL_BYTES = 500
 
 
-@dataclass(frozen=True)
-class Result:
+class Result(NamedTuple):
     # None if it could not start or ran out of time. Negative for a signal.
     status: int | None
     # How it ended and the end of its standard error, in words that can follow a subject.

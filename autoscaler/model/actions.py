@@ -107,6 +107,9 @@ class Decision(Value, frozen=True):
     def count(self) -> int:
         return abs(self.change)
 
+    def refused(self, code: Code, reason: str) -> "Decision":
+        return Decision(code, reason, verdicts=self.verdicts)
+
 
 class Attempt(Value, frozen=True):
     """Records how one call for a node ended."""

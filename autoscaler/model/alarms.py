@@ -41,6 +41,9 @@ class Event(StrEnum):
         return (self is Event.SCALE_OUT) - (self is Event.SCALE_IN)
 
 
+REQUESTABLE = Event.SCALE_OUT, Event.SCALE_IN, Event.RESIZE, Event.REPLACE, Event.MEASURE
+
+
 class AlarmState(StrEnum):
     FIRING = "firing"
     OK = "ok"

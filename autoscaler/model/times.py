@@ -1,7 +1,7 @@
 """Defines the type of stored times, and shifts them when Redis's clock jumps."""
 
 import functools
-from typing import Annotated, Any, TypeVar, get_args, get_type_hints
+from typing import Annotated, Any, TypeVar, cast, get_args, get_type_hints
 
 import msgspec
 
@@ -13,8 +13,7 @@ Time = Annotated[float, "time"]
 
 def shifted(value: T, seconds: float) -> T:
     """Returns the value with every field of the type `Time` moved, however deep it lies."""
-    moved: T = _shifted(value, seconds, is_time=False)
-    return moved
+    return cast(T, _shifted(value, seconds, is_time=False))
 
 
 def _shifted(value: Any, seconds: float, *, is_time: bool) -> Any:

@@ -59,6 +59,11 @@ class HostIndex:
         """Returns the rows of those hosts that are in the fleet."""
         return [self.rows[key] for key in keys if key in self.rows]
 
+    def mask_of(self, keys: Iterable[HostKey]) -> Mask:
+        mask = np.zeros(len(self), dtype=bool)
+        mask[self.rows_of(keys)] = True
+        return mask
+
     def kinds(self, reads: tuple[str, ...]) -> Kinds:
         if reads not in self._kinds:
             numbers: dict[bytes, int] = {}

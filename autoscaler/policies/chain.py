@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -21,13 +21,9 @@ from autoscaler.policies.validation import checked
 T = TypeVar("T")
 Cooldowns = Mapping[str, float]
 Memories = Mapping[str, Mapping[str, Any]]
+# Runs one call of a policy and returns its result. It may raise if the call blocks.
+Runner = Callable[[Callable[[], Any]], Any]
 _NONE: Mapping[str, Any] = MappingProxyType({})
-
-
-class Runner(Protocol):
-    """Runs one call of a policy. It may raise instead of waiting for one that blocks."""
-
-    def __call__(self, call: Callable[[], T], /) -> T: ...
 
 
 class PolicyChain:
@@ -58,24 +54,20 @@ class PolicyChain:
         heard = self._moves(view.now)
         left_out: set[str] = set()
         if alarm.policy is not None:
-            answers = {name: self._sizes(name, alarm.action) for name in self.policies}
-            sizers = [name for name, answer in answers.items() if answer is True]
-            heard += [
-                PolicyEffect(n, each) for n, each in answers.items() if isinstance(each, Reject)
-            ]
-            if alarm.policy not in sizers and not any(isinstance(e, Reject) for _, e in heard):
+            sizes = {name: self._sizes(name, alarm.action) for name in self.policies}
+            sizers = [name for name, each in sizes.items() if each is True]
+            heard += _rejections(sizes.items())
+            if alarm.policy not in sizers and not _rejections(heard):
+                problem = f"no enabled policy {alarm.policy} sizes a {alarm.action}"
                 known = ", ".join(sizers) or "none"
-                reason = (
-                    f"no enabled policy {alarm.policy} sizes a {alarm.action}; there is: {known}"
-                )
-                return Decision(Code.UNKNOWN_POLICY, reason)
+                return Decision(Code.UNKNOWN_POLICY, f"{problem}; there is: {known}")
             left_out = set(sizers) - {alarm.policy}
 
         for name, policy in self.policies.items():
             if name in left_out:
                 continue
             own = _own(view, name, _NONE if alarm.force else cooldowns, memories)
-            for effect in self._effects(name, policy.before, own, alarm):
+            for _, effect in self._call(name, policy.before, own, alarm):
                 heard.append(PolicyEffect(name, merging.fitted(effect, view, alarm)))
                 if isinstance(heard[-1].effect, Reject):
                     return merging.decision(heard, view, alarm)
@@ -87,29 +79,20 @@ class PolicyChain:
     def terms(self, view: View) -> Terms:
         """Returns the rules for a new node, whether or not one would be allowed now."""
         alarm = Alarm(view.cluster.name, Event.RESIZE, view.now, size=view.size + 1)
-        return merging.terms(
-            effect
-            for name, policy in self.policies.items()
-            for effect in self._effects(name, policy.before, view, alarm)
-        )
+        found = self._call_each(self.policies, lambda _, policy: policy.before(view, alarm))
+        return merging.terms(effect for _, effect in found)
 
     def after(self, view: View, outcome: Outcome, memories: Memories = _NONE) -> list[PolicyEffect]:
-        return [
-            PolicyEffect(name, effect)
-            for name, policy in self.policies.items()
-            for effect in self._effects(
-                name, policy.after, _own(view, name, _NONE, memories), outcome
-            )
-        ]
+        return self._call_each(
+            self.policies, lambda name, it: it.after(_own(view, name, _NONE, memories), outcome)
+        )
 
     def tick(self, view: View, cooldowns: Cooldowns, memories: Memories) -> list[PolicyEffect]:
         """Runs each `tick`, and adds errors of `bounds` and `metrics`, which nothing else shows."""
-        others = *self._moves(view.now), *self._needs.items()
-        return [PolicyEffect(n, e) for n, e in others if isinstance(e, Reject)] + [
-            PolicyEffect(name, effect)
-            for name, policy in self._ticking.items()
-            for effect in self._effects(name, policy.tick, _own(view, name, cooldowns, memories))
-        ]
+        errors = _rejections([*self._moves(view.now), *self._needs.items()])
+        return errors + self._call_each(
+            self._ticking, lambda name, it: it.tick(_own(view, name, cooldowns, memories))
+        )
 
     def metrics(self) -> dict[str, float]:
         """Returns the metrics that the policies need, each with the shortest `max_age` of any."""
@@ -127,15 +110,12 @@ class PolicyChain:
     def shift_memories(self, memories: Memories, seconds: float) -> dict[str, dict[str, Any]]:
         """Moves the times in each policy's memory. A policy that fails at this loses its memory."""
 
-        def shift(name: str) -> Iterator[Effect]:
-            yield Remember(dict(self.policies[name].shift_memory(memories[name], seconds)))
+        def shift(name: str, policy: Policy) -> Iterator[Effect]:
+            if name in memories:
+                yield Remember(dict(policy.shift_memory(memories[name], seconds)))
 
-        return {
-            name: effect.memory
-            for name in self.policies.keys() & memories.keys()
-            for effect in self._effects(name, shift, name)
-            if isinstance(effect, Remember)
-        }
+        moved = self._call_each(self.policies, shift)
+        return {name: effect.memory for name, effect in moved if isinstance(effect, Remember)}
 
     def errors(
         self, view: View, alarm: Alarm, cooldowns: Cooldowns, memories: Memories
@@ -147,10 +127,8 @@ class PolicyChain:
             heard += self.after(view, Outcome(alarm.action, view.size, size), memories)
             for name, policy in self.policies.items():
                 own = _own(view, name, _NONE, memories)
-                effects = self._effects(name, policy.before, own, alarm)
-                answer = self._sizes(name, alarm.action)
-                effects += [answer] if isinstance(answer, Reject) else []
-                heard += [PolicyEffect(name, effect) for effect in effects]
+                heard += self._call(name, policy.before, own, alarm)
+                heard += _rejections([(name, self._sizes(name, alarm.action))])
         return {
             name: effect.reason
             for name, effect in heard
@@ -158,11 +136,7 @@ class PolicyChain:
         }
 
     def _moves(self, now: float) -> list[PolicyEffect]:
-        return [
-            PolicyEffect(name, effect)
-            for name, policy in self._moving.items()
-            for effect in self._effects(name, policy.bounds, now)
-        ]
+        return self._call_each(self._moving, lambda _, policy: policy.bounds(now))
 
     def _sizes(self, name: str, action: Event) -> bool | Reject:
         return self._guarded(name, lambda: bool(self.policies[name].sizes(action)))
@@ -174,11 +148,15 @@ class PolicyChain:
 
         return self._guarded(name, read)
 
-    def _effects(
-        self, name: str, hook: Callable[..., Iterable[Effect]], *arguments: object
-    ) -> list[Effect]:
-        found = self._guarded(name, lambda: checked(hook(*arguments), self._max_nodes))
-        return [found] if isinstance(found, Reject) else found
+    def _call_each(
+        self, policies: Mapping[str, Policy], call: Callable[[str, Policy], Iterable[Effect]]
+    ) -> list[PolicyEffect]:
+        return [each for name, it in policies.items() for each in self._call(name, call, name, it)]
+
+    def _call(self, name: str, method: Callable[..., Any], *args: object) -> list[PolicyEffect]:
+        found = self._guarded(name, lambda: checked(method(*args), self._max_nodes))
+        effects = [found] if isinstance(found, Reject) else found
+        return [PolicyEffect(name, effect) for effect in effects]
 
     def _guarded(self, name: str, call: Callable[[], T]) -> T | Reject:
         """Turns a policy's error into a `Reject`, which ends one action and never the worker."""
@@ -186,6 +164,10 @@ class PolicyChain:
             return self._runners[name](call) if name in self._runners else call()
         except (Exception, SystemExit) as error:
             return Reject(Code.HOOK_ERROR, f"raised {describe_error(error)}")
+
+
+def _rejections(results: Iterable[tuple[str, object]]) -> list[PolicyEffect]:
+    return [PolicyEffect(name, each) for name, each in results if isinstance(each, Reject)]
 
 
 def _own(view: View, name: str, cooldowns: Cooldowns, memories: Memories) -> View:

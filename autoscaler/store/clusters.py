@@ -62,8 +62,8 @@ class BrokenRecord(AutoscalerError):
         self.cluster = cluster
 
 
-class _Overtaken(Unavailable):
-    pass
+class _WriteConflict(Unavailable):
+    """A worker wrote to the cluster between an edit's read and its commit."""
 
 
 class Clusters:
@@ -230,7 +230,7 @@ class Clusters:
         If a worker gets in between, the next try reserves the cluster, and so cannot lose too.
         """
         for attempt in tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(_Overtaken),
+            retry=tenacity.retry_if_exception_type(_WriteConflict),
             wait=tenacity.wait_random(0, 0.02),
             stop=tenacity.stop_after_delay(20),
             reraise=True,
@@ -242,5 +242,5 @@ class Clusters:
                 if isinstance(outcome := self.commit([Commit(record)])[name], BrokenRecord):
                     raise outcome
                 if outcome is not Committed.RELEASED:
-                    raise _Overtaken(f"the cluster {name} keeps changing; try again")
+                    raise _WriteConflict(f"the cluster {name} keeps changing; try again")
         return result

@@ -4,6 +4,7 @@ import functools
 import hashlib
 import math
 import re
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib import resources
@@ -11,7 +12,6 @@ from typing import Any, NamedTuple
 
 import msgspec
 import redis
-import tenacity
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
@@ -22,6 +22,7 @@ from autoscaler.store.clock import JUMP_SECONDS, Clock
 SCHEMA = "2"
 # What `schema` holds while the data is still, or is partly, in the format before that.
 OLD_SCHEMA, MIGRATING = "1", "migrating-to-2"
+_UNMIGRATED = OLD_SCHEMA.encode(), MIGRATING.encode()
 HISTORY_LENGTH = 1000
 _REPLICA_WAIT_MS = 2000
 _MAX_CONNECTIONS = 1000
@@ -172,21 +173,13 @@ class Connection:
         """Raises `Unavailable` unless the data is in this release's format, or soon will be."""
         if found == SCHEMA.encode():
             return
-        wait, self.migration_wait = self.migration_wait, 0
-        for attempt in tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(OldFormat),
-            wait=tenacity.wait_fixed(0.2),
-            stop=tenacity.stop_after_delay(wait),
-            reraise=True,
-        ):
-            with attempt:
-                again = attempt.retry_state.attempt_number > 1
-                self._refuse_other_formats(self.call("GET", self.key("schema")) if again else found)
-
-    def _refuse_other_formats(self, found: bytes | None) -> None:
+        deadline, self.migration_wait = time.monotonic() + self.migration_wait, 0
+        while found in _UNMIGRATED and time.monotonic() < deadline:
+            time.sleep(0.2)
+            found = self.call("GET", self.key("schema"))
         if not found:
             raise NoFleet("no fleet has been applied yet: run `autoscaler apply FILE`")
-        if found in (OLD_SCHEMA.encode(), MIGRATING.encode()):
+        if found in _UNMIGRATED:
             raise OldFormat(
                 f"Redis holds format {OLD_SCHEMA}, and this release reads {SCHEMA}: "
                 "start a worker of this release, or run `autoscaler migrate`"

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import msgspec
 
 from autoscaler.model.errors import FleetError, Unavailable
-from autoscaler.model.fleet import Cluster, Fleet, Host, host_label
+from autoscaler.model.fleet import Aggregate, Cluster, Fleet, Host, host_label
 from autoscaler.model.hosts import Drained
 from autoscaler.model.placement import NODES
 from autoscaler.model.state import ClusterState, Pause
@@ -16,6 +16,7 @@ from autoscaler.store.encoding import encode, usage_field
 
 _CHUNK = 1000
 _STAGING_SECONDS = 3600
+_SHARED_FIELDS = "hypervisor", "capabilities", "resources", "reserved", "allocation_ratios"
 _FROM_THE_START = Pause("the fleet file says so, until `autoscaler resume`")
 
 
@@ -29,20 +30,6 @@ class StoredFleet(NamedTuple):
 
 class FleetChanged(Unavailable):
     """Another `apply` came between reading the fleet and using it."""
-
-
-class _Sharing:
-    """Saves memory by giving similar hosts one copy of the fields that they have in common."""
-
-    _FIELDS = "hypervisor", "capabilities", "resources", "reserved", "allocation_ratios"
-
-    def __init__(self) -> None:
-        self._kinds: dict[bytes, dict[str, object]] = {}
-
-    def host(self, host: Host) -> Host:
-        fields = {name: getattr(host, name) for name in self._FIELDS}
-        kind = self._kinds.setdefault(msgspec.json.encode(fields), fields)
-        return msgspec.structs.replace(host, **kind)
 
 
 class Fleets:
@@ -73,17 +60,21 @@ class Fleets:
     def inventory(self, name: str) -> Fleet:
         """Returns the hosts and aggregates, with no clusters."""
         key = self._redis.key("inventory", name)
-        parts, shared = [], _Sharing()
+        hosts: list[Host] = []
+        aggregates: list[Aggregate] = []
+        # Similar hosts get one copy of the fields that they have in common, which saves memory.
+        shared: dict[bytes, dict[str, object]] = {}
         # There is always one chunk, so a missing inventory is not taken for an empty one.
         for number in range(max(self._redis.call("LLEN", key), 1)):
             if (chunk := self._redis.call("LINDEX", key, number)) is None:
                 raise FleetChanged("the fleet changed while it was being read; try again")
             part = msgspec.json.decode(chunk, type=Fleet)
-            parts.append(msgspec.structs.replace(part, hosts=tuple(map(shared.host, part.hosts))))
-        return Fleet(
-            tuple(host for part in parts for host in part.hosts),
-            tuple(aggregate for part in parts for aggregate in part.aggregates),
-        )
+            aggregates += part.aggregates
+            for host in part.hosts:
+                fields = {each: getattr(host, each) for each in _SHARED_FIELDS}
+                fields = shared.setdefault(msgspec.json.encode(fields), fields)
+                hosts.append(msgspec.structs.replace(host, **fields))
+        return Fleet(tuple(hosts), tuple(aggregates))
 
     def write(
         self, old: StoredFleet, new: Fleet, retimed: Mapping[str, Mapping[str, float]]

@@ -15,16 +15,9 @@ from autoscaler.model.nodes import Node
 from autoscaler.model.requests import Sample
 from autoscaler.model.state import ClusterState, Fault
 from autoscaler.model.values import rfc3339
+from autoscaler.store import encoding
 from autoscaler.store.connection import milliseconds
-from autoscaler.store.encoding import (
-    decode_action,
-    decode_arrival,
-    decode_fault,
-    decode_node,
-    encode,
-    encode_claim,
-    holder_field,
-)
+from autoscaler.store.encoding import encode, encode_claim, holder_field
 from autoscaler.store.node_table import NodeTable
 
 TOMBSTONE_SECONDS = 7 * 24 * 3600
@@ -73,17 +66,17 @@ class ClusterRecord:
     @classmethod
     def read(cls, reply: Sequence[Any], now: float) -> "ClusterRecord":
         versions, (revision, state, written, shift, fault), spec, nodes, actions, news = reply
-        in_order = sorted(map(decode_action, actions), key=lambda action: action.number)
+        in_order = sorted(map(encoding.decode_action, actions), key=lambda action: action.number)
         record = cls(
             msgspec.json.decode(spec, type=Cluster),
             versions[0].decode(),
             versions[1].decode(),
             revision.decode(),
             msgspec.json.decode(state or b"{}", type=ClusterState),
-            NodeTable(map(decode_node, nodes)),
+            NodeTable(map(encoding.decode_node, nodes)),
             {action.id: action for action in in_order},
             int(written or 0) / 1000,
-            fault=decode_fault(fault) if fault else None,
+            fault=encoding.decode_fault(fault) if fault else None,
         )
         record.hear(news, now)
         record.written_shift = record.clock_shift if shift is None else int(shift) / 1000
@@ -91,7 +84,7 @@ class ClusterRecord:
 
     def hear(self, news: Sequence[Any], now: float) -> None:
         arrivals, self.inbox_length, cooldowns, unlisted, opened, shift, shared, ended = news
-        self.arrivals = [decode_arrival(each) for each in arrivals]
+        self.arrivals = [encoding.decode_arrival(each) for each in arrivals]
         # A key in its last millisecond still exists, and one with no expiry has -1 left.
         self.cooldowns = {
             policy.decode(): math.inf if left < 0 else now + max(left, 1) / 1000
@@ -101,7 +94,7 @@ class ClusterRecord:
         self.claims_wait = bool(unlisted)
         self.hosts_opened, self.clock_shift = opened.decode(), int(shift) / 1000
         self.shared = frozenset(field.decode().partition("\n")[2] for field in shared)
-        self.unannounced = [decode_action(each) for each in ended]
+        self.unannounced = [encoding.decode_action(each) for each in ended]
 
     @property
     def members(self) -> list[Node]:

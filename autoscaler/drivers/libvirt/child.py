@@ -2,10 +2,11 @@
 
 import os
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterable
+from concurrent import futures
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import libvirt
@@ -15,6 +16,7 @@ import psutil
 from autoscaler.drivers.base import DriverError
 from autoscaler.drivers.libvirt import host
 from autoscaler.drivers.libvirt.protocol import Job, Reply
+from autoscaler.isolation import in_background
 from autoscaler.model.errors import AutoscalerError
 from autoscaler.model.nodes import Machine
 
@@ -24,21 +26,13 @@ _PAUSES = 0.1, 0.3, 0.9, 2.7
 
 def _ask_each(uris: Iterable[str], ask: Callable[[str], Reply], wait: float) -> dict[str, Reply]:
     """Asks all hosts at once, so that one which hangs holds up no other."""
-    replies = dict.fromkeys(uris, Reply(error=f"no answer within {wait:.4g} s"))
-
-    def answer(uri: str) -> None:
-        try:
-            replies[uri] = ask(uri)
-        except Exception as error:
-            replies[uri] = Reply(error=str(error))
-
-    deadline = time.monotonic() + wait
-    threads = [threading.Thread(target=answer, args=[uri], daemon=True) for uri in replies]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join(deadline - time.monotonic())
-    return replies.copy()
+    jobs = {uri: in_background(partial(ask, uri), "libvirt") for uri in uris}
+    done, _ = futures.wait(jobs.values(), wait)
+    replies = dict.fromkeys(jobs, Reply(error=f"no answer within {wait:.4g} s"))
+    for uri, job in jobs.items():
+        if job in done:
+            replies[uri] = Reply(error=str(error)) if (error := job.exception()) else job.result()
+    return replies
 
 
 def _read(job: Job, uri: str) -> Reply:

@@ -10,13 +10,14 @@ import os
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import parse_qs, urlsplit
 
 from autoscaler.drivers.base import DriverError, Uncertain
+from autoscaler.isolation import in_background
 from autoscaler.model.values import as_number, shorten
 
 T = TypeVar("T")
@@ -192,24 +193,18 @@ class Api:
         # Here, since commands import this module only to check the driver's options.
         from autoscaler.integrations.deadline import Deadline
 
-        result: Future[T] = Future()
-
-        def run() -> None:
+        def run() -> T:
             deadline = Deadline(self._left())
             try:
                 with deadline:
-                    value = function(*arguments)
+                    return function(*arguments)
             except Exception as error:
-                result.set_exception(TimeoutError() if deadline.passed else error)
-            else:
-                result.set_result(value)
+                raise TimeoutError() if deadline.passed else error from None
 
         if self._left() > 0:
-            threading.Thread(target=run, daemon=True).start()
-        try:
-            return result.result(self._left())
-        except TimeoutError:
-            raise DriverError(f"out of time: waiting for the cloud {self._cloud.name}") from None
+            with suppress(TimeoutError):
+                return in_background(run, "openstack").result(self._left())
+        raise DriverError(f"out of time: waiting for the cloud {self._cloud.name}")
 
 
 def _message(answer: Any, secrets: list[str | None]) -> str:

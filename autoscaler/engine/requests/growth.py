@@ -23,12 +23,8 @@ def ended(ctx: StepContext, action: Action, *, made_any: bool) -> None:
         backoff.postpone_regrowth(ctx)
     if failure.code in (Code.NO_VALID_HOST, Code.DRIVER_ERROR, Code.TIMEOUT):
         last = ctx.record.state.growth_failure
-        stored = GrowthFailure(
-            since=last.since if last else ctx.now,
-            message=failure.reason,
-            no_host=failure.code is Code.NO_VALID_HOST,
-            at=ctx.now,
-        )
+        since, no_host = last.since if last else ctx.now, failure.code is Code.NO_VALID_HOST
+        stored = GrowthFailure(since, failure.reason, no_host=no_host, at=ctx.now)
         ctx.update_state(growth_failure=stored)
 
 

@@ -60,7 +60,7 @@ class ReplaceHandler(Handler[Replace]):
             left = duration(last.until - ctx.now)
             reason = f"backing off for another {left}, as the last repair failed: {last.reason}"
         if decision.code is Code.OK and reason:
-            return Decision(Code.BACKOFF, reason, verdicts=decision.verdicts)
+            return decision.refused(Code.BACKOFF, reason)
         return decision
 
     def start(self, ctx: StepContext, action: Action, decision: Decision) -> None:

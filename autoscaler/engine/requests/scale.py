@@ -11,7 +11,7 @@ from autoscaler.engine.requests import growth
 from autoscaler.engine.requests.base import Handler
 from autoscaler.engine.victims import Victim
 from autoscaler.model.actions import Action, Code, Decision, Failure
-from autoscaler.model.alarms import Alarm, Event
+from autoscaler.model.alarms import Event
 from autoscaler.model.errors import BadInput
 from autoscaler.model.requests import ENGINE, ResizeTo, ScaleBy, Track
 from autoscaler.model.values import plural, some
@@ -23,20 +23,16 @@ S = TypeVar("S", ScaleBy, ResizeTo, Track)
 
 class SizeHandler(Handler[S]):
     def _decide(self, ctx: StepContext, request: S, cooldowns: Mapping[str, float]) -> Decision:
-        return self._decide_alarm(ctx, request, request.as_alarm(), cooldowns)
-
-    def _decide_alarm(
-        self, ctx: StepContext, request: S, alarm: Alarm, cooldowns: Mapping[str, float]
-    ) -> Decision:
-        decision = ctx.policies.before(ctx.view(), alarm, cooldowns, ctx.record.state.memory)
+        memory = ctx.record.state.memory
+        decision = ctx.policies.before(ctx.view(), request.as_alarm(), cooldowns, memory)
         if decision.code is not Code.OK:
             return decision
         if reason := pause.paused(ctx, decision.change, request):
-            return _refused(decision, Code.PAUSED, reason)
+            return decision.refused(Code.PAUSED, reason)
         if decision.change < 0:
             return self._fit_removal(ctx, request, decision)
         if reason := backoff.growth_stopped(ctx, request):
-            return _refused(decision, Code.BACKOFF, reason)
+            return decision.refused(Code.BACKOFF, reason)
         by_hand = admission.is_command(request) and not request.automatic
         if decision.change > 1 and not by_hand and vanishing.trial_time(ctx) is not None:
             reason = f"{decision.reason}, but new nodes have been vanishing, so one is tried first"
@@ -54,7 +50,7 @@ class SizeHandler(Handler[S]):
         causes = {gate.refusal(ctx, node) or spared.get(node.id, needed) for node in left}
         because = ", or ".join(sorted(causes))
         if not chosen:
-            return _refused(decision, Code.PROTECTED, f"every node is {because}")
+            return decision.refused(Code.PROTECTED, f"every node is {because}")
         reason = f"{decision.reason}, but all except {plural(len(chosen), 'node')} are {because}"
         return replace(decision, change=-len(chosen), reason=reason)
 
@@ -118,15 +114,14 @@ class ScaleByHandler(SizeHandler[ScaleBy]):
             return Decision(Code.UNKNOWN_NODE, str(error))
         if refused := gate.refusals(ctx, named):
             return Decision(Code.PROTECTED, some(refused))
-        alarm = replace(request.as_alarm(), count=len(named))
-        decision = self._decide_alarm(ctx, request, alarm, cooldowns)
+        decision = super()._decide(ctx, replace(request, count=len(named)), cooldowns)
         if decision.code is not Code.OK:
             return decision
         going = sum(not node.in_doubt for node, _ in self.victims(ctx, request, decision))
         left = sum(not node.in_doubt for node in ctx.record.nodes.counted) - going
         if going and left < (low := ctx.bounds().low):
             reason = f"only {plural(left, 'node')} would be known to exist, and min_size is {low}"
-            return _refused(decision, Code.BELOW_MIN, reason)
+            return decision.refused(Code.BELOW_MIN, reason)
         return decision
 
     def victims(self, ctx: StepContext, request: ScaleBy, decision: Decision) -> list[Victim]:
@@ -172,10 +167,6 @@ def coming_cooldowns(ctx: StepContext, action: Action) -> dict[str, float]:
 
 def _names_nodes(request: ScaleBy) -> bool:
     return request.action is Event.SCALE_IN and bool(request.nodes)
-
-
-def _refused(decision: Decision, code: Code, reason: str) -> Decision:
-    return Decision(code, reason, verdicts=decision.verdicts)
 
 
 def _run_after_hooks(ctx: StepContext, action_id: str) -> None:

@@ -1,7 +1,5 @@
 """Keeps an action's new nodes off the hosts where one of its creates has failed."""
 
-import numpy as np
-
 from autoscaler.model.placement import HostQuery
 from autoscaler.placement.base import Filter
 from autoscaler.placement.index import HostIndex, Mask
@@ -9,9 +7,7 @@ from autoscaler.placement.index import HostIndex, Mask
 
 class RetryFilter(Filter):
     def mask(self, index: HostIndex, request: HostQuery) -> Mask:
-        untried = np.ones(len(index), dtype=bool)
-        untried[index.rows_of(request.tried)] = False
-        return untried
+        return ~index.mask_of(request.tried)
 
     def explain(self, index: HostIndex, row: int) -> str:
         return "a create has already failed there"
