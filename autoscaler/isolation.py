@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-_PATIENCE = 1.5
+_TIMEOUT = 1.5
 # While one call is known to hang, others of its kind are likely to, and must not each cost as much.
-_PATIENCE_WHEN_HANGING = 0.2
+_TIMEOUT_WHEN_HANGING = 0.2
 
 
 def in_background(call: Callable[[], T], name: str) -> Future[T]:
@@ -39,9 +39,9 @@ class Isolation:
             self._hanging = {each: job for each, job in self._hanging.items() if not job.done()}
             if key in self._hanging:
                 raise TimeoutError("it blocks, and has not returned yet")
-            patience = _PATIENCE_WHEN_HANGING if self._hanging else _PATIENCE
+            timeout = _TIMEOUT_WHEN_HANGING if self._hanging else _TIMEOUT
         job = in_background(call, "plug-in")
-        if wait([job], patience).not_done:
+        if wait([job], timeout).not_done:
             with self._lock:
                 self._hanging[key] = job
             raise TimeoutError("it blocks, and has not returned yet")

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from autoscaler.alarms import fields, grafana
-from autoscaler.alarms.arrival import NOWHERE, Address, Arrival
+from autoscaler.alarms.arrival import UNROUTED, Address, Arrival
 from autoscaler.alarms.document import Document, dump
 from autoscaler.model.alarms import Alarm, AlarmState
 from autoscaler.model.errors import BadInput
@@ -22,15 +22,15 @@ def decode(document: Document, address: Address | None, *, time: float) -> list[
     """Returns one arrival for each alert, to be routed and then merged."""
     sender = "grafana" if grafana.matches(document) else "alertmanager"
     truncated = (as_number(document.field("truncatedalerts")) or 0) > 0
-    blank = Alarm(NOWHERE.cluster, NOWHERE.action, time, state=AlarmState.NO_DATA)
+    blank = Alarm(UNROUTED.cluster, UNROUTED.action, time, state=AlarmState.NO_DATA)
     arrivals = []
     for alert in document.field("alerts"):
         alarm, fault = blank, None
         try:
             if not isinstance(alert, Document):
                 raise BadInput("each of 'alerts' must be a JSON object")
-            alarm = _measured(alert, blank, truncated)
-            alarm = _addressed(alarm, alert.child("labels"), address)
+            alarm = _parse_alert(alert, blank, truncated)
+            alarm = _with_address(alarm, alert.child("labels"), address)
         except BadInput as error:
             fault = str(error)
         names = () if fault else (alarm.name,)
@@ -38,7 +38,7 @@ def decode(document: Document, address: Address | None, *, time: float) -> list[
     return arrivals or [Arrival(sender, blank)]
 
 
-def _measured(alert: Document, blank: Alarm, truncated: bool) -> Alarm:
+def _parse_alert(alert: Document, blank: Alarm, truncated: bool) -> Alarm:
     labels, annotations = alert.child("labels"), alert.child("annotations")
     state = fields.monitor_state_of(alert.field("status"))
     # An alert that was left out may still fire.
@@ -54,7 +54,7 @@ def _measured(alert: Document, blank: Alarm, truncated: bool) -> Alarm:
     )
 
 
-def _addressed(alarm: Alarm, labels: Document, address: Address | None) -> Alarm:
+def _with_address(alarm: Alarm, labels: Document, address: Address | None) -> Alarm:
     if address:
         return replace(alarm, cluster=address.cluster, action=address.action, count=address.count)
 

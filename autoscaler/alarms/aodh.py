@@ -1,7 +1,7 @@
 """Parses Aodh's webhook and its notifications."""
 
 from autoscaler.alarms import fields
-from autoscaler.alarms.arrival import NOWHERE, Address, Arrival
+from autoscaler.alarms.arrival import UNROUTED, Address, Arrival
 from autoscaler.alarms.document import Document, parse
 from autoscaler.model.alarms import Alarm, AlarmState
 from autoscaler.model.errors import BadInput
@@ -34,9 +34,9 @@ def decode(
         reason = detail.field("transition_reason") or detail.field("state_reason")
     else:
         # Creating, editing or deleting an alarm says nothing of the load.
-        alarm = Alarm(NOWHERE.cluster, NOWHERE.action, time, name=name, state=AlarmState.NO_DATA)
+        alarm = Alarm(UNROUTED.cluster, UNROUTED.action, time, name=name, state=AlarmState.NO_DATA)
         return Arrival("aodh", alarm)
-    address = address or NOWHERE
+    address = address or UNROUTED
     alarm = Alarm(
         address.cluster,
         address.action,

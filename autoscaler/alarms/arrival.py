@@ -11,7 +11,7 @@ class Address(Value, frozen=True):
 
 
 # Stands in an alarm until a rule of the fleet gives it a cluster and an action.
-NOWHERE = Address("", Event.SCALE_OUT)
+UNROUTED = Address("", Event.SCALE_OUT)
 
 
 class Arrival(Value, frozen=True):
@@ -21,7 +21,7 @@ class Arrival(Value, frozen=True):
     alarm: Alarm
     # What a rule of the fleet may call it.
     names: tuple[str | None, ...] = ()
-    # What its retries, twins and repeats have in common, if `repeat_window` holds for it.
+    # What its retries, duplicates and repeats have in common, if `repeat_window` holds for it.
     series: str | None = None
     # Why it is a dead letter, although the rest of its message can be read.
     fault: str | None = None

@@ -26,7 +26,7 @@ def wrap(
         if not (name := fields.name_of(cluster, "cluster")):
             raise BadInput("the address names no cluster")
         address = Address(name, fields.action_of(action), fields.count_of(count))
-    stamp = Preamble(now, address, request_id and fields.spelling(request_id, fields.MAX_NAME))
-    message = Message(stamp.onto(body), new_id(), now)
+    preamble = Preamble(now, address, request_id and fields.spelling(request_id, fields.MAX_NAME))
+    message = Message(preamble.prepend_to(body), new_id(), now)
     read(message, now)
     return message

@@ -7,8 +7,8 @@ from autoscaler.alarms.document import Document
 from autoscaler.model.values import as_number
 
 # These fire in a rule's place, and with its labels, when its query fails.
-_STAND_INS = "DatasourceNoData", "DatasourceError"
-_BLIND = "NoData", "Error", "MissingSeries"
+_QUERY_FAILURE_ALERTS = "DatasourceNoData", "DatasourceError"
+_NO_DATA_REASONS = "NoData", "Error", "MissingSeries"
 
 # `valueString` lists results such as `[ var='B' labels={job=web} type='reduce' value=0 ]`.
 # Labels are not escaped, so only the end of each is read. Older releases give no type.
@@ -24,15 +24,15 @@ def matches(document: Document) -> bool:
 
 def name(labels: Document) -> object:
     own = labels.field("alertname")
-    return (labels.field("rulename") or own) if own in _STAND_INS else own
+    return (labels.field("rulename") or own) if own in _QUERY_FAILURE_ALERTS else own
 
 
 def has_no_data(labels: Document, annotations: Document) -> bool:
     own, why = labels.field("alertname"), annotations.field("grafana_state_reason")
     return (
-        own in _STAND_INS
+        own in _QUERY_FAILURE_ALERTS
         or (own == "TestAlert" and labels.field("instance") == "Grafana")
-        or any(word in fields.reason_of(why) for word in _BLIND)
+        or any(word in fields.reason_of(why) for word in _NO_DATA_REASONS)
     )
 
 

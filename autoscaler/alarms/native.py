@@ -43,11 +43,11 @@ def decode(
         reason=fields.reason_of(field("reason")),
         # A signed address is for alarms, and gives no right to pass a cooldown.
         force=field("force") is True and to is None,
-        **({} if to else _particulars(document, action)),
+        **({} if to else _action_fields(document, action)),
     )
 
 
-def _particulars(document: Document, action: Event) -> dict[str, Any]:
+def _action_fields(document: Document, action: Event) -> dict[str, Any]:
     """Parses the fields that only this action has. Others ignore a sender's `host`, say."""
     field = document.field
     if action is Event.SCALE_IN:

@@ -14,7 +14,7 @@ from autoscaler.model.errors import BadInput
 from autoscaler.model.values import Value
 
 # No JSON starts so.
-_MARK = b"autoscaler-http-1 "
+_PREFIX = b"autoscaler-http-1 "
 _LONGEST = 8192
 
 
@@ -23,13 +23,13 @@ class Preamble(Value, frozen=True):
     address: Address | None = None
     request_id: str | None = None
 
-    def onto(self, body: bytes) -> bytes:
-        return b"%s%s\n%s" % (_MARK, msgspec.json.encode(self), body)
+    def prepend_to(self, body: bytes) -> bytes:
+        return b"%s%s\n%s" % (_PREFIX, msgspec.json.encode(self), body)
 
 
 def split(data: bytes) -> tuple[bytes, bytes]:
     """Returns the preamble's line, which is empty if there is none, and the sender's body."""
-    end = data.find(b"\n", 0, _LONGEST) + 1 if data.startswith(_MARK) else 0
+    end = data.find(b"\n", 0, _LONGEST) + 1 if data.startswith(_PREFIX) else 0
     return data[:end], data[end:]
 
 
@@ -37,13 +37,13 @@ def decode(line: bytes) -> Preamble:
     if not line:
         return Preamble()
     try:
-        stamp = msgspec.json.decode(line.removeprefix(_MARK), type=Preamble)
+        preamble = msgspec.json.decode(line.removeprefix(_PREFIX), type=Preamble)
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
         raise BadInput(f"the API's stamp cannot be read: {error}") from None
-    if not (address := stamp.address):
-        return stamp
+    if not (address := preamble.address):
+        return preamble
     if not address.action.direction:
         raise BadInput("an address must end in scale-out or scale-in")
-    # Any publisher can write a stamp, so its fields have the same limits as a body's.
+    # Any publisher can write a preamble, so its fields have the same limits as a body's.
     cluster, count = fields.name_of(address.cluster, "cluster"), fields.count_of(address.count)
-    return replace(stamp, address=Address(cluster or "", address.action, count))
+    return replace(preamble, address=Address(cluster or "", address.action, count))

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from autoscaler.alarms import alertmanager, aodh, fields, native, notification, preamble
-from autoscaler.alarms.arrival import NOWHERE, Address, Arrival
+from autoscaler.alarms.arrival import UNROUTED, Address, Arrival
 from autoscaler.alarms.boundary import failure_boundary
 from autoscaler.alarms.document import Document, parse
 from autoscaler.alarms.routes import Routes
@@ -45,7 +45,7 @@ def arrivals(message: Message, now: float, routes: Routes) -> list[Arrival]:
     elif aodh.matches(document):
         id_ = http.request_id or id_
         return routes.follow(aodh.decode(document, aodh.UPDATE, address, id=id_, time=time))
-    return routes.follow(_own(document, address, id_, time, now))
+    return routes.follow(_native(document, address, id_, time, now))
 
 
 def _time(now: float, own: float | None, carried: float | None) -> float:
@@ -53,14 +53,14 @@ def _time(now: float, own: float | None, carried: float | None) -> float:
     return now if time is None else min(time, now)
 
 
-def _own(
+def _native(
     document: Document, address: Address | None, id_: str | None, time: float, now: float
 ) -> Arrival:
     """Parses our own format. Senlin's is the same with only a count, so it needs an address."""
     sender = "autoscaler" if "cluster" in document or "alarm" in document else "senlin"
     named = "alarm" in document and fields.name_of(document.field("alarm"), "alarm")
     if named and not address and not fields.name_of(document.field("cluster"), "cluster"):
-        address = NOWHERE
+        address = UNROUTED
     alarm = native.decode(document, id=id_, time=time, now=now, to=address)
     if address and alarm.count is None:
         alarm = replace(alarm, count=address.count)

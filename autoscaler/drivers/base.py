@@ -28,7 +28,7 @@ class Scope(Value, frozen=True):
     namespace: str
     cluster: str
     hosts: Collection[Host] = ()
-    # The `ref` of each active node that has one, by node id, to ask after one that a list lacks.
+    # The `ref` of each active node that has one, by node id, to look up one that a list lacks.
     refs: Mapping[str, str] = {}
 
 
@@ -70,8 +70,8 @@ class Driver(ABC):
     def delete_copy(self, machine: Machine, timeout: float) -> None:
         """Deletes only the copy whose back-end id is `machine.ref`, if it has this node's mark.
 
-        It is for a back end on which overlapping creates can make twins. A copy that is already
-        gone is no error.
+        It is for a back end on which overlapping creates can make two copies. A copy that is
+        already gone is no error.
         """
         raise Unsupported("the driver cannot delete one copy of a machine")
 

@@ -66,11 +66,11 @@ class ExecDriver(Driver):
 
     def list(self, scope: Scope, timeout: float) -> Listing | None:
         with suppress(Unsupported):
-            return self._survey("list", scope, timeout)
+            return self._list_machines("list", scope, timeout)
         return None
 
     def find(self, scope: Scope, timeout: float) -> Listing:
-        return self._survey("find", scope, timeout)
+        return self._list_machines("find", scope, timeout)
 
     def mark(self, machine: Machine, protected: bool, timeout: float) -> None:
         self._call("mark", request_for(machine, protected=protected), timeout)
@@ -78,7 +78,7 @@ class ExecDriver(Driver):
     def unmark(self, machine: Machine, timeout: float) -> None:
         self._call("unmark", request_for(machine, protected=False), timeout)
 
-    def _survey(self, verb: str, scope: Scope, timeout: float) -> Listing:
+    def _list_machines(self, verb: str, scope: Scope, timeout: float) -> Listing:
         request = {"namespace": scope.namespace, "cluster": scope.cluster}
         if (output := self._call(verb, request, timeout, _MAX_LISTING_BYTES)) is None:
             raise DriverError(f"{verb} printed more than {_MAX_LISTING_BYTES >> 20} MiB")
@@ -100,7 +100,7 @@ def _address(value: object) -> str | None:
 
 
 def _listed(row: _Row, id_: str, name: str) -> Listed:
-    born = row.created_at
+    created = row.created_at
     return Listed(
         id_,
         name,
@@ -109,7 +109,7 @@ def _listed(row: _Row, id_: str, name: str) -> Listed:
         healthy=row.healthy is not False,
         address=_address(row.address),
         protected=bool(row.protected),
-        created_at=born.timestamp() if isinstance(born, datetime) else born,
+        created_at=created.timestamp() if isinstance(created, datetime) else created,
         metadata={
             key: value if isinstance(value, str) else msgspec.json.encode(value).decode()
             for key, value in (row.metadata or {}).items()

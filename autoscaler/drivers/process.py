@@ -28,7 +28,7 @@ _LOOPBACK = "127.0.0.1"
 _SETTLING_SECONDS = 0.5
 _PLACEHOLDER = re.compile(r"\{(port|name|id|host)\}")
 # The command starts only once its pid is on record. If the worker dies first, `read` fails.
-_GATE = ("/bin/sh", "-c", 'read -r _ && exec "$@" </dev/null', "sh")
+_WAIT_FOR_RECORD = ("/bin/sh", "-c", 'read -r _ && exec "$@" </dev/null', "sh")
 
 
 class _Record(Value, frozen=True):
@@ -127,7 +127,7 @@ class ProcessDriver(Driver):
         listed = Listed(machine.id, machine.name, machine.host, machine.nodename, address=address)
         with path.with_suffix(".log").open("ab") as log:
             process = subprocess.Popen(
-                [*_GATE, *words],
+                [*_WAIT_FOR_RECORD, *words],
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
@@ -137,23 +137,23 @@ class ProcessDriver(Driver):
         # Whichever worker ends it, only its parent can keep it from staying a zombie.
         threading.Thread(target=process.wait, name=f"reap-{process.pid}", daemon=True).start()
         assert process.stdin is not None
-        with process.stdin as gate:
+        with process.stdin as stdin:
             group = Group.led_by(process.pid, machine.id)
             record = _Record(machine.namespace, machine.cluster, listed, port, group)
             with path.with_suffix(".new").open("wb", buffering=0) as file:
                 file.write(msgspec.json.encode(record))
                 os.fsync(file)
             path.with_suffix(".new").replace(path)
-            gate.write(b"\n")
+            stdin.write(b"\n")
         return record
 
     def _free_port(self) -> int:
-        # A node that is still starting has not bound the port that it was promised.
-        promised = {record.port for record in self._records().values()}
+        # A node that is still starting has not bound the port that it was assigned.
+        assigned = {record.port for record in self._records().values()}
         for _ in range(100):
             with socket.socket() as probe:
                 probe.bind((_LOOPBACK, 0))
-                if (port := probe.getsockname()[1]) not in promised:
+                if (port := probe.getsockname()[1]) not in assigned:
                     return int(port)
         raise DriverError("found no free port")
 

@@ -23,7 +23,7 @@ def wait_until(condition: Callable[[], object], deadline: float) -> bool:
     return True
 
 
-def _birth(pid: int) -> str:
+def _start_time(pid: int) -> str:
     """Returns a start time that tells a process from a later one with its pid, on any clock."""
     boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     booted_at = psutil.boot_time()
@@ -37,7 +37,7 @@ class Group(Value, frozen=True):
 
     @classmethod
     def led_by(cls, pid: int, mark: str) -> "Group":
-        return cls(pid, _birth(pid), mark)
+        return cls(pid, _start_time(pid), mark)
 
     def is_running(self) -> bool:
         """Returns whether the group's leader is running."""
@@ -58,7 +58,7 @@ class Group(Value, frozen=True):
 
     def _has_leader(self) -> bool:
         with suppress(psutil.NoSuchProcess):
-            return _birth(self.pid) == self.birth
+            return _start_time(self.pid) == self.birth
         return False
 
     def _is_marked(self, pid: int) -> bool:

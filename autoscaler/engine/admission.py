@@ -30,11 +30,11 @@ def refusal(ctx: StepContext, action: Action) -> Decision | None:
     request, max_age = action.request, ctx.settings.worker.alarm_max_age
     if request.state is not AlarmState.FIRING:
         return Decision(Code.NOT_FIRING, f"the alarm's state is {request.state}")
-    patient = is_command(request) or action.code is Code.HELD
-    if (age := (action.received_at if patient else ctx.now) - request.time) > max_age:
+    may_wait = is_command(request) or action.code is Code.HELD
+    if (age := (action.received_at if may_wait else ctx.now) - request.time) > max_age:
         reason = f"the alarm is {duration(age)} old; alarm_max_age is {duration(max_age)}"
         return Decision(Code.EXPIRED, reason)
-    # A measurement or a resize has no direction until the policies have spoken.
+    # A measurement or a resize has no direction until the policies have decided.
     directed = isinstance(request, ScaleBy | Replace)
     if directed and (reason_paused := pause.paused(ctx, request.action.direction, request)):
         return Decision(Code.PAUSED, reason_paused)
@@ -64,7 +64,7 @@ def note_outcome(ctx: StepContext, request: Request, code: Code) -> None:
     if code is Code.OK:
         end_unmet(ctx, request.name)
     elif code in _NOT_MET or (
-        code in (Code.COOLDOWN, Code.NO_CHANGE) and _is_short(ctx, request, code)
+        code in (Code.COOLDOWN, Code.NO_CHANGE) and _still_lacks_nodes(ctx, request, code)
     ):
         latest = sorted((unmet(ctx) | {request.name: ctx.now}).items(), key=lambda each: each[1])
         ctx.update_state(unmet=dict(latest[-_UNMET_KEPT:]))
@@ -75,8 +75,8 @@ def end_unmet(ctx: StepContext, name: str) -> None:
         ctx.update_state(unmet={each: time for each, time in unmet(ctx).items() if each != name})
 
 
-def _is_short(ctx: StepContext, request: Request, code: Code) -> bool:
-    """Returns whether nodes still lack. A cooldown after a scale-out means that it was met."""
+def _still_lacks_nodes(ctx: StepContext, request: Request, code: Code) -> bool:
+    """Returns whether it is still unmet. A cooldown after a scale-out means that it was met."""
     state = ctx.record.state
     if ctx.size >= ctx.bounds().high:
         return True

@@ -19,7 +19,7 @@ from autoscaler.store.identities import Identities
 _MARKED = "it carries the cluster's mark, and was not on record"
 
 
-def take_strangers(
+def adopt_unknown(
     ctx: StepContext, call: ListCall, found: Mapping[str, Sequence[Listed]]
 ) -> list[Listed]:
     """Adopts the listed machines that are this cluster's, and reports those of another.
@@ -30,23 +30,23 @@ def take_strangers(
     if state.unmarked:
         recent = {id_: end for id_, end in state.unmarked.items() if end > ctx.now or id_ in found}
         ctx.update_state(unmarked=recent)
-    let_go = state.let_go
+    forgotten = state.let_go
     # One that has left the record while the listing ran is rightly in it.
-    strangers = {
-        id_: min(sightings, key=lambda machine: not machine.healthy)
-        for id_, sightings in found.items()
-        if not (id_ in record.nodes or id_ in call.before or id_ in let_go)
+    unknown = {
+        id_: min(entries, key=lambda machine: not machine.healthy)
+        for id_, entries in found.items()
+        if not (id_ in record.nodes or id_ in call.before or id_ in forgotten)
     }
     shared = [id_ for id_ in record.shared if id_ in record.nodes]
-    known = ctx.lookups.identities(record, [*strangers, *shared])
+    known = ctx.lookups.identities(record, [*unknown, *shared])
     for id_ in shared:
-        if record.nodes[id_].unproven and (owner := _proven_holder(known, id_)):
+        if record.nodes[id_].unproven and (owner := _proven_owner(known, id_)):
             _release(ctx, record.nodes[id_], owner)
-            strangers |= {id_: found[id_][0]} if id_ in found else {}
+            unknown |= {id_: found[id_][0]} if id_ in found else {}
 
     foreign: list[tuple[Listed, str]] = []
     unproven: list[Listed] = []
-    for id_, machine in strangers.items():
+    for id_, machine in unknown.items():
         if (owner := _owner(record.cluster.name, machine, known)) is None:
             unproven.append(machine)
         elif owner != record.cluster.name:
@@ -152,24 +152,24 @@ def _release(ctx: StepContext, node: Node, owner: str) -> None:
 def _owner(cluster: str, machine: Listed, known: Identities) -> str | None:
     """Returns a machine's owner by the best evidence, or None if only this listing says."""
     id_ = machine.id
-    if owner := _proven_holder(known, id_) or known.assigned.get(id_):
+    if owner := _proven_owner(known, id_) or known.assigned.get(id_):
         return owner
     if id_ in known.vanished or id_ in known.deleted:
         return cluster
     return cluster if machine.name == generated_name(cluster, id_) else maker_of(machine.name, id_)
 
 
-def _proven_holder(known: Identities, id_: str) -> str | None:
+def _proven_owner(known: Identities, id_: str) -> str | None:
     holders = known.holders.get(id_, {})
     return next((name for name, node in holders.items() if not (node and node.unproven)), None)
 
 
 def _report(ctx: StepContext, foreign: Sequence[tuple[Listed, str]]) -> None:
-    trouble = last = ctx.record.state.listing.foreign
+    problem = last = ctx.record.state.listing.foreign
     if foreign:
         machine, owner = foreign[0]
         count = plural(len(foreign), "machine")
         message = f"its listing shows {count} of other clusters, such as {machine.name} of {owner}"
         message += "; `autoscaler adopt` any that is really its own"
-        trouble = Trouble(last.since if last else ctx.now, message)
-    ctx.update_listing(foreign=trouble if foreign else None)
+        problem = Trouble(last.since if last else ctx.now, message)
+    ctx.update_listing(foreign=problem if foreign else None)

@@ -34,7 +34,7 @@ def growth_stopped(ctx: StepContext, request: Request | None = None) -> str | No
 
 
 def growth_time(ctx: StepContext) -> float:
-    """Returns when the engine may next grow unasked, or infinity if time will not help."""
+    """Returns when the engine may next grow by itself, or infinity if time will not help."""
     last = after_creates(ctx)
     if too_many_stuck(ctx):
         return math.inf

@@ -10,7 +10,7 @@ from autoscaler.model.times import shifted
 from autoscaler.store.clock import JUMP_SECONDS
 
 # For so long after a jump, no schedule shrinks a cluster: the new time may be the wrong one.
-_DOUBT_SECONDS = 60
+_NO_SHRINK_SECONDS = 60
 
 
 def correct(ctx: StepContext) -> None:
@@ -41,7 +41,7 @@ def _shift(ctx: StepContext, seconds: float) -> None:
     record.state = shifted(record.state, seconds)
     ctx.update_state(
         memory=ctx.policies.shift_memories(record.state.memory, seconds),
-        shrink_at=ctx.now + _DOUBT_SECONDS,
+        shrink_at=ctx.now + _NO_SHRINK_SECONDS,
     )
     # Redis has expired these keys early, or would keep them too long.
     for policy, end in record.state.cooldowns.items():

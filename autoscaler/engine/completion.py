@@ -1,6 +1,6 @@
 """Advances the running actions, and ends each once it is done or out of time."""
 
-from autoscaler.engine import pause, requests, slots
+from autoscaler.engine import node_failures, pause, requests
 from autoscaler.engine.context import StepContext
 from autoscaler.model.actions import Action, Code, Failure
 from autoscaler.model.lifecycle import Phase
@@ -27,7 +27,7 @@ def give_up(ctx: StepContext, action_id: str, failure: Failure) -> None:
     ctx.fail(action_id, failure)
     ctx.update_plan(action_id, given_up=True)
     for node in ctx.record.nodes.of_action(action_id):
-        slots.abandon(ctx, node, failure)
+        node_failures.abandon(ctx, node, failure)
 
 
 def deadlines(ctx: StepContext) -> list[float]:
@@ -37,11 +37,11 @@ def deadlines(ctx: StepContext) -> list[float]:
 
 def _check_waits(ctx: StepContext, action: Action) -> None:
     """Withdraws what a pause forbids, says what the action waits for, and gives up in time."""
-    held = None
+    pause_reason = None
     may_wait = ctx.record.state.pause or ctx.plan(action.id).grace
     for node in ctx.record.nodes.of_action(action.id) if may_wait else ():
-        if reason := pause.holding(ctx, node):
-            held = reason
+        if reason := pause.stops_node(ctx, node):
+            pause_reason = reason
             if node.untouched:
                 requests.handler_of(action.request).withdraw(ctx, node, reason)
             else:
@@ -51,8 +51,8 @@ def _check_waits(ctx: StepContext, action: Action) -> None:
             ctx.update_action(action.id, code=Code.WAITING, reason=reason)
 
     plan = ctx.plan(action.id)
-    if held:
-        ctx.update_action(action.id, code=Code.WAITING, reason=f"held, as {held}")
+    if pause_reason:
+        ctx.update_action(action.id, code=Code.WAITING, reason=f"held, as {pause_reason}")
         ctx.update_plan(action.id, paused_at=plan.paused_at or ctx.now)
     elif plan.paused_at is not None:
         deadline = plan.deadline + ctx.now - plan.paused_at

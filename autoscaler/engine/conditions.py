@@ -40,8 +40,8 @@ CODES: dict[str, tuple[Severity, str]] = {
     "above_max": ("warning", "Unprotect nodes, raise max_size, or `autoscaler resize`."),
     "driver_busy": ("warning", "Look for calls that hang, or raise the section's concurrency."),
 }
-# A listing is retried within seconds, so fewer failures in less time are a blip.
-_BLIP_FAILURES, _BLIP_SECONDS = 3, 10
+# A listing is retried within seconds, so fewer failures in less time are not reported.
+_BRIEF_FAILURES, _BRIEF_SECONDS = 3, 10
 
 # A code, since when, and the message.
 _Found = Iterator[tuple[str, float, str]]
@@ -117,7 +117,7 @@ def _delays(ctx: StepContext) -> Iterator[tuple[float, str]]:
     for node in nodes.changing.values():
         if node.goal is not Goal.SERVING:
             continue
-        if reason := pause.holding(ctx, node):
+        if reason := pause.stops_node(ctx, node):
             yield node.created_at, reason
         elif node.attempt > 1:
             yield node.created_at, "a create has failed, and another host is being tried"
@@ -131,8 +131,8 @@ def _delays(ctx: StepContext) -> Iterator[tuple[float, str]]:
 def _listings(ctx: StepContext) -> _Found:
     listing = ctx.record.state.listing
     failure = listing.failure
-    blip = failure and failure.count < _BLIP_FAILURES and ctx.now - failure.since < _BLIP_SECONDS
-    if failure and not (blip and ctx.listed):
+    brief = failure and failure.count < _BRIEF_FAILURES and ctx.now - failure.since < _BRIEF_SECONDS
+    if failure and not (brief and ctx.listed):
         yield "listing_failing", failure.since, f"its machines cannot be listed: {failure.message}"
     elif listing.pending_since:
         waited = ctx.now - listing.pending_since
@@ -156,22 +156,22 @@ def _metrics(ctx: StepContext) -> _Found:
 
 def _nodes(ctx: StepContext) -> _Found:
     record, listing = ctx.record, ctx.record.state.listing
-    # Most nodes are at rest and well, and are passed over here once and for all.
-    healthy, odd = Health.HEALTHY, record.nodes.changing.keys() | record.shared
-    troubled = (
+    # Most nodes are active and healthy, and are filtered out here once.
+    healthy, unusual = Health.HEALTHY, record.nodes.changing.keys() | record.shared
+    suspects = (
         node
         for node in record.nodes.values()
-        if node.health is not healthy or node.missing_since or node.id in odd
+        if node.health is not healthy or node.missing_since or node.id in unusual
     )
-    nodes = sorted(troubled, key=lambda node: node.name)
+    nodes = sorted(suspects, key=lambda node: node.name)
     if unknown := [node for node in nodes if node.health is Health.UNKNOWN]:
         hosts = sorted({node.claim.host for node in unknown if node.claim})
         since = min((listing.unreachable.get(name, listing.good_at) for name in hosts), default=0)
         message = f"listings cannot reach {some(hosts) or 'some hosts'}, with {_names(unknown)}"
         yield "host_unreachable", since or listing.good_at, message
-    if sick := [node for node in nodes if node.phase is Phase.ACTIVE and not node.healthy]:
-        since = min(node.health_since or node.since for node in sick)
-        yield "nodes_unhealthy", since, f"the driver lists as unhealthy: {_names(sick)}"
+    if unhealthy := [node for node in nodes if node.phase is Phase.ACTIVE and not node.healthy]:
+        since = min(node.health_since or node.since for node in unhealthy)
+        yield "nodes_unhealthy", since, f"the driver lists as unhealthy: {_names(unhealthy)}"
     if stuck := [
         node for node in nodes if node.undeleted or (node.phase is Phase.DELETING and node.error)
     ]:

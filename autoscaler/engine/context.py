@@ -176,9 +176,9 @@ class StepContext:
 
     def report(self, subject: str, action: Action, decision: Decision) -> None:
         """Adds to the history the refusal of an automatic request, unless it repeats the last."""
-        gist = f"{decision.code} {decision.policy} {self.size}"
-        if self.record.state.reported.get(subject) != gist:
-            self.update_state(reported=self.record.state.reported | {subject: gist})
+        fingerprint = f"{decision.code} {decision.policy} {self.size}"
+        if self.record.state.reported.get(subject) != fingerprint:
+            self.update_state(reported=self.record.state.reported | {subject: fingerprint})
             self.end(self.open(action), decision.code, decision.reason, verdicts=decision.verdicts)
 
     def audit_entry(self, event: Event) -> Action:

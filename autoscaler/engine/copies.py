@@ -23,11 +23,11 @@ def record(ctx: StepContext, call: ListCall, listing: Listing, extra: Sequence[L
     }
     for node in [node for node in table.changing.values() if node.copy_of]:
         if node.id not in wanted:
-            away = node.claim is not None and node.claim.host in listing.unreachable
-            if node.phase is Phase.STRAY and not away:
+            offline = node.claim is not None and node.claim.host in listing.unreachable
+            if node.phase is Phase.STRAY and not offline:
                 lifecycle.signal(ctx, node, Signal.MISSING)
             elif call.saw(node):
-                no_longer_listed(ctx, node, away=away)
+                no_longer_listed(ctx, node, offline=offline)
         elif node.phase is Phase.CONFIRMING and call.saw(node):
             still_listed(ctx, node, wanted[node.id])
     listed = {(machine.id, machine.ref) for machine in listing.machines} if wanted else set()
@@ -68,12 +68,12 @@ def still_listed(ctx: StepContext, node: Node, machine: Listed) -> None:
     )
 
 
-def no_longer_listed(ctx: StepContext, node: Node, *, away: bool) -> None:
+def no_longer_listed(ctx: StepContext, node: Node, *, offline: bool) -> None:
     """Ends the record of a leaving node, if all that it waited for was to be gone."""
     if node.phase is Phase.CONFIRMING:
-        # If its host is away, the tombstone catches a machine that comes back with it.
+        # If its host is unreachable, the tombstone catches a machine that comes back with it.
         lifecycle.signal(ctx, node, Signal.DONE)
-    elif away or node.operation:
+    elif offline or node.operation:
         return
     elif node.id in ctx.record.shared or node.copy_of:
         ctx.record.nodes.remove(node.id)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from autoscaler.engine import admission, backoff, bounds, requests
 from autoscaler.engine.context import StepContext
-from autoscaler.engine.requests.scale import coming_cooldowns
+from autoscaler.engine.requests.scale import pending_cooldowns
 from autoscaler.model.actions import Action, Code, Decision, Plan
 from autoscaler.model.alarms import Event
 from autoscaler.model.requests import Request, ResizeTo, request_of
@@ -26,8 +26,8 @@ def dispatch(ctx: StepContext, queried: Collection[str] = ()) -> None:
     dispatcher = _Dispatcher(ctx)
     dispatcher.return_to_bounds()
     if ctx.record.actions:
-        dispatcher.take_queue()
-    dispatcher.take_submitted(queried)
+        dispatcher.decide_queued()
+    dispatcher.decide_submitted(queried)
     if ctx.record.actions:
         requests.REPLACE.continue_rollouts(ctx)
     if ctx.record.state.above_max_since:
@@ -39,36 +39,36 @@ class _Dispatcher:
 
     def __init__(self, ctx: StepContext) -> None:
         self._ctx = ctx
-        # The lanes in which something waits.
+        # The queue keys under which something waits.
         self._waiting: set[Hashable] = set()
         self._removal_waits = False
-        self._coming: dict[str, float] | None = None
+        self._pending: dict[str, float] | None = None
 
-    def _coming_cooldowns(self) -> dict[str, float]:
+    def _pending_cooldowns(self) -> dict[str, float]:
         """Returns the cooldowns that the actions which are adding nodes will start."""
         ctx = self._ctx
-        if self._coming is None:
-            self._coming = {}
+        if self._pending is None:
+            self._pending = {}
             growing = (each for each in ctx.running() if each.plan and each.plan.change > 0)
             for action in {each.request.action: each for each in growing}.values():
-                self._coming |= coming_cooldowns(ctx, action)
-        return self._coming
+                self._pending |= pending_cooldowns(ctx, action)
+        return self._pending
 
     def return_to_bounds(self) -> None:
         ctx, limits = self._ctx, self._ctx.bounds()
         if bounds.shrink_time(ctx, limits) <= ctx.now:
-            self._take_own("max_size", self._resize(limits.high, "max_size was lowered to"))
+            self._decide_own("max_size", self._resize(limits.high, "max_size was lowered to"))
             if ctx.size > limits.high:
                 # Some nodes cannot go yet.
                 ctx.update_state(shrink_at=ctx.now + ctx.settings.worker.reconcile_interval)
         if bounds.regrow_time(ctx, limits) <= ctx.now:
             size, least = ctx.size, bounds.least_size(ctx, limits)
             why = "min_size is" if least == limits.low else "before a repair failed, the size was"
-            self._take_own("min_size", self._resize(least, why))
+            self._decide_own("min_size", self._resize(least, why))
             if ctx.size <= size:
                 backoff.postpone_regrowth(ctx)
 
-    def take_queue(self) -> None:
+    def decide_queued(self) -> None:
         ctx, queued = self._ctx, self._ctx.queued()
         cooling = ctx.cooldowns()
         # Even behind a resize that waits, the newest is tried: if it grows, it replaces that.
@@ -77,21 +77,21 @@ class _Dispatcher:
         for action in queued:
             if action.code is Code.HELD and action.verdicts[-1].policy in cooling:
                 continue
-            lane = requests.handler_of(action.request).lane(action.request)
-            if lane in self._waiting and action is not newest:
+            queue_key = requests.handler_of(action.request).queue_key(action.request)
+            if queue_key in self._waiting and action is not newest:
                 continue
             if (decision := self._decide(action)) is None:
-                self._waiting.add(lane)
+                self._waiting.add(queue_key)
             elif decision.code is Code.OK:
                 self._start(action, decision)
             else:
                 self._refuse(action, decision)
 
-    def take_submitted(self, queried: Collection[str]) -> None:
+    def decide_submitted(self, queried: Collection[str]) -> None:
         ctx = self._ctx
         for policy, alarm in ctx.record.state.submitted.items():
             request = request_of(replace(alarm, time=ctx.now), f"policy:{policy}")
-            if self._take_own(alarm.action.value, request, queried):
+            if self._decide_own(alarm.action.value, request, queried):
                 others = ctx.record.state.submitted.items()
                 ctx.update_state(submitted={name: each for name, each in others if name != policy})
 
@@ -99,7 +99,7 @@ class _Dispatcher:
         name, now = self._ctx.record.cluster.name, self._ctx.now
         return ResizeTo(cluster=name, time=now, size=size, reason=f"{why} {size}")
 
-    def _take_own(self, subject: str, request: Request, queried: Collection[str] = ()) -> bool:
+    def _decide_own(self, subject: str, request: Request, queried: Collection[str] = ()) -> bool:
         """Decides a request that no message made. Returns False if it must wait."""
         ctx, action = self._ctx, self._ctx.new_action(request)
         if (decision := self._decide(action)) is None:
@@ -121,14 +121,14 @@ class _Dispatcher:
         if handler.waits(ctx, request):
             self._removal_waits |= request.action is Event.SCALE_IN
             return None
-        coming = self._coming_cooldowns() if ctx.record.nodes.creating else {}
-        decision = handler.decide(ctx, action, coming | cooling)
+        pending = self._pending_cooldowns() if ctx.record.nodes.creating else {}
+        decision = handler.decide(ctx, action, pending | cooling)
         if not handler.is_final(ctx, decision):
             self._removal_waits |= decision.change < 0
             return None
         if decision.code is Code.HOOK_ERROR:
             ctx.failed_on = request.as_alarm()
-        elif decision.code is not Code.OK and decision.policy in coming.keys() - cooling.keys():
+        elif decision.code is not Code.OK and decision.policy in pending.keys() - cooling.keys():
             # That cooldown starts only if the running action succeeds.
             return None
         # An earlier request may be about to make room.
@@ -155,7 +155,7 @@ class _Dispatcher:
         )
         requests.handler_of(action.request).start(ctx, ctx.record.actions[action.id], decision)
         if decision.change > 0:
-            self._coming = None
+            self._pending = None
 
     def _refuse(self, action: Action, decision: Decision) -> None:
         ctx, request = self._ctx, action.request

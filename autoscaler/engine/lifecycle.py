@@ -13,8 +13,8 @@ from autoscaler.model.lifecycle import FINAL, TRANSITIONS, Phase, Signal
 from autoscaler.model.nodes import HookEvent, Node, Operation, generated_name
 from autoscaler.model.values import new_id
 
-# For how long an action waits for a listing to bear out what it has done.
-LISTING_PATIENCE = 10.0
+# For how long an action waits for a listing to confirm what it has done.
+LISTING_WAIT_SECONDS = 10.0
 
 
 def add(ctx: StepContext, action_id: str, attempt: int = 1, replaces: str | None = None) -> None:
@@ -71,7 +71,7 @@ def _has_address(ctx: StepContext, node: Node) -> bool:
     """Returns whether a node has an address, needs none, or has waited too long for one."""
     if node.address or not any(each.event is HookEvent.AFTER_CREATE for each in node.hooks):
         return True
-    return ctx.now >= node.since + LISTING_PATIENCE or not listings_work(ctx)
+    return ctx.now >= node.since + LISTING_WAIT_SECONDS or not listings_work(ctx)
 
 
 _DONE_WHEN: dict[Phase, Callable[[StepContext, Node], bool]] = {
@@ -80,7 +80,7 @@ _DONE_WHEN: dict[Phase, Callable[[StepContext, Node], bool]] = {
     Phase.LEAVING: lambda _, node: node.next_hook is None,
     Phase.GRACE: lambda ctx, node: ctx.now >= node.since + node.grace,
     Phase.CLEANUP: lambda _, node: node.next_hook is None,
-    # With no listing to ask, the delete's own word is the best evidence.
+    # With no listing to ask, the delete's success is the best evidence.
     Phase.CONFIRMING: lambda ctx, _: not listings_work(ctx),
 }
 
@@ -94,7 +94,7 @@ def end_waits(ctx: StepContext) -> None:
     for node in list(ctx.record.nodes.changing.values()):
         if _is_done(ctx, node):
             signal(ctx, node, Signal.DONE)
-        elif node.phase is Phase.CONFIRMING and ctx.now >= node.since + LISTING_PATIENCE:
+        elif node.phase is Phase.CONFIRMING and ctx.now >= node.since + LISTING_WAIT_SECONDS:
             ctx.update_node(node, action=None)
 
 
@@ -104,13 +104,13 @@ def wake_times(ctx: StepContext) -> Iterator[float]:
         if node.phase is Phase.GRACE:
             yield node.since + node.grace
         elif node.phase is Phase.ADDRESSING or node.phase is Phase.CONFIRMING:
-            yield node.since + LISTING_PATIENCE
+            yield node.since + LISTING_WAIT_SECONDS
         elif node.not_before:
             yield node.not_before
 
 
 def hook_deadline(ctx: StepContext, node: Node) -> float:
-    """Returns when to give up a node hook. One whose worker died may not have run, so restarts."""
+    """Returns a node hook's deadline. It restarts if a worker died, maybe before the call."""
     assert node.next_hook
     if node.hook_deadline is None or node.operation:
         return ctx.now + node.next_hook.timeout

@@ -10,8 +10,8 @@ from autoscaler.model.nodes import Listing
 from autoscaler.model.state import Fault
 
 # While other creates or deletes run, a node waits this long to share a listing with them.
-_GATHER_SECONDS = 2.0
-# After so many intervals with no good listing, a cluster no longer says which hosts are away.
+_BATCH_SECONDS = 2.0
+# After so many intervals with no good listing, a cluster stops reporting unreachable hosts.
 _INTERVALS_TRUSTED = 5
 
 
@@ -27,7 +27,7 @@ def next_time(ctx: StepContext) -> float:
         busy = any(
             node.operation and node.phase in (Phase.CREATING, Phase.DELETING) for node in nodes
         )
-        return min(listing.next_at, min(unserved) + _GATHER_SECONDS * busy)
+        return min(listing.next_at, min(unserved) + _BATCH_SECONDS * busy)
     return min(listing.next_at, listing.ended_at + max((listing.ended_at - max(awaited)) / 2, 1))
 
 
@@ -45,13 +45,13 @@ def _awaited(ctx: StepContext) -> Iterator[float]:
             yield node.since
 
 
-def do_without(ctx: StepContext) -> None:
+def skip(ctx: StepContext) -> None:
     """Takes the record as the truth, for a driver that has no `list`."""
     ctx.update_listing(driver=ctx.record.cluster.profile.driver, failure=None, pending_since=None)
     reconcile.trust_record(ctx)
 
 
-def take_in(ctx: StepContext, call: ListCall, result: Result) -> None:
+def apply_result(ctx: StepContext, call: ListCall, result: Result) -> None:
     if call.backend != ctx.record.cluster.profile.driver:
         ctx.update_listing(pending_since=None)
         return

@@ -15,7 +15,7 @@ def wanted(ctx: StepContext) -> Iterator[NodeCall]:
     """Yields the creates, deletes and node hook calls that should be running."""
     cluster = ctx.record.cluster.name
     for node in ctx.record.nodes.changing.values():
-        if node.not_before > ctx.now or pause.holding(ctx, node):
+        if node.not_before > ctx.now or pause.stops_node(ctx, node):
             continue
         if node.goal is Goal.GONE and gate.refusal(ctx, node):
             continue
@@ -47,7 +47,7 @@ def placements(ctx: StepContext) -> Iterator[tuple[str, list[Node]]]:
         # Retries go in rounds, so that none is sent to a host whose create is about to fail.
         if any(node.phase not in (Phase.PLACING, Phase.ACTIVE) for node in nodes):
             continue
-        waiting = (n for n in nodes if n.phase is Phase.PLACING and not pause.holding(ctx, n))
+        waiting = (n for n in nodes if n.phase is Phase.PLACING and not pause.stops_node(ctx, n))
         if ready := [node for node in waiting if not awaits_predecessor(ctx, node)]:
             yield action.id, ready
 

@@ -21,7 +21,7 @@ def paused(ctx: StepContext, change: int = 0, request: Request | None = None) ->
     return describe(pause)
 
 
-def holding(ctx: StepContext, node: Node) -> str | None:
+def stops_node(ctx: StepContext, node: Node) -> str | None:
     """Returns why a pause stops a node, if it does. A create that has begun is finished."""
     if ctx.record.state.pause is None or node.operation or node.phase is Phase.CONFIRMING:
         return None
@@ -38,7 +38,7 @@ def describe(pause: Pause) -> str:
     return f"{text}: {pause.reason}" if pause.reason else text
 
 
-def end_on_time(ctx: StepContext) -> None:
+def end_if_expired(ctx: StepContext) -> None:
     if ctx.record.state.pause and not paused(ctx):
         ctx.update_state(pause=None)
         ctx.note(Event.RESUME, "the pause has run out")

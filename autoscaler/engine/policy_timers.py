@@ -14,7 +14,7 @@ _METRICS_KEPT = 32
 _SHORTEST_SLEEP = 0.01
 
 
-class Agenda(NamedTuple):
+class TickResult(NamedTuple):
     """Holds the queries and wake-up times that the policies have asked for in one tick."""
 
     queries: list[Query]
@@ -36,29 +36,29 @@ def measure(ctx: StepContext, metric: str, measurement: Measurement) -> None:
         ctx.unseen.add(metric)
 
 
-def tick(ctx: StepContext) -> Agenda:
-    """Runs the policies' `tick`, once the size that they would reckon with has been listed."""
+def tick(ctx: StepContext) -> TickResult:
+    """Runs the policies' `tick`, once the size that they would work from has been listed."""
     ctx.unseen.clear()
-    _follow_fleet(ctx)
-    agenda = Agenda([], [])
+    _sync_with_policies(ctx)
+    result = TickResult([], [])
     if not (ctx.policies.ticks and ctx.listed):
-        return agenda
-    for heard in ctx.policies.tick(ctx.view(), ctx.cooldowns(), ctx.record.state.memory):
-        match effect := heard.effect:
+        return result
+    for item in ctx.policies.tick(ctx.view(), ctx.cooldowns(), ctx.record.state.memory):
+        match effect := item.effect:
             case Remember():
-                ctx.set_policy_memory(heard.policy, effect.memory)
+                ctx.set_policy_memory(item.policy, effect.memory)
             case WakeAt() if effect.time > ctx.now:
-                agenda.times.append(max(effect.time, ctx.now + _SHORTEST_SLEEP))
+                result.times.append(max(effect.time, ctx.now + _SHORTEST_SLEEP))
             case Query():
-                agenda.queries.append(effect)
+                result.queries.append(effect)
             case Submit():
-                _submit(ctx, heard, effect)
+                _submit(ctx, item, effect)
             case Reject():
-                decision = Decision(effect.code, heard.reason, verdicts=(heard.verdict("tick"),))
-                ctx.report(f"policy {heard.policy}", ctx.audit_entry(Event.REPORT), decision)
+                decision = Decision(effect.code, item.reason, verdicts=(item.verdict("tick"),))
+                ctx.report(f"policy {item.policy}", ctx.audit_entry(Event.REPORT), decision)
                 if effect.code is Code.HOOK_ERROR:
                     ctx.failed_on = ctx.failed_on or Alarm(ctx.record.cluster.name, Event.REPORT, 0)
-    return agenda
+    return result
 
 
 def query_time(ctx: StepContext, query: Query) -> float:
@@ -66,7 +66,7 @@ def query_time(ctx: StepContext, query: Query) -> float:
     return last.time + query.interval if last else 0
 
 
-def _submit(ctx: StepContext, heard: PolicyEffect, effect: Submit) -> None:
+def _submit(ctx: StepContext, item: PolicyEffect, effect: Submit) -> None:
     alarm = Alarm(
         ctx.record.cluster.name,
         effect.action,
@@ -74,13 +74,13 @@ def _submit(ctx: StepContext, heard: PolicyEffect, effect: Submit) -> None:
         count=effect.count,
         size=effect.size,
         nodes=effect.nodes,
-        reason=heard.reason,
+        reason=item.reason,
         automatic=True,
     )
-    ctx.update_state(submitted=ctx.record.state.submitted | {heard.policy: alarm})
+    ctx.update_state(submitted=ctx.record.state.submitted | {item.policy: alarm})
 
 
-def _follow_fleet(ctx: StepContext) -> None:
+def _sync_with_policies(ctx: StepContext) -> None:
     """Forgets what belonged to policies that are gone, and starts to wait for new metrics."""
     state = ctx.record.state
     if gone := (state.memory.keys() | state.submitted.keys()) - ctx.policies.policies.keys():

@@ -26,26 +26,26 @@ def admit(ctx: StepContext) -> None:
             taken = replace(taken, time=min(taken.time, ctx.now))
             policy_timers.measure(ctx, arrival.metric, taken)
             continue
-        arrival = ctx.open(_not_ahead(ctx, arrival))
+        arrival = ctx.open(_clamp_to_now(ctx, arrival))
         request = arrival.request
         if request.name and (request.state is AlarmState.OK or request.action is Event.SCALE_IN):
             admission.end_unmet(ctx, request.name)
-        if held and request.state is AlarmState.FIRING and not _outranked(ctx, arrival):
+        if held and request.state is AlarmState.FIRING and not _will_be_superseded(ctx, arrival):
             for action in held.pop(-request.action.direction, ()):
                 if action.id in ctx.record.actions:
                     reason = f"an alarm for the other direction came first (action {arrival.id})"
                     ctx.end(action, Code.SUPERSEDED, reason)
                     named[action.request.name or ""].remove(action)
         if _supersedable(arrival):
-            rivals = named.setdefault(request.name or "", [])
-            rivals.append(arrival)
+            same_name = named.setdefault(request.name or "", [])
+            same_name.append(arrival)
             # The sort is stable, so of two with one time the later arrival is the newer.
-            *older, newest = sorted(rivals, key=lambda action: action.request.time)
+            *older, newest = sorted(same_name, key=lambda action: action.request.time)
             for action in older:
-                if _outdates(newest, action):
+                if _supersedes(newest, action):
                     reason = f"a newer message for this alarm arrived (action {newest.id})"
                     ctx.end(action, Code.SUPERSEDED, reason)
-                    rivals.remove(action)
+                    same_name.remove(action)
 
 
 def shed(ctx: StepContext) -> None:
@@ -64,7 +64,7 @@ def shed(ctx: StepContext) -> None:
             ctx.end(action, Code.OVERLOADED, f"more than {limit} were waiting (max_pending)")
 
 
-def _not_ahead(ctx: StepContext, action: Action) -> Action:
+def _clamp_to_now(ctx: StepContext, action: Action) -> Action:
     """Dates back an action that was recorded by a clock which has since gone back."""
     if action.received_at <= ctx.now + 1:
         return action
@@ -72,7 +72,7 @@ def _not_ahead(ctx: StepContext, action: Action) -> Action:
     return replace(action, request=request, received_at=ctx.now)
 
 
-def _outranked(ctx: StepContext, action: Action) -> bool:
+def _will_be_superseded(ctx: StepContext, action: Action) -> bool:
     """Returns whether it is a named scale-in that an unmet scale-out will supersede."""
     request = action.request
     return request.action is Event.SCALE_IN and bool(request.name and admission.unmet(ctx))
@@ -82,6 +82,6 @@ def _supersedable(action: Action) -> bool:
     return action.request.name is not None and isinstance(action.request, ScaleBy)
 
 
-def _outdates(newer: Action, older: Action) -> bool:
+def _supersedes(newer: Action, older: Action) -> bool:
     # One body can report one name for both directions, and neither report is the newer.
     return newer.request.action is older.request.action or newer.request.time > older.request.time

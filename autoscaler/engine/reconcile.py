@@ -16,21 +16,23 @@ def compare(ctx: StepContext, call: ListCall, listing: Listing) -> None:
     found: dict[str, list[Listed]] = {}
     for machine in listing.machines:
         found.setdefault(machine.id, []).append(machine)
-    foreign = adoption.take_strangers(ctx, call, found)
+    foreign = adoption.adopt_unknown(ctx, call, found)
     # Each node takes its own machine out of these.
-    extra = {id_: sightings for id_, sightings in found.items() if id_ in ctx.record.nodes}
+    extra = {id_: entries for id_, entries in found.items() if id_ in ctx.record.nodes}
     for node in list(ctx.record.nodes.values()):
         if node.copy_of or node.untouched:
             continue
-        sightings = extra.get(node.id, [])
-        away = node.claim.host in listing.unreachable if node.claim else bool(listing.unreachable)
-        if own := _own_machine(node, sightings, away):
-            sightings.remove(own)
-            if node.restored and own.healthy and not (sightings or listing.unreachable):
+        entries = extra.get(node.id, [])
+        offline = (
+            node.claim.host in listing.unreachable if node.claim else bool(listing.unreachable)
+        )
+        if own := _own_machine(node, entries, offline):
+            entries.remove(own)
+            if node.restored and own.healthy and not (entries or listing.unreachable):
                 ctx.update_node(node, restored=False)
             _seen(ctx, node, own, call)
         else:
-            _missed(ctx, node, away, call)
+            _missed(ctx, node, offline, call)
     copies.record(ctx, call, listing, [*(m for each in extra.values() for m in each), *foreign])
 
 
@@ -46,24 +48,24 @@ def trust_record(ctx: StepContext) -> None:
     vanishing.reset(ctx)
 
 
-def _own_machine(node: Node, sightings: Sequence[Listed], away: bool) -> Listed | None:
+def _own_machine(node: Node, entries: Sequence[Listed], offline: bool) -> Listed | None:
     """Returns which of the machines with a node's id is the node, if any is."""
 
     def may_be_it(machine: Listed) -> bool:
         if node.ref is not None and machine.ref not in (None, node.ref):
             return False
         if machine.is_on(node.claim):
-            return not (away and node.claim)
+            return not (offline and node.claim)
         if node.phase is Phase.CREATING or (node.goal is Goal.GONE and machine.protected):
             return False
         # A stopped copy elsewhere says nothing of one that cannot be seen.
-        return machine.healthy or not away
+        return machine.healthy or not offline
 
     def rank(machine: Listed) -> tuple[bool, bool]:
         # During a migration it is on two hosts, and after one a stopped copy may stay behind.
         return not machine.healthy, not machine.is_on(node.claim)
 
-    return min(filter(may_be_it, sightings), key=rank, default=None)
+    return min(filter(may_be_it, entries), key=rank, default=None)
 
 
 def _seen(ctx: StepContext, node: Node, machine: Listed, call: ListCall) -> None:
@@ -109,8 +111,8 @@ def _protect(ctx: StepContext, node: Node, machine: Listed) -> Node:
     return ctx.record.nodes[node.id]
 
 
-def _missed(ctx: StepContext, node: Node, away: bool, call: ListCall) -> None:
-    if away:
+def _missed(ctx: StepContext, node: Node, offline: bool, call: ListCall) -> None:
+    if offline:
         node = ctx.update_node(node, health=Health.UNKNOWN, health_since=None, missing_since=None)
     else:
         node = _reachable(ctx, node)
@@ -119,8 +121,8 @@ def _missed(ctx: StepContext, node: Node, away: bool, call: ListCall) -> None:
     if node.phase is Phase.ADDRESSING:
         lifecycle.signal(ctx, node, Signal.DONE)
     elif node.goal is Goal.GONE:
-        copies.no_longer_listed(ctx, node, away=away)
-    elif node.phase is not Phase.ACTIVE or away:
+        copies.no_longer_listed(ctx, node, offline=offline)
+    elif node.phase is not Phase.ACTIVE or offline:
         return
     elif node.missing_since is None:
         ctx.update_node(node, missing_since=call.started, health_since=None)

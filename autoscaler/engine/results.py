@@ -1,6 +1,6 @@
 """Applies the result of a placement or a node's call. Applying one twice changes nothing."""
 
-from autoscaler.engine import backoff, faults, lifecycle, requests, slots
+from autoscaler.engine import backoff, faults, lifecycle, node_failures, requests
 from autoscaler.engine.calls import NodeCall, PlaceCall, Result, Verb
 from autoscaler.engine.context import StepContext
 from autoscaler.model.actions import Attempt, Code, Failure
@@ -10,15 +10,15 @@ from autoscaler.model.nodes import Created, Node
 from autoscaler.model.placement import Claim
 from autoscaler.model.values import plural
 
-# A hook is also a readiness check, so it is asked more often than a failing delete.
+# A node hook is also a readiness check, so it is retried more often than a failing delete.
 _SLOWEST_HOOK_RETRY = 3
 # How much of an action's course is stored for `explain`.
 _ATTEMPTS_KEPT, _PLACEMENTS_KEPT = 200, 20
 
 
 def placed(ctx: StepContext, call: PlaceCall, result: Result) -> None:
-    asked = (ctx.record.nodes.get(id_) for id_ in call.ask.nodes)
-    if not (waiting := [node for node in asked if node and node.phase is Phase.PLACING]):
+    requested = (ctx.record.nodes.get(id_) for id_ in call.ask.nodes)
+    if not (waiting := [node for node in requested if node and node.phase is Phase.PLACING]):
         return
     answer, action = result.answer, ctx.record.actions[call.action]
     faults.note(ctx, faults.PLACEMENT, error := result.error or answer.error)
@@ -60,7 +60,7 @@ def called(ctx: StepContext, call: NodeCall, result: Result) -> None:
     elif result.error is None:
         _created(ctx, node, result.created)
     else:
-        slots.create_failed(ctx, node, uncertain=result.uncertain)
+        node_failures.create_failed(ctx, node, uncertain=result.uncertain)
 
 
 def _created(ctx: StepContext, node: Node, made: Created) -> None:
@@ -80,7 +80,7 @@ def _delete_ended(ctx: StepContext, node: Node, error: str | None) -> None:
             # Its successor must wait for it anyway.
             ctx.update_action(action.id, code=Code.WAITING, reason=reason)
         elif action:
-            slots.abandon(ctx, node, Failure(Code.DRIVER_ERROR, reason))
+            node_failures.abandon(ctx, node, Failure(Code.DRIVER_ERROR, reason))
         _retry(ctx, node, error, ctx.settings.worker.reconcile_interval)
         return
     if node.action:
@@ -112,7 +112,7 @@ def _hook_ended(ctx: StepContext, node: Node, result: Result) -> None:
         error = node.error or error
     _note_attempt(ctx, node, str(hook), error)
     if error and node.phase is Phase.JOINING:
-        slots.create_failed(ctx, node, uncertain=False)
+        node_failures.create_failed(ctx, node, uncertain=False)
         return
     if error and node.action:
         # No hook can stop a removal.
@@ -132,7 +132,7 @@ def _retry(ctx: StepContext, node: Node, error: str, longest: float) -> None:
 
 
 def _note_attempt(ctx: StepContext, node: Node, what: str, error: str | None) -> None:
-    """Adds an attempt to its action. In a full list only a failure is kept, for the oldest."""
+    """Adds an attempt to its action. In a full list, only a failure replaces the oldest."""
     if node.action is None:
         return
     action = ctx.record.actions[node.action]

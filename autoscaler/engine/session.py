@@ -22,14 +22,14 @@ from autoscaler.engine import (
 )
 from autoscaler.engine.calls import Call, ListCall, NodeCall, PlaceCall, QueryCall, Result, ticket
 from autoscaler.engine.context import StepContext
-from autoscaler.engine.policy_timers import Agenda
+from autoscaler.engine.policy_timers import TickResult
 from autoscaler.engine.requests import growth
 from autoscaler.engine.requests import replace as replacements
 from autoscaler.model.actions import Code
 from autoscaler.model.state import Measurement, Trouble
 from autoscaler.model.values import new_id
 
-_PLACEMENT_PAUSE = 1.0
+_PLACEMENT_RETRY_SECONDS = 1.0
 _HELD_RECHECK = 2.0
 # How long calls must have waited for a permit before that is shown.
 _BUSY_AFTER = 1.0
@@ -43,7 +43,7 @@ class ClusterSession:
     # None until the cluster has been read, and again after a commit that may not have landed.
     ctx: StepContext | None = None
     running: dict[str, Call] = field(default_factory=dict)
-    # Kept until they are committed. Taking one in twice does no harm.
+    # Kept until they are committed. Applying one twice does no harm.
     results: list[Result] = field(default_factory=list)
     # Calls that wait for a permit.
     wanted: list[Call] = field(default_factory=list)
@@ -62,30 +62,28 @@ class ClusterSession:
         clock_jumps.correct(ctx)
         clock_jumps.restart_unwatched(ctx)
         for result in self.results:
-            self._take_in(ctx, result)
+            self._apply_result(ctx, result)
         if not (ctx.can_list or ctx.listed):
-            listings.do_without(ctx)
-        pause.end_on_time(ctx)
+            listings.skip(ctx)
+        pause.end_if_expired(ctx)
         queue.admit(ctx)
         lifecycle.end_waits(ctx)
         completion.advance_all(ctx)
-        agenda = policy_timers.tick(ctx)
-        dispatch.dispatch(ctx, [query.metric for query in agenda.queries])
+        tick = policy_timers.tick(ctx)
+        dispatch.dispatch(ctx, [query.metric for query in tick.queries])
         queue.shed(ctx)
         if any(action.to_replace for action in ctx.record.actions.values()):
             # A scale-in may just have taken the last nodes that a roll-out waited to replace.
             completion.advance_all(ctx)
-        growth.forget_failure(ctx)
+        growth.clear_stale_failure(ctx)
         faults.review(ctx)
         clock_jumps.copy_cooldowns(ctx)
 
-        self.wanted = [
-            call for call in self._calls(ctx, agenda) if ticket(call) not in self.running
-        ]
-        due = min((time for time in self._times(ctx, agenda) if time > ctx.now), default=math.inf)
+        self.wanted = [call for call in self._calls(ctx, tick) if ticket(call) not in self.running]
+        due = min((time for time in self._times(ctx, tick) if time > ctx.now), default=math.inf)
         self.due = None if math.isinf(due) else min(due, ctx.now + _LONGEST_SLEEP)
 
-    def _take_in(self, ctx: StepContext, result: Result) -> None:
+    def _apply_result(self, ctx: StepContext, result: Result) -> None:
         match call := result.call:
             case QueryCall():
                 problem = result.error or ""
@@ -94,18 +92,18 @@ class ClusterSession:
                 )
                 policy_timers.measure(ctx, call.query.metric, taken)
             case ListCall():
-                listings.take_in(ctx, call, result)
+                listings.apply_result(ctx, call, result)
             case PlaceCall():
                 results.placed(ctx, call, result)
                 self._place_at.pop(call.action, None)
                 if result.error or result.answer.error:
-                    self._place_at[call.action] = ctx.now + _PLACEMENT_PAUSE
+                    self._place_at[call.action] = ctx.now + _PLACEMENT_RETRY_SECONDS
             case NodeCall():
                 results.called(ctx, call, result)
 
-    def _calls(self, ctx: StepContext, agenda: Agenda) -> Iterator[Call]:
+    def _calls(self, ctx: StepContext, tick: TickResult) -> Iterator[Call]:
         cluster = ctx.record.cluster
-        for query in agenda.queries:
+        for query in tick.queries:
             if policy_timers.query_time(ctx, query) <= ctx.now:
                 yield QueryCall(cluster=cluster.name, backend=f"source:{query.source}", query=query)
         if ctx.can_list and listings.next_time(ctx) <= ctx.now:
@@ -124,11 +122,11 @@ class ClusterSession:
         if next_up and self._place_at.get(next_up[0], 0) <= ctx.now:
             yield node_calls.place_call(ctx, *next_up)
 
-    def _times(self, ctx: StepContext, agenda: Agenda) -> Iterator[float]:
+    def _times(self, ctx: StepContext, tick: TickResult) -> Iterator[float]:
         """Yields every moment at which another step is called for."""
         record, limits = ctx.record, ctx.bounds()
-        yield from agenda.times
-        yield from (policy_timers.query_time(ctx, query) for query in agenda.queries)
+        yield from tick.times
+        yield from (policy_timers.query_time(ctx, query) for query in tick.queries)
         yield from self._place_at.values()
         if record.nodes.changing:
             yield from lifecycle.wake_times(ctx)
@@ -171,7 +169,7 @@ class ClusterSession:
         return ctx.record.state.busy is not busy
 
     def awaits(self, call: Call) -> bool:
-        """Returns false for a running call whose node has been given up or forgotten meanwhile."""
+        """Returns False for a running call whose node has been given up or forgotten meanwhile."""
         if self.ctx is None or not isinstance(call, NodeCall):
             return True
         node, own = self.ctx.record.nodes.get(call.node.id), call.node.operation
@@ -182,21 +180,21 @@ class ClusterSession:
             self._revision = self.ctx.record.revision
         self.ctx, self.wanted, self.wake_at = None, [], wake_at
 
-    def forget_observations(self, *kinds: type[Call]) -> None:
+    def _discard_calls(self, *kinds: type[Call]) -> None:
         """Drops the calls of these kinds and their results, which are then made again."""
         self.results = [each for each in self.results if not isinstance(each.call, kinds)]
         self.running = {key: c for key, c in self.running.items() if not isinstance(c, kinds)}
 
     def clock_jumped(self) -> None:
         self.forget_record()
-        self.forget_observations(ListCall, QueryCall)
+        self._discard_calls(ListCall, QueryCall)
         self._place_at, self._refused_since = {}, None
 
     def resume(self, ctx: StepContext) -> None:
         """Goes on from a fresh read. If someone else has written, a listing may be out of date."""
         self.ctx = ctx
         if ctx.record.revision != self._revision:
-            self.forget_observations(ListCall)
+            self._discard_calls(ListCall)
 
     @property
     def busy(self) -> bool:

@@ -42,22 +42,22 @@ def choose(ctx: StepContext, count: int, terms: Terms, floor: int) -> list[Victi
     """Returns up to `count` nodes for a scale-in, each with why it goes.
 
     A healthy node stays if fewer than `floor` nodes that are known to exist would be left, and
-    gives way to an unhealthy one if fewer than `floor` healthy ones would.
+    is passed over for an unhealthy one if fewer than `floor` healthy ones would.
     """
     nodes = ctx.record.nodes.counted
     known = sum(not node.in_doubt for node in nodes)
-    well = sum(node.healthy and not node.in_doubt for node in nodes)
+    healthy_left = sum(node.healthy and not node.in_doubt for node in nodes)
     chosen: list[Victim] = []
     deferred: list[Victim] = []
     for node, why in _in_order(ctx, terms):
         if len(chosen) == count:
             break
-        is_well = node.healthy and not node.in_doubt
-        if is_well and well <= floor:
+        is_healthy = node.healthy and not node.in_doubt
+        if is_healthy and healthy_left <= floor:
             deferred.append((node, why))
         else:
             chosen.append((node, why))
-            known, well = known - (not node.in_doubt), well - is_well
+            known, healthy_left = known - (not node.in_doubt), healthy_left - is_healthy
     return chosen + deferred[: max(min(count - len(chosen), known - floor), 0)]
 
 
@@ -78,12 +78,12 @@ def _in_order(ctx: StepContext, terms: Terms) -> Iterator[Victim]:
             return 2, "its host is disabled"
         if node.profile != digest:
             return 3, "it is outdated"
-        return 4, terms.order_reason or "it is the newest"
+        return 4, terms.victim_reason or "it is the newest"
 
     def zone_of(node: Node) -> str | None:
         return hosts[node.host].zone if spread.zones and node.host in hosts else None
 
-    place = {id_: position for position, id_ in enumerate(terms.order)}
+    place = {id_: position for position, id_ in enumerate(terms.victim_order)}
     urgencies = {node.id: urgency(node) for node in nodes}
     candidates = sorted(
         (node for node in nodes if not gate.refusal(ctx, node) and node.id not in terms.spared),

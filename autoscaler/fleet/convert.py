@@ -1,6 +1,6 @@
 """Turns data as people type it into any msgspec type, or raises `Invalid` with the path.
 
-This only tidies values and words the common errors. msgspec builds each struct, so a type or
+This only normalises values and words the common errors. msgspec builds each struct, so a type or
 a constraint that is not named here is still converted and checked.
 """
 
@@ -15,7 +15,7 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 from msgspec import inspect as types
 
-from autoscaler.fleet.scalars import MAX_DEPTH, TOO_DEEP, Unwanted, scalar, text
+from autoscaler.fleet.scalars import MAX_DEPTH, TOO_DEEP, WrongValue, scalar, text
 from autoscaler.model.errors import Invalid
 from autoscaler.model.values import as_number, as_whole
 
@@ -24,7 +24,7 @@ T = TypeVar("T")
 # A value that is left as it was read, to be converted once its type is known.
 Raw = Annotated[Any, msgspec.Meta(extra={"raw": True})]
 
-_TRUTHS = {
+_BOOLEANS = {
     **dict.fromkeys(("true", "yes", "on", "y", "1"), True),
     **dict.fromkeys(("false", "no", "off", "n", "0"), False),
 }
@@ -77,35 +77,35 @@ def _annotated(value: object, kind: types.Metadata) -> object:
         return value
     try:
         return _convert(value, kind.type)
-    except Unwanted as error:
+    except WrongValue as error:
         wanted = (kind.extra_json_schema or {}).get("description")
         if wanted and isinstance(kind.type, types.StrType):
-            raise Unwanted(wanted, error.value) from None
+            raise WrongValue(wanted, error.value) from None
         raise
 
 
 def _text(value: object, kind: types.StrType) -> str:
     word = text(value)
     if kind.pattern and not re.search(kind.pattern, word):
-        raise Unwanted(f"text that matches {kind.pattern}", value)
+        raise WrongValue(f"text that matches {kind.pattern}", value)
     return word
 
 
-def _truth(value: object, kind: types.BoolType) -> bool:
+def _boolean(value: object, kind: types.BoolType) -> bool:
     word = str(value).strip().lower() if isinstance(value, str | int) else ""
-    if word not in _TRUTHS:
-        raise Unwanted("true or false", value)
-    return _TRUTHS[word]
+    if word not in _BOOLEANS:
+        raise WrongValue("true or false", value)
+    return _BOOLEANS[word]
 
 
 def _number(value: object, kind: types.IntType | types.FloatType) -> float:
     whole = isinstance(kind, types.IntType)
     number = as_whole(value) if whole else as_number(value)
     if number is None:
-        raise Unwanted("a whole number" if whole else "a number", value)
+        raise WrongValue("a whole number" if whole else "a number", value)
     for name, holds, words in _LIMITS:
         if (limit := getattr(kind, name)) is not None and not holds(number, limit):
-            raise Unwanted(f"{words} {limit}", value)
+            raise WrongValue(f"{words} {limit}", value)
     return number
 
 
@@ -121,7 +121,7 @@ def _choice(value: object, kind: types.EnumType | types.LiteralType) -> object:
             return kind.cls(found)
     elif found in choices:
         return found
-    raise Unwanted(f"one of {', '.join(map(str, choices))}", value)
+    raise WrongValue(f"one of {', '.join(map(str, choices))}", value)
 
 
 def _union(value: object, kind: types.UnionType) -> object:
@@ -135,15 +135,15 @@ def _union(value: object, kind: types.UnionType) -> object:
             return _convert(value, member)
         except Invalid as error:
             errors.append(error)
-    wanted = [each.wanted for each in errors if isinstance(each, Unwanted) and not each.path]
+    wanted = [each.wanted for each in errors if isinstance(each, WrongValue) and not each.path]
     if len(wanted) < len(errors):
         raise max(errors, key=lambda each: len(each.path))
-    raise Unwanted(" or ".join(wanted), value)
+    raise WrongValue(" or ".join(wanted), value)
 
 
 def _sequence(value: object, kind: types.CollectionType) -> list[object]:
     if isinstance(value, Mapping):
-        raise Unwanted("a list", value)
+        raise WrongValue("a list", value)
     items = value if isinstance(value, list | tuple) else [] if value is None else [value]
     return [within(at, _convert, item, kind.item_type) for at, item in enumerate(items)]
 
@@ -178,20 +178,20 @@ def _dict(value: object, kind: types.DictType) -> dict[Any, object]:
 def _struct(value: object, kind: types.StructType) -> object:
     if isinstance(value, kind.cls):
         return value
-    given, tidy = _mapping(value), {}
+    given, converted = _mapping(value), {}
     fields = {field.encode_name: field for field in kind.fields}
     for key, item in given.items():
         if kind.tag_field and key == kind.tag_field:
-            tidy[str(key)] = scalar(item)
+            converted[str(key)] = scalar(item)
         elif key not in fields:
             raise Invalid(unknown("key", str(key), fields), str(key))
         elif item is not None:
-            tidy[str(key)] = within(key, _convert, item, fields[key].type)
+            converted[str(key)] = within(key, _convert, item, fields[key].type)
     for key, field in fields.items():
-        if field.required and key not in tidy:
+        if field.required and key not in converted:
             raise Invalid("is required", key)
     try:
-        return msgspec.convert(tidy, kind.cls)
+        return msgspec.convert(converted, kind.cls)
     except msgspec.ValidationError as error:
         if isinstance(error.__cause__, Invalid):
             raise error.__cause__ from None
@@ -202,7 +202,7 @@ def _struct(value: object, kind: types.StructType) -> object:
 _CONVERTERS: dict[type, Callable[[Any, Any], object]] = {
     types.Metadata: _annotated,
     types.StrType: _text,
-    types.BoolType: _truth,
+    types.BoolType: _boolean,
     types.IntType: _number,
     types.FloatType: _number,
     types.EnumType: _choice,

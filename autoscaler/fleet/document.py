@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from autoscaler.fleet.parsing import Malformed, parse
-from autoscaler.fleet.scalars import Numeral, Unwanted
+from autoscaler.fleet.scalars import JsonFloat, WrongValue
 from autoscaler.model.errors import FleetError, Invalid
 from autoscaler.model.values import shorten
 
@@ -42,7 +42,7 @@ class Document:
             line = f":{error.line}" if error.line else ""
             raise FleetError(f"{file}{line}: {error}") from None
 
-    def place(self, path: KeyPath, *, with_line: bool = True) -> str:
+    def location(self, path: KeyPath, *, with_line: bool = True) -> str:
         """Returns a location such as `fleet.yaml:12: hosts[3].zone`. The line costs a parse."""
         steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)
         key = "".join(shorten(step, 80) for step in steps).removeprefix(".") or "the top level"
@@ -55,13 +55,13 @@ class Document:
         return f"{self.file}:{line}: {key}" if line else f"{self.file}: {key}"
 
     @contextlib.contextmanager
-    def blamed(self) -> Iterator[None]:
+    def locate_errors(self) -> Iterator[None]:
         """Turns `Invalid`, with a path from the top of this document, into `FleetError`."""
         try:
             yield
         except Invalid as error:
-            message = f"{self.place(error.path)}: {error}"
-            if isinstance(error, Unwanted) and _SECRET_KEYS.isdisjoint(error.path):
+            message = f"{self.location(error.path)}: {error}"
+            if isinstance(error, WrongValue) and _SECRET_KEYS.isdisjoint(error.path):
                 message += f", not {error.found}"
             raise FleetError(message) from None
 
@@ -84,7 +84,7 @@ class Document:
 
 def _data(raw: bytes, *, surely_json: bool) -> Any:
     try:
-        return json.loads(raw, object_pairs_hook=_unique, parse_float=Numeral)
+        return json.loads(raw, object_pairs_hook=_unique, parse_float=JsonFloat)
     except json.JSONDecodeError as error:
         if surely_json:
             message = f"is not valid JSON: {error.msg} at column {error.colno}"

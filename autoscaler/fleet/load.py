@@ -99,7 +99,7 @@ def _sections(document: Document) -> _Sections:
     if isinstance(data, Mapping):
         # Such keys give anchors a place to live.
         data = {key: item for key, item in data.items() if not str(key).startswith("x-")}
-    with document.blamed():
+    with document.locate_errors():
         return convert(data, _Sections)
 
 
@@ -111,14 +111,14 @@ def _section(
     seen: dict[object, tuple[Document, int]] = {}
     for document, sections in files:
         folder = document.file.parent if document.file else Path()
-        with document.blamed():
+        with document.locate_errors():
             for at, data in enumerate(getattr(sections, key)):
                 entry = within(key, within, at, read, data, folder)
                 identity = entry.key if isinstance(entry, Host) else (entry.name, entry.name)
                 if identity in seen:
                     other, first = seen[identity]
                     message = f"{host_label(identity)} is repeated; the first is at "
-                    raise Invalid(message + other.place((key, first)), key, at, "name")
+                    raise Invalid(message + other.location((key, first)), key, at, "name")
                 seen[identity] = document, at
                 entries.append(entry)
     return tuple(entries)

@@ -49,7 +49,7 @@ def _line_at(raw: bytes, position: int) -> int:
     return raw.count(b"\n", 0, position) + 1
 
 
-def _refusal(event: Any, message: str) -> Malformed:
+def _malformed(event: Any, message: str) -> Malformed:
     return Malformed(message, event.start_mark.line + 1)
 
 
@@ -70,7 +70,7 @@ class _Builder:
                 if data is None:
                     data = value
                 elif value is not None:
-                    raise _refusal(event, "a second document starts here; give it its own file")
+                    raise _malformed(event, "a second document starts here; give it its own file")
         return data
 
     def _value(self, event: Any, depth: int) -> Any:
@@ -79,7 +79,7 @@ class _Builder:
             return self._alias(event)
         # Neither a tag nor an alias is quoted back: an unquoted password can look like one.
         if event.tag is not None and event.tag not in _TAGS:
-            raise _refusal(event, "this tag is not supported; quote text that starts with !")
+            raise _malformed(event, "this tag is not supported; quote text that starts with !")
         start = self._size
         self._size += _OVERHEAD
         if kind is yaml.ScalarEvent:
@@ -90,7 +90,7 @@ class _Builder:
                     self._words[value] = Plain(value)
                 value = self._words[value]
         elif depth >= MAX_DEPTH:
-            raise _refusal(event, TOO_DEEP)
+            raise _malformed(event, TOO_DEEP)
         else:
             value = (self._map if kind is yaml.MappingStartEvent else self._list)(depth + 1)
         if event.anchor is not None:
@@ -100,12 +100,12 @@ class _Builder:
     def _alias(self, event: Any) -> Any:
         if event.anchor not in self._anchors:
             message = "this alias has no complete anchor above it; quote text that starts with *"
-            raise _refusal(event, message)
+            raise _malformed(event, message)
         value, size = self._anchors[event.anchor]
         self._size += size
         self._expansion += size
         if self._expansion > MAX_EXPANSION:
-            raise _refusal(event, f"aliases expand to more than {MAX_EXPANSION >> 20} MiB")
+            raise _malformed(event, f"aliases expand to more than {MAX_EXPANSION >> 20} MiB")
         return value
 
     def _list(self, depth: int) -> list[Any]:
@@ -121,10 +121,10 @@ class _Builder:
         while type(event := self._next()) is not yaml.MappingEndEvent:
             key = self._value(event, depth)
             if not isinstance(key, str):
-                raise _refusal(event, "a key must be text, not null, a list or a map")
+                raise _malformed(event, "a key must be text, not null, a list or a map")
             merges = key == "<<" and type(key) is Plain
             if key in items or (merges and inherited is not None):
-                raise _refusal(event, f"the key {key} is repeated; each may appear once in a map")
+                raise _malformed(event, f"the key {key} is repeated; each may appear once in a map")
             item = self._value(self._next(), depth)
             if merges:
                 inherited = self._merged(item, event)
@@ -138,5 +138,5 @@ class _Builder:
         elif self._with_lines:
             sources = [source for _, source in sources]
         if not all(isinstance(source, dict) for source in sources):
-            raise _refusal(event, "<< takes a map or a list of maps")
+            raise _malformed(event, "<< takes a map or a list of maps")
         return {key: item for source in reversed(sources) for key, item in source.items()}

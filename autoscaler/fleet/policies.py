@@ -47,7 +47,7 @@ def read_policy(data: object, folder: Path) -> PolicySpec:
         document = Document.read(folder / entry.file)
     except OSError as error:
         raise Invalid(f"cannot read {folder / entry.file}: {error.strerror}", "file") from None
-    with document.blamed():
+    with document.locate_errors():
         return _spec(entry, convert(document.data, _Body))
 
 

@@ -22,13 +22,13 @@ class Plain(str):
     __slots__ = ()
 
 
-class Numeral(str):
+class JsonFloat(str):
     """Holds a JSON number with a fraction or an exponent, as it was spelt."""
 
     __slots__ = ()
 
 
-class Unwanted(Invalid):
+class WrongValue(Invalid):
     """Reports a value of the wrong kind. The message omits it, because it may be a secret."""
 
     def __init__(self, wanted: str, value: object) -> None:
@@ -48,20 +48,20 @@ class Unwanted(Invalid):
 def text(value: object) -> str:
     if isinstance(value, str):
         if not value.isascii() and _SURROGATE.search(value):
-            raise Unwanted("valid Unicode", value)
+            raise WrongValue("valid Unicode", value)
         return str(value)
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, int | float) and as_number(value) is not None:
         return str(value)
-    raise Unwanted("text", value)
+    raise WrongValue("text", value)
 
 
 def scalar(value: object) -> object:
     """Returns what a scalar means where no type says, as in `capabilities` and `options`."""
     if isinstance(value, Plain):
-        value = _meaning(value)
-    elif isinstance(value, Numeral):
+        value = _parse_plain(value)
+    elif isinstance(value, JsonFloat):
         value = float(value)
     if isinstance(value, str):
         return text(value)
@@ -69,11 +69,11 @@ def scalar(value: object) -> object:
         return value
     if isinstance(value, int | float) and as_number(value) is not None:
         return float(value) if isinstance(value, float) else int(value)
-    raise Unwanted("text, a finite number, true, false, null, a list or a map", value)
+    raise WrongValue("text, a finite number, true, false, null, a list or a map", value)
 
 
 @functools.lru_cache(maxsize=4096)
-def _meaning(word: str) -> object:
+def _parse_plain(word: str) -> object:
     """Parses a scalar. It is a number only if its spelling survives, unlike `010` or `1.10`."""
     if word in ("true", "True", "TRUE", "false", "False", "FALSE"):
         return word[0] in "tT"

@@ -56,8 +56,8 @@ def run(words: Sequence[str], request: object, timeout: float, limit: int = 2**2
             )
             status = _wait(process, deadline, output, errors)
             ending = f"timed out after {timeout:.4g} s" if status is None else _describe(status)
-            said = errors.tail()
-            return Result(status, f"{ending}: {said}" if said else ending, output.whole())
+            detail = errors.tail()
+            return Result(status, f"{ending}: {detail}" if detail else ending, output.whole())
     except OSError as error:
         return Result(None, f"could not be run: {error}")
 

@@ -17,7 +17,7 @@ _CURRENT: ContextVar["Deadline | None"] = ContextVar("deadline", default=None)
 
 
 class Deadline:
-    """Ends the requests that this thread makes inside it, on sessions that `obey_deadlines`."""
+    """Ends the requests that this thread makes inside it, after `enforce_deadlines`."""
 
     def __init__(self, seconds: float) -> None:
         self.passed = False
@@ -53,7 +53,7 @@ class Deadline:
                     each.shutdown(socket.SHUT_RDWR)
 
 
-def obey_deadlines(session: requests.Session) -> None:
+def enforce_deadlines(session: requests.Session) -> None:
     """Makes the session's connections, direct or through a proxy, end at a `Deadline`."""
     adapters: list[Any] = list(session.adapters.values())
     for adapter in adapters:

@@ -4,7 +4,7 @@ from typing import Any
 
 import requests
 
-from autoscaler.integrations.deadline import Deadline, obey_deadlines
+from autoscaler.integrations.deadline import Deadline, enforce_deadlines
 from autoscaler.model.errors import IntegrationError
 
 _MAX_REPLY_BYTES = 2**20
@@ -15,7 +15,7 @@ def post(url: str, timeout: float, ca_file: str, **content: Any) -> tuple[int, b
     late = f"it did not answer within {timeout:.3g} s"
     with Deadline(timeout) as deadline:
         try:
-            answer = _exchange(url, timeout=timeout, verify=ca_file or True, **content)
+            response = _exchange(url, timeout=timeout, verify=ca_file or True, **content)
         except requests.Timeout:
             problem = late
         except requests.exceptions.SSLError:
@@ -25,14 +25,14 @@ def post(url: str, timeout: float, ca_file: str, **content: Any) -> tuple[int, b
         else:
             # A reply of no stated length looks complete when it is cut off.
             if not deadline.passed:
-                return answer
+                return response
     raise IntegrationError(late if deadline.passed else problem)
 
 
 def _exchange(url: str, **arguments: Any) -> tuple[int, bytes]:
     body = b""
     with requests.Session() as session:
-        obey_deadlines(session)
+        enforce_deadlines(session)
         with session.post(url, stream=True, allow_redirects=False, **arguments) as reply:
             for chunk in reply.iter_content(2**16):
                 body += chunk

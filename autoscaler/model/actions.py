@@ -77,15 +77,15 @@ class Verdict(Value, frozen=True):
 
 
 class Terms(Value, frozen=True):
-    """Holds the policies' merged rules for placing, removing and announcing nodes."""
+    """Holds the policies' merged rules for placing and removing nodes, and their node hooks."""
 
     spread: Spread = ANYWHERE
     # Node ids in the order in which they should leave.
-    order: tuple[str, ...] = ()
-    order_reason: str = ""
+    victim_order: tuple[str, ...] = ()
+    victim_reason: str = ""
     # Why each of these nodes may not be picked.
     spared: dict[str, str] = {}
-    # The hooks that each node calls as it comes and goes, and the wait before each delete.
+    # The node hooks that are called as each node comes and goes, and the wait before each delete.
     hooks: tuple[HookCall, ...] = ()
     grace: float = 0
 
@@ -99,7 +99,7 @@ class Decision(Value, frozen=True):
     # Nodes to add, or to remove if negative. Zero unless the code is `ok`.
     change: int = 0
     verdicts: tuple[Verdict, ...] = ()
-    # The policy that had the last word.
+    # The policy whose effect decided it.
     policy: str = ""
     terms: Terms = NO_TERMS
 
@@ -155,7 +155,7 @@ class Plan(Value, frozen=True):
     failed_at: Time = 0
     # It was cancelled or ran out of time, and so waits for nothing more.
     given_up: bool = False
-    # Set while a pause holds it. That time does not count against the deadline.
+    # Set while a pause stops it. That time does not count against the deadline.
     paused_at: Time | None = None
     rollout: Rollout | None = None
 

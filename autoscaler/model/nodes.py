@@ -96,7 +96,7 @@ class Node(Value, frozen=True, gc=False):
     # The hooks that it has yet to call, and the wait before its delete.
     hooks: tuple[HookCall, ...] = ()
     grace: float = 0
-    # The action that waits for it, and which try of that action's slot it is.
+    # The action that waits for it, and how many nodes that action has tried in its place.
     action: str | None = None
     attempt: int = 1
     # The id of the node that it succeeds, until one of the two has been retired for the other.

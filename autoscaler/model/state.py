@@ -101,7 +101,7 @@ class ClusterState(Value, frozen=True):
     actions_seen: int = 0
     pause: Pause | None = None
     listing: ListingState = ListingState()
-    # Machines that were let go but may still carry the mark, so that they are not adopted again.
+    # Machines that an operator forgot. They may still carry the mark, and are not adopted again.
     forgotten: frozenset[str] = frozenset()
     # Those that were unmarked, and until when a stale listing may still show each.
     unmarked: dict[str, Time] = {}

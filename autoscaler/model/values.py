@@ -13,7 +13,7 @@ _NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 
 
 class Value(msgspec.Struct, frozen=True, omit_defaults=True):
-    """Is the base class of immutable records.
+    """Serves as the base class of immutable records.
 
     Defaults are left out of the stored form, so a default is part of the storage format.
     """

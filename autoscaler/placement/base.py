@@ -59,9 +59,9 @@ class StaticFilter(Filter):
 
     def mask(self, index: HostIndex, request: HostQuery) -> Mask:
         if self._mask is None:
-            kinds = index.kinds(self.reads)
-            passes = [self._check_row(index, row) is None for row in kinds.examples]
-            self._mask = np.array(passes, dtype=bool)[kinds.of_host]
+            groups = index.groups(self.reads)
+            passes = [self._check_row(index, row) is None for row in groups.examples]
+            self._mask = np.array(passes, dtype=bool)[groups.of_host]
         return self._mask
 
     def explain(self, index: HostIndex, row: int) -> str:

@@ -16,14 +16,14 @@ Mask = NDArray[np.bool_]
 Column = NDArray[np.float64]
 
 
-class Kinds(NamedTuple):
-    """Groups hosts by the value of some attributes: a row of each kind, and each host's kind."""
+class HostGroups(NamedTuple):
+    """Groups hosts by the value of some attributes: a row of each group, and each host's group."""
 
     examples: list[int]
     of_host: NDArray[np.int32]
 
 
-def fact(host: Host, path: str) -> object:
+def attribute(host: Host, path: str) -> object:
     """Returns the value at a path such as `zone` or `capabilities:nic:gbps`, or None."""
     field, *keys = path.split(":")
     value = getattr(host, field)
@@ -42,7 +42,7 @@ class HostIndex:
         for aggregate in aggregates:
             for name in aggregate.hosts:
                 self._aggregates[name] = (*self._aggregates.get(name, ()), aggregate)
-        self._kinds: dict[tuple[str, ...], Kinds] = {}
+        self._groups: dict[tuple[str, ...], HostGroups] = {}
         self._capacity: dict[str, Column] = {}
         self._free: dict[str, Column] = {}
         self.drained: set[int] = set()
@@ -64,23 +64,22 @@ class HostIndex:
         mask[self.rows_of(keys)] = True
         return mask
 
-    def kinds(self, reads: tuple[str, ...]) -> Kinds:
-        if reads not in self._kinds:
+    def groups(self, reads: tuple[str, ...]) -> HostGroups:
+        if reads not in self._groups:
             numbers: dict[bytes, int] = {}
-            of_host = np.fromiter(
-                (numbers.setdefault(self._facts(host, reads), len(numbers)) for host in self.hosts),
-                dtype=np.int32,
-            )
-            self._kinds[reads] = Kinds(np.unique(of_host, return_index=True)[1].tolist(), of_host)
-        return self._kinds[reads]
+            keys = (self._group_key(host, reads) for host in self.hosts)
+            of_host = np.fromiter((numbers.setdefault(k, len(numbers)) for k in keys), np.int32)
+            examples = np.unique(of_host, return_index=True)[1].tolist()
+            self._groups[reads] = HostGroups(examples, of_host)
+        return self._groups[reads]
 
-    def _facts(self, host: Host, reads: tuple[str, ...]) -> bytes:
+    def _group_key(self, host: Host, reads: tuple[str, ...]) -> bytes:
         # As JSON, because Python takes 1, 1.0 and True for one value and a rule may not.
         return msgspec.json.encode(
             [
                 [aggregate.name for aggregate in self.aggregates_of(host)]
                 if path == "aggregates"
-                else fact(host, path)
+                else attribute(host, path)
                 for path in reads
             ]
         )
@@ -106,7 +105,7 @@ class HostIndex:
         return room
 
     def in_zone(self, zone: str) -> Mask:
-        examples, of_host = self.kinds(("zone",))
+        examples, of_host = self.groups(("zone",))
         return np.array([self.hosts[row].zone == zone for row in examples], dtype=bool)[of_host]
 
     def set_used(self, host: HostKey, resource: str, amount: int) -> None:
@@ -118,7 +117,7 @@ class HostIndex:
         for resource, amount in claim.usage.items():
             self.free(resource)[self.rows[claim.key]] -= times * amount
 
-    def set_state(self, state: HostState, holds: bool) -> None:
+    def set_state(self, state: HostState, active: bool) -> None:
         if isinstance(state, Drained):
             rows, marked = self.rows_of([state.key]), self.drained
         else:
@@ -126,7 +125,7 @@ class HostIndex:
             last = bisect_right(self.hosts, state.name, key=lambda host: host.name)
             rows = list(range(first, last))
             marked = self.unreachable.setdefault(state.driver, set())
-        (marked.update if holds else marked.difference_update)(rows)
+        (marked.update if active else marked.difference_update)(rows)
 
     def clear_usage(self) -> None:
         self._free.clear()

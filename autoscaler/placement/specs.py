@@ -52,7 +52,7 @@ def _comparison(sign: str, operand: str) -> Matcher:
     if sign == "<in>":
         return lambda value: operand in str(value)
     if sign == "<is>":
-        return lambda value: _truth(value) == _truth(operand)
+        return lambda value: _is_true(value) == _is_true(operand)
     compare = _COMPARISONS[sign.removeprefix("s")]
     if sign.startswith("s"):
         return lambda value: compare(str(value), operand)
@@ -79,5 +79,5 @@ def _equals(value: object, text: str) -> bool:
     return isinstance(value, str | int | float) and str(value) == text
 
 
-def _truth(value: object) -> bool:
+def _is_true(value: object) -> bool:
     return str(value).strip().lower() in _TRUE

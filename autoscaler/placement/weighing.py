@@ -32,16 +32,16 @@ class _Rank(NamedTuple):
 def choose(index: HostIndex, request: HostQuery, passing: Mask, count: int) -> Iterator[Claim]:
     """Yields a claim for each node that fits, weighing again after each. Changes nothing."""
     demand, spread = request.demand, request.demand.spread
-    scale = _Scale(index, request, passing)
+    ranker = _Ranker(index, request, passing)
     if spread.affinity is Affinity.TOGETHER and not request.peers:
         # The first node fixes the host, so it should be one with room for them all.
         roomy = passing & index.fits(demand.resources, count)
         passing = roomy if roomy.any() else passing
 
     heaps: dict[str | None, list[_Rank]] = {
-        zone: scale.shortlist(passing & index.in_zone(zone), count) for zone in spread.zones or ()
-    } or {None: scale.shortlist(passing, count)}
-    in_zone = Counter(index.hosts[row].zone for row in scale.peers.elements())
+        zone: ranker.shortlist(passing & index.in_zone(zone), count) for zone in spread.zones or ()
+    } or {None: ranker.shortlist(passing, count)}
+    in_zone = Counter(index.hosts[row].zone for row in ranker.peers.elements())
 
     for left in reversed(range(count)):
         if not (open_zones := [zone for zone, heap in heaps.items() if heap]):
@@ -49,15 +49,15 @@ def choose(index: HostIndex, request: HostQuery, passing: Mask, count: int) -> I
         zone = min(open_zones, key=lambda zone: spread.load(zone, in_zone[zone] + 1))
         rank = heapq.heappop(heaps[zone])
         host = index.hosts[rank.row]
-        yield Claim(host.name, host.nodename, demand.resources, host.connection, scale.why(rank))
+        yield Claim(host.name, host.nodename, demand.resources, host.connection, ranker.why(rank))
         in_zone[zone] += 1
         if spread.affinity is Affinity.TOGETHER and not request.peers:
             heaps = {zone: []}
-        if left and scale.take(rank.row) and spread.affinity is not Affinity.APART:
-            heapq.heappush(heaps[zone], scale.rank(rank.row))
+        if left and ranker.take(rank.row) and spread.affinity is not Affinity.APART:
+            heapq.heappush(heaps[zone], ranker.rank(rank.row))
 
 
-class _Scale:
+class _Ranker:
     """Ranks hosts for one request, counting the nodes that it has placed so far."""
 
     def __init__(self, index: HostIndex, request: HostQuery, passing: Mask) -> None:

@@ -62,7 +62,7 @@ class Setting(Value, frozen=True):
 
 
 class Policy(Value, frozen=True):
-    """Is the base of rules with no I/O and no clock. Its fields are a fleet file's `properties`.
+    """Defines a rule with no I/O and no clock. Its fields are a fleet file's `properties`.
 
     Raise `Invalid` from `__post_init__` to refuse a combination of them.
     """
@@ -109,7 +109,7 @@ def cooling(seconds_left: float) -> Reject:
     return Reject(Code.COOLDOWN, f"cooling down for another {duration(seconds_left)}")
 
 
-def counted(view: View, alarm: Alarm, *, best_effort: bool = False) -> Reject | Size:
+def size_from_count(view: View, alarm: Alarm, *, best_effort: bool = False) -> Reject | Size:
     """Returns the effect of the count that an alarm carries, which is 1 if it has none."""
     count = 1 if alarm.count is None else alarm.count
     if isinstance(count, str) or count < 1:

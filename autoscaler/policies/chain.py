@@ -51,13 +51,13 @@ class PolicyChain:
     def before(
         self, view: View, alarm: Alarm, cooldowns: Cooldowns, memories: Memories = _NONE
     ) -> Decision:
-        heard = self._moves(view.now)
+        found = self._moves(view.now)
         left_out: set[str] = set()
         if alarm.policy is not None:
             sizes = {name: self._sizes(name, alarm.action) for name in self.policies}
             sizers = [name for name, each in sizes.items() if each is True]
-            heard += _rejections(sizes.items())
-            if alarm.policy not in sizers and not _rejections(heard):
+            found += _rejections(sizes.items())
+            if alarm.policy not in sizers and not _rejections(found):
                 problem = f"no enabled policy {alarm.policy} sizes a {alarm.action}"
                 known = ", ".join(sizers) or "none"
                 return Decision(Code.UNKNOWN_POLICY, f"{problem}; there is: {known}")
@@ -66,15 +66,15 @@ class PolicyChain:
         for name, policy in self.policies.items():
             if name in left_out:
                 continue
-            own = _own(view, name, _NONE if alarm.force else cooldowns, memories)
+            own = _own_view(view, name, _NONE if alarm.force else cooldowns, memories)
             for _, effect in self._call(name, policy.before, own, alarm):
-                heard.append(PolicyEffect(name, merging.fitted(effect, view, alarm)))
-                if isinstance(heard[-1].effect, Reject):
-                    return merging.decision(heard, view, alarm)
-        if alarm.action is not Event.REPLACE and not any(isinstance(e, Size) for _, e in heard):
-            unaided = merging.fitted(merging.unaided(view, alarm), view, alarm, strict=False)
-            heard.append(PolicyEffect("", unaided))
-        return merging.decision(heard, view, alarm)
+                found.append(PolicyEffect(name, merging.limit_size(effect, view, alarm)))
+                if isinstance(found[-1].effect, Reject):
+                    return merging.decision(found, view, alarm)
+        if alarm.action is not Event.REPLACE and not any(isinstance(e, Size) for _, e in found):
+            size = merging.limit_size(merging.default_size(view, alarm), view, alarm, strict=False)
+            found.append(PolicyEffect("", size))
+        return merging.decision(found, view, alarm)
 
     def terms(self, view: View) -> Terms:
         """Returns the rules for a new node, whether or not one would be allowed now."""
@@ -84,14 +84,15 @@ class PolicyChain:
 
     def after(self, view: View, outcome: Outcome, memories: Memories = _NONE) -> list[PolicyEffect]:
         return self._call_each(
-            self.policies, lambda name, it: it.after(_own(view, name, _NONE, memories), outcome)
+            self.policies,
+            lambda name, it: it.after(_own_view(view, name, _NONE, memories), outcome),
         )
 
     def tick(self, view: View, cooldowns: Cooldowns, memories: Memories) -> list[PolicyEffect]:
         """Runs each `tick`, and adds errors of `bounds` and `metrics`, which nothing else shows."""
         errors = _rejections([*self._moves(view.now), *self._needs.items()])
         return errors + self._call_each(
-            self._ticking, lambda name, it: it.tick(_own(view, name, cooldowns, memories))
+            self._ticking, lambda name, it: it.tick(_own_view(view, name, cooldowns, memories))
         )
 
     def metrics(self) -> dict[str, float]:
@@ -121,17 +122,17 @@ class PolicyChain:
         self, view: View, alarm: Alarm, cooldowns: Cooldowns, memories: Memories
     ) -> dict[str, str]:
         """Tries every method of every policy on an alarm, and returns each policy's error."""
-        heard = self.tick(view, cooldowns, memories)
+        found = self.tick(view, cooldowns, memories)
         size = max(view.size + (alarm.action.direction or 1), 0)
         if alarm.action is not Event.REPORT:
-            heard += self.after(view, Outcome(alarm.action, view.size, size), memories)
+            found += self.after(view, Outcome(alarm.action, view.size, size), memories)
             for name, policy in self.policies.items():
-                own = _own(view, name, _NONE, memories)
-                heard += self._call(name, policy.before, own, alarm)
-                heard += _rejections([(name, self._sizes(name, alarm.action))])
+                own = _own_view(view, name, _NONE, memories)
+                found += self._call(name, policy.before, own, alarm)
+                found += _rejections([(name, self._sizes(name, alarm.action))])
         return {
             name: effect.reason
-            for name, effect in heard
+            for name, effect in found
             if isinstance(effect, Reject) and effect.code is Code.HOOK_ERROR
         }
 
@@ -170,5 +171,5 @@ def _rejections(results: Iterable[tuple[str, object]]) -> list[PolicyEffect]:
     return [PolicyEffect(name, each) for name, each in results if isinstance(each, Reject)]
 
 
-def _own(view: View, name: str, cooldowns: Cooldowns, memories: Memories) -> View:
+def _own_view(view: View, name: str, cooldowns: Cooldowns, memories: Memories) -> View:
     return replace(view, cooldown_left=cooldowns.get(name, 0), memory=memories.get(name, _NONE))

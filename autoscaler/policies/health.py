@@ -21,7 +21,7 @@ _BUDGET_SECONDS = 3600
 
 
 class _Memory(Value, frozen=True):
-    # The nodes that it has asked to replace since the cluster was last well, and those of their
+    # The nodes that it has asked to replace since the cluster was last healthy, and those of their
     # successors that were unhealthy too.
     asked: tuple[str, ...] = ()
     asked_at: Time = 0
@@ -65,14 +65,14 @@ class Health(Policy, frozen=True):
         if due and not repairing and memory.listed_at != view.listed_at:
             # One at a time, and first one that it has asked for before.
             node = min(due, key=lambda node: (node.id not in memory.asked, node.health_since))
-            asking = _with(memory, node, view.now)
-            if refusal := self._refusal(view, len(asking.asked)):
+            updated = _with_repair(memory, node, view.now)
+            if refusal := self._refusal(view, len(updated.asked)):
                 most = f"max_unhealthy is {self.max_unhealthy}, so the check may be at fault"
                 yield Reject(Code.BACKOFF, f"not repairing: {refusal}; {most}")
             else:
                 reason = f"{node.name} has been unhealthy for {duration(self.unhealthy_for)}"
                 yield Submit(Event.REPLACE, reason, nodes=(node.id,))
-                memory = replace(asking, listed_at=view.listed_at)
+                memory = replace(updated, listed_at=view.listed_at)
         if memory != known:
             yield Remember(msgspec.to_builtins(memory))
 
@@ -87,13 +87,13 @@ class Health(Policy, frozen=True):
             return memory
         for id_, successor in view.successors.items():
             if id_ in memory.asked and not successor.healthy:
-                memory = _with(memory, successor, view.now)
-        well = all(
+                memory = _with_repair(memory, successor, view.now)
+        all_healthy = all(
             (node.healthy or node.protected) and self._confirmed(view, node)
             for node in view.nodes
             if node.status is NodeStatus.ACTIVE and not node.in_doubt
         )
-        settled = well and not any(node.replaces for node in view.nodes)
+        settled = all_healthy and not any(node.replaces for node in view.nodes)
         return _Memory() if settled or view.now >= memory.asked_at + _BUDGET_SECONDS else memory
 
     def _refusal(self, view: View, asked: int) -> str | None:
@@ -104,7 +104,7 @@ class Health(Policy, frozen=True):
         return None
 
 
-def _with(memory: _Memory, node: Node, now: float) -> _Memory:
+def _with_repair(memory: _Memory, node: Node, now: float) -> _Memory:
     if node.id in memory.asked:
         return memory
     return replace(memory, asked=(*memory.asked, node.id), asked_at=now)

@@ -11,7 +11,7 @@ from autoscaler.model.fleet import Bounds
 from autoscaler.model.nodes import HookCall
 from autoscaler.model.placement import Spread
 from autoscaler.model.values import plural
-from autoscaler.policies.base import View, counted
+from autoscaler.policies.base import View, size_from_count
 from autoscaler.policies.effects import (
     CallHook,
     Constrain,
@@ -31,34 +31,34 @@ class PolicyEffect(NamedTuple):
     policy: str
     effect: Effect
 
-    def verdict(self, hook: str) -> Verdict:
-        return Verdict(hook, self.policy, str(self.effect), self.effect.reason)
+    def verdict(self, method: str) -> Verdict:
+        return Verdict(method, self.policy, str(self.effect), self.effect.reason)
 
     @property
     def reason(self) -> str:
         return f"policy {self.policy}: {self.effect.reason}" if self.policy else self.effect.reason
 
 
-def bounds(usual: Bounds, heard: Iterable[PolicyEffect]) -> Bounds:
+def bounds(usual: Bounds, found: Iterable[PolicyEffect]) -> Bounds:
     """Returns the bounds after all `MoveBounds`. In a conflict, the higher number wins."""
-    moves = [effect for _, effect in heard if isinstance(effect, MoveBounds)]
+    moves = [effect for _, effect in found if isinstance(effect, MoveBounds)]
     low = max((move.low for move in moves if move.low is not None), default=usual.low)
     high = max((move.high for move in moves if move.high is not None), default=usual.high)
     return Bounds(low, max(low, high))
 
 
-def unaided(view: View, alarm: Alarm) -> Reject | Size:
+def default_size(view: View, alarm: Alarm) -> Reject | Size:
     """Returns the size that an alarm asks for when no policy has proposed one."""
     if alarm.action is Event.MEASURE:
         return Size(view.size, "no policy tracks a metric")
     if alarm.action is not Event.RESIZE:
-        return counted(view, alarm)
+        return size_from_count(view, alarm)
     if not isinstance(alarm.size, int):
         return Reject(Code.INVALID_COUNT, f"the size must be a whole number, not {alarm.size}")
     return Size(alarm.size, alarm.reason if alarm.automatic else f"resize to {alarm.size}")
 
 
-def fitted(effect: Effect, view: View, alarm: Alarm, *, strict: bool = True) -> Effect:
+def limit_size(effect: Effect, view: View, alarm: Alarm, *, strict: bool = True) -> Effect:
     """Limits a proposed size to the action's direction and the cluster's bounds.
 
     Senlin refuses a scale-in that ends above the maximum. That is kept for a policy's `strict`
@@ -85,20 +85,20 @@ def fitted(effect: Effect, view: View, alarm: Alarm, *, strict: bool = True) -> 
     return effect
 
 
-def decision(heard: Sequence[PolicyEffect], view: View, alarm: Alarm) -> Decision:
-    verdicts = tuple(said.verdict("before") for said in heard)
-    for said in heard:
-        if isinstance(said.effect, Reject):
-            return Decision(said.effect.code, said.reason, 0, verdicts, said.policy)
-    agreed = terms(effect for _, effect in heard)
+def decision(found: Sequence[PolicyEffect], view: View, alarm: Alarm) -> Decision:
+    verdicts = tuple(item.verdict("before") for item in found)
+    for item in found:
+        if isinstance(item.effect, Reject):
+            return Decision(item.effect.code, item.reason, 0, verdicts, item.policy)
+    merged = terms(effect for _, effect in found)
     if alarm.action is Event.REPLACE:
-        return Decision(Code.OK, alarm.reason, 0, verdicts, terms=agreed)
-    sizes = [(said, said.effect) for said in heard if isinstance(said.effect, Size)]
-    said, winner = max(sizes, key=lambda each: (each[1].target, each[1].code is Code.NO_CHANGE))
+        return Decision(Code.OK, alarm.reason, 0, verdicts, terms=merged)
+    sizes = [(item, item.effect) for item in found if isinstance(item.effect, Size)]
+    item, winner = max(sizes, key=lambda each: (each[1].target, each[1].code is Code.NO_CHANGE))
     if winner.target == view.size:
-        reason = f"{said.reason}; staying at {plural(view.size, 'node')}"
-        return Decision(winner.code, reason, 0, verdicts, said.policy)
-    return Decision(Code.OK, said.reason, winner.target - view.size, verdicts, said.policy, agreed)
+        reason = f"{item.reason}; staying at {plural(view.size, 'node')}"
+        return Decision(winner.code, reason, 0, verdicts, item.policy)
+    return Decision(Code.OK, item.reason, winner.target - view.size, verdicts, item.policy, merged)
 
 
 def terms(effects: Iterable[Effect]) -> Terms:

@@ -10,7 +10,7 @@ from msgspec import Meta
 from autoscaler.model.alarms import Alarm, Event
 from autoscaler.model.errors import Invalid
 from autoscaler.model.values import Value, duration, plural
-from autoscaler.policies.base import Outcome, Policy, Seconds, View, cooling, counted
+from autoscaler.policies.base import Outcome, Policy, Seconds, View, cooling, size_from_count
 from autoscaler.policies.effects import Effect, Size, StartCooldown
 
 
@@ -48,8 +48,8 @@ class Adjustment(Value, frozen=True):
         return Size(size + direction * count, reason, self.best_effort)
 
 
-class Cooling(Policy, frozen=True):
-    """Is the base of policies that scale in one direction, and then cool down."""
+class CooldownPolicy(Policy, frozen=True):
+    """Scales in one direction by the step that a subclass proposes, and then cools down."""
 
     event: Event
     cooldown_after: Literal["any", "own"] = "any"
@@ -81,7 +81,7 @@ class Cooling(Policy, frozen=True):
             yield StartCooldown(seconds, reason)
 
 
-class Scaling(Cooling, frozen=True):
+class Scaling(CooldownPolicy, frozen=True):
     adjustment: Adjustment = Adjustment()
 
     def __post_init__(self) -> None:
@@ -95,6 +95,6 @@ class Scaling(Cooling, frozen=True):
 
     def propose(self, view: View, alarm: Alarm) -> Iterator[Effect]:
         if alarm.count is not None:
-            yield counted(view, alarm, best_effort=self.adjustment.best_effort)
+            yield size_from_count(view, alarm, best_effort=self.adjustment.best_effort)
         else:
             yield self.adjustment.step(view.size, self.event.direction)

@@ -11,9 +11,9 @@ from autoscaler.model.actions import Code
 from autoscaler.model.alarms import Alarm
 from autoscaler.model.errors import Invalid
 from autoscaler.model.values import Value
-from autoscaler.policies.base import Seconds, View, counted
+from autoscaler.policies.base import Seconds, View, size_from_count
 from autoscaler.policies.effects import Effect, Reject, Size
-from autoscaler.policies.scaling import Adjustment, Cooling, Kind
+from autoscaler.policies.scaling import Adjustment, CooldownPolicy, Kind
 
 
 class Band(Value, frozen=True):
@@ -45,7 +45,7 @@ class Band(Value, frozen=True):
         return " ".join(f"{word} {end:g}" for word, end in ends if end is not None) or "for all"
 
 
-class StepScaling(Cooling, frozen=True, kw_only=True):
+class StepScaling(CooldownPolicy, frozen=True, kw_only=True):
     steps: tuple[Band, ...]
     cooldown: Seconds = 0
 
@@ -63,7 +63,7 @@ class StepScaling(Cooling, frozen=True, kw_only=True):
     def propose(self, view: View, alarm: Alarm) -> Iterator[Effect]:
         value = alarm.value
         if alarm.count is not None:
-            yield counted(view, alarm, best_effort=True)
+            yield size_from_count(view, alarm, best_effort=True)
         elif value is None or not math.isfinite(value):
             yield Reject(Code.NO_VALUE, "the alarm has no finite value to choose a step by")
         elif band := next((b for b in self.steps if b.span[0] <= value < b.span[1]), None):

@@ -21,14 +21,14 @@ from autoscaler.policies.effects import Effect, Query, Remember, Size, Submit, W
 
 
 class _Memory(Value, frozen=True):
-    # The last measurement that was taken in. The size that it asks for is worked out once, on
+    # The last measurement that was processed. The size that it asks for is worked out once, on
     # the nodes that bore that load, and is None if the measurement was of no use.
     seen: str = ""
     wanted: int | None = None
     why: str = ""
     # The size then, or the nodes that an average was of. It says nothing of any beyond those.
     size: int = MAX_AMOUNT
-    # Earlier wishes that still hold a scale-in back, as (until, size), the largest first.
+    # Earlier wanted sizes that still delay a scale-in, as (until, size), the largest first.
     peaks: tuple[tuple[float, int], ...] = ()
     # Until then, only the `warm` nodes that were there before a scale-out count as serving.
     warm_until: Time = 0
@@ -85,12 +85,12 @@ class TargetTracking(Policy, frozen=True):
         if (reading := view.measurements.get(self.metric)) is None:
             return
         known = msgspec.convert(view.memory, _Memory)
-        memory = self._taken_in(view, known, live=True)
+        memory = self._with_measurement(view, known, live=True)
         size = self._proposal(view, memory)
         # Once for each measurement, and again when time alone changes what it comes to.
-        gist = f"{reading.id} {size.code} {size.target if size.target != view.size else ''}"
-        if gist != memory.submitted:
-            memory = replace(memory, submitted=gist)
+        fingerprint = f"{reading.id} {size.code} {size.target if size.target != view.size else ''}"
+        if fingerprint != memory.submitted:
+            memory = replace(memory, submitted=fingerprint)
             if memory.wanted != view.size or size.code is Code.NO_VALUE:
                 yield Submit(Event.MEASURE, size.reason)
         if memory != known:
@@ -101,7 +101,7 @@ class TargetTracking(Policy, frozen=True):
     def before(self, view: View, alarm: Alarm) -> Iterator[Effect]:
         if alarm.action is Event.MEASURE:
             # Only a what-if has a measurement that no tick has seen. It is taken to have lasted.
-            memory = self._taken_in(view, msgspec.convert(view.memory, _Memory), live=False)
+            memory = self._with_measurement(view, msgspec.convert(view.memory, _Memory), live=False)
             yield self._proposal(view, memory)
 
     def after(self, view: View, outcome: Outcome) -> Iterator[Effect]:
@@ -116,14 +116,14 @@ class TargetTracking(Policy, frozen=True):
             reason = f"new nodes warm up for {duration(self.warmup)}"
         yield Remember(msgspec.to_builtins(memory), reason)
 
-    def _taken_in(self, view: View, memory: _Memory, *, live: bool) -> _Memory:
+    def _with_measurement(self, view: View, memory: _Memory, *, live: bool) -> _Memory:
         reading = view.measurements.get(self.metric)
         if reading is None or reading.id == memory.seen:
             return memory
         peaks = tuple(peak for peak in memory.peaks if peak[0] > view.now)
         if reading.value is None or self._unusable(view):
             return replace(memory, seen=reading.id, wanted=None, peaks=peaks)
-        # The last wish stood until now. Where there was none, the present size stands in for it.
+        # The last wanted size held until now. Where there was none, the present size is used.
         last = view.size if memory.wanted is None else memory.wanted
         if self.stabilization and live:
             kept = (peak for peak in peaks if peak[1] > last)

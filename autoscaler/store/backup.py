@@ -75,10 +75,10 @@ def dump(redis: Connection) -> Saved:
         name.decode(): _dump_cluster(redis, name.decode(), spec.decode())
         for name, spec in redis.call("HGETALL", redis.key("clusters")).items()
     }
-    letters: dict[str, str] = {}
+    dead_letters: dict[str, str] = {}
     start = "-"
     while page := redis.call("XRANGE", redis.key("dead-letters"), start, "+", "COUNT", 10):
-        letters |= {id_.decode(): fields[b"letter"].decode() for id_, fields in page}
+        dead_letters |= {id_.decode(): fields[b"letter"].decode() for id_, fields in page}
         start = "(" + page[-1][0].decode()
     # After the clusters, so that no saved action lacks its id and could be asked for again.
     seen, prefix = {}, redis.key("seen", "")
@@ -98,7 +98,7 @@ def dump(redis: Connection) -> Saved:
     drained = tuple(sorted(Hosts(redis).summary().drained))
     owners = redis.call("HGETALL", redis.key("assigned"))
     assigned = {field.decode(): name.decode() for field, name in owners.items()}
-    rest = letters, seen, counts, received, drained, assigned
+    rest = dead_letters, seen, counts, received, drained, assigned
     return Saved(namespace, taken_at, _texts(chunks), clusters, *rest)
 
 
@@ -191,9 +191,9 @@ def _commands(redis: Connection, saved: Saved) -> Iterator[Command]:
     yield from (("HSET", key("usage"), *each) for each in usage.items() if each[1])
     # With no entry to catch up from, filter workers would read all usage for every request.
     yield "XADD", key("usage-log"), "*", "used", "[]"
-    for id_, letter in saved.dead_letters.items():
-        yield "XADD", key("dead-letters"), id_, "letter", letter
-        yield "HSET", key("dead-letter-sizes"), id_, len(letter.encode())
+    for id_, dead_letter in saved.dead_letters.items():
+        yield "XADD", key("dead-letters"), id_, "letter", dead_letter
+        yield "HSET", key("dead-letter-sizes"), id_, len(dead_letter.encode())
     for id_, entry, fate in saved.received:
         yield "XADD", key("received"), id_, "entry", entry, "fate", fate
     yield from (_set(key("seen", name), *each) for name, each in saved.seen.items())

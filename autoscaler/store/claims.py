@@ -25,10 +25,11 @@ class ClaimStatus(NamedTuple):
     A node in neither group is no longer wanted.
     """
 
+    # Changes with any claim of the cluster.
     stamp: str
     claimed: dict[str, Claim]
     waiting: list[str]
-    # The hosts of all the cluster's nodes, if the ask has a spread.
+    # The hosts of all the cluster's nodes, if the request has a spread.
     hosts: dict[str, HostKey]
 
 
@@ -48,20 +49,20 @@ class UsageSnapshot(NamedTuple):
 class ClaimAttempt(NamedTuple):
     cluster: str
     driver: str
-    stamp: str
+    claims_version: str
     claims: Mapping[str, Claim]
 
 
-def _status(ask: PlacementRequest, stamp: bytes | None, found: Any) -> ClaimStatus:
+def _status(request: PlacementRequest, version: bytes | None, found: Any) -> ClaimStatus:
     if isinstance(found, dict):
         stored = {id_.decode(): claim for id_, claim in found.items()}
     else:
-        stored = dict(zip(ask.nodes, found, strict=False))
+        stored = dict(zip(request.nodes, found, strict=False))
     claims = {id_: decode_claim(claim) for id_, claim in stored.items() if claim}
     return ClaimStatus(
-        (stamp or b"").decode(),
-        {id_: claims[id_] for id_ in ask.nodes if id_ in claims},
-        [id_ for id_ in ask.nodes if stored.get(id_) == b""],
+        (version or b"").decode(),
+        {id_: claims[id_] for id_ in request.nodes if id_ in claims},
+        [id_ for id_ in request.nodes if stored.get(id_) == b""],
         {id_: claim.key for id_, claim in claims.items()},
     )
 
@@ -70,16 +71,16 @@ class Claims:
     def __init__(self, redis: Connection) -> None:
         self._redis = redis
 
-    def snapshot(self, cursor: str | None, asks: Sequence[PlacementRequest] = ()) -> UsageSnapshot:
+    def snapshot(self, cursor: str | None, batch: Sequence[PlacementRequest] = ()) -> UsageSnapshot:
         redis = self._redis
         log = redis.key("usage-log")
         commands: list[Command] = []
-        for ask in asks:
-            # The stamp comes first: if the claims are newer than it, the attempt is refused.
-            commands.append(("HGET", redis.key("cluster", ask.cluster), "claims"))
-            key, alone = redis.key("claims", ask.cluster), ask.request.demand.spread == ANYWHERE
-            commands.append(("HMGET", key, *(ask.nodes or [""])) if alone else ("HGETALL", key))
-        *per_ask, schema, inventory, penalized, entries = redis.calls(
+        for each in batch:
+            # The version comes first: if the claims are newer than it, the attempt is refused.
+            commands.append(("HGET", redis.key("cluster", each.cluster), "claims"))
+            key, alone = redis.key("claims", each.cluster), each.request.demand.spread == ANYWHERE
+            commands.append(("HMGET", key, *(each.nodes or [""])) if alone else ("HGETALL", key))
+        *per_request, schema, inventory, penalized, entries = redis.calls(
             [
                 *commands,
                 ("GET", redis.key("schema")),
@@ -101,7 +102,7 @@ class Claims:
             [each for entry in states for each in entry],
             entries[-1][0].decode() if entries else None,
             frozenset(msgspec.json.decode(host, type=HostKey) for host in penalized),
-            list(map(_status, asks, per_ask[::2], per_ask[1::2])),
+            list(map(_status, batch, per_request[::2], per_request[1::2])),
         )
 
     def usage(self) -> Iterator[Usage]:
@@ -128,8 +129,8 @@ class Claims:
                 {
                     "cluster": attempt.cluster,
                     "inventory": inventory,
-                    "stamp": attempt.stamp,
-                    "next_stamp": new_id(),
+                    "version": attempt.claims_version,
+                    "next_version": new_id(),
                     "claims": {node: encode_claim(claim) for node, claim in attempt.claims.items()},
                     "limits": {
                         usage_field(host, resource): capacity(host, resource) - amount

@@ -7,7 +7,7 @@ import threading
 import time
 from pathlib import Path
 
-# A smaller difference is drift, and is followed without further ado.
+# A smaller difference is drift, and is followed silently.
 JUMP_SECONDS = 2.0
 
 
@@ -49,7 +49,7 @@ class Clock:
         with self._lock:
             return self._low - self.jumped
 
-    def inherit(self, offset: float) -> None:
+    def resume_from(self, offset: float) -> None:
         """Detects a jump since an earlier process stored its `offset`."""
         with self._lock:
             self._watching_from = -math.inf
@@ -75,7 +75,7 @@ class Clock:
                 low, high = max(low, self._low), min(high, self._high)
             self._low, self._high = low, high
 
-    def settle(self, seconds: float) -> None:
+    def mark_reported(self, seconds: float) -> None:
         """Notes that so much of `jumped` has been reported."""
         with self._lock:
             self.jumped = 0 if self.jumped == seconds else self.jumped - seconds

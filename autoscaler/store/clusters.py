@@ -21,7 +21,7 @@ T = TypeVar("T")
 DUE_BATCH = 100
 # The longest that a command which has lost a race keeps workers from writing.
 _LONGEST_RESERVATION = 8
-_LEAVE_OFFSET_EVERY = 60
+_STORE_OFFSET_EVERY = 60
 
 
 class Committed(StrEnum):
@@ -38,10 +38,10 @@ class Committed(StrEnum):
 class Commit(NamedTuple):
     record: ClusterRecord
     token: str | None = None
-    # Let go of the lease unless alarms have arrived. `due` is when to come back, if ever.
+    # Release the lease unless alarms have arrived. `due` is when to come back, if ever.
     release: bool = False
     due: float | None = None
-    # Let go in any case, for another worker to go on at once.
+    # Release it in any case, for another worker to go on at once.
     hand_over: bool = False
     # The step has shown that whatever made earlier ones fail is over.
     recovered: bool = False
@@ -50,7 +50,7 @@ class Commit(NamedTuple):
 class Due(NamedTuple):
     # The longest overdue first.
     names: list[str]
-    # Those with news for the worker that holds their lease.
+    # Those with updates for the worker that holds their lease.
     nudged: set[str]
 
 
@@ -73,7 +73,7 @@ class Clusters:
         self._listing_grace = milliseconds(settings.reconcile_interval)
         # The sum of the clock's jumps, as it was before any that this process has yet to report.
         self._shift: int | None = None
-        self._leave_offset_at = 0.0
+        self._store_offset_at = 0.0
 
     def names(self) -> list[str]:
         key = self._redis.key
@@ -88,31 +88,31 @@ class Clusters:
         """
         clock = self._redis.clock
         if self._shift is None:
-            self._shift = self._inherit_clock()
+            self._shift = self._resume_clock()
         jumped = clock.jumped
         jump = round(jumped * 1000)
         given: dict[str, object] = {"limit": limit, "shift": self._shift, "jump": jump}
-        if not jumped and clock.monotonic() >= self._leave_offset_at:
+        if not jumped and clock.monotonic() >= self._store_offset_at:
             given |= {"offset": round(clock.offset * 1000), "clock": monotonic_clock_id()}
         try:
             ((_, (shift, names, nudged)),) = self._redis.run("due", [given])
             if "offset" in given:
-                self._leave_offset_at = clock.monotonic() + _LEAVE_OFFSET_EVERY
+                self._store_offset_at = clock.monotonic() + _STORE_OFFSET_EVERY
         except NoFleet:
             shift, names, nudged = 0, [], []
-        clock.settle(jumped)
+        clock.mark_reported(jumped)
         if not clock.jumped:
             self._shift = int(shift)
         return Due([name.decode() for name in names], {name.decode() for name in nudged})
 
-    def _inherit_clock(self) -> int:
+    def _resume_clock(self) -> int:
         """Finds any jump since the last worker ran here. Returns the sum of the known jumps."""
         redis = self._redis
         redis.sync_clock()
         shift_key, offset_key = redis.key("clock"), redis.key("clock", monotonic_clock_id())
         shift, offset = redis.calls([("HGET", shift_key, "shift"), ("GET", offset_key)])
         if offset:
-            redis.clock.inherit((int(offset) + int(shift or 0)) / 1000)
+            redis.clock.resume_from((int(offset) + int(shift or 0)) / 1000)
         return int(shift or 0)
 
     def lease(self, tokens: dict[str, str]) -> dict[str, ClusterRecord | BrokenRecord]:
@@ -207,7 +207,7 @@ class Clusters:
             record.fault = None if "recovered" in given else record.fault
             record.mark_stored()
             try:
-                record.hear(reply.value, self._redis.clock.now())
+                record.refresh(reply.value, self._redis.clock.now())
             except Exception as error:
                 return BrokenRecord(record.cluster.name, f"cannot be read: {describe_error(error)}")
         return outcome

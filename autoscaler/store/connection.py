@@ -84,9 +84,9 @@ def _client(settings: RedisSettings) -> redis.Redis:
     tls = {name: value for name, value in from_url.items() if name.startswith("ssl_")}
     if from_url.pop("connection_class", None) is redis.SSLConnection:
         tls["ssl"] = True
-    asking = {**options, **tls, "socket_timeout": 1, "socket_connect_timeout": 1}
+    lookup = {**options, **tls, "socket_timeout": 1, "socket_connect_timeout": 1}
     sentinel = redis.Sentinel(
-        settings.sentinels, sentinel_kwargs={**asking, "password": settings.sentinel_password}
+        settings.sentinels, sentinel_kwargs={**lookup, "password": settings.sentinel_password}
     )
     client: redis.Redis = sentinel.master_for(settings.service_name, **options | from_url | tls)
     return client

@@ -49,21 +49,21 @@ def overdue(store: Store, seconds: float) -> list[str]:
 def drift(store: Store) -> Drift:
     """Returns where claims and usage differ from the nodes, which are taken to be right.
 
-    No script reads all clusters at once, as that would hold Redis up. Instead, usage that the
+    No script reads all clusters at once, as that would block Redis. Instead, usage that the
     log shows to have changed during a reading is not judged until a later one.
     """
     found = Drift({}, {})
     for _ in range(_READINGS):
         cursor = store.claims.snapshot(None).cursor
         recorded = dict(store.claims.usage())
-        held = Counter[tuple[HostKey, str]]()
+        claimed = Counter[tuple[HostKey, str]]()
         for cluster in store.clusters.names():
             for claim in _claims(store, cluster, found):
-                held.update({(claim.key, name): n for name, n in claim.usage.items()})
+                claimed.update({(claim.key, name): n for name, n in claim.usage.items()})
         after = store.claims.snapshot(cursor)
         if after.usage is None and (cursor or after.cursor):
             continue
-        amounts = {field: (recorded.get(field, 0), held[field]) for field in recorded | held}
+        amounts = {field: (recorded.get(field, 0), claimed[field]) for field in recorded | claimed}
         wrong = {field for field, (stored, right) in amounts.items() if stored != right}
         moving = {field for field, _ in after.usage or ()}
         found.usage.update((field, amounts[field]) for field in wrong - moving)
@@ -81,7 +81,7 @@ def repair(store: Store) -> int:
             break
         wrong.update(found.usage, *(nodes for _, nodes in found.claims.values()))
         given = {
-            "stamp": new_id(),
+            "version": new_id(),
             "clusters": [
                 {"name": name, "revision": revision, "claims": claims}
                 for name, (revision, claims) in found.claims.items()
@@ -109,7 +109,7 @@ def _claims(store: Store, cluster: str, found: Drift) -> Iterator[Claim]:
     for node in map(decode_node, nodes):
         if not (node.claim or node.phase is Phase.PLACING):
             continue
-        # A filter worker claims before the node's own worker hears of it.
+        # A filter worker claims before the node's own worker learns of it.
         claim = node.claim or stored.get(node.id)
         if stored.pop(node.id, False) != claim:
             wrong[node.id] = encode_claim(claim) if claim else ""

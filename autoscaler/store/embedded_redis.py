@@ -19,7 +19,7 @@ from autoscaler.store.connection import Connection
 
 _LOOPBACK = "127.0.0.1"
 # Ends the server when our end of its input closes, as it does even if we are killed.
-_TETHER = ("/bin/sh", "-c", 'exec 3<&0; (read -r _ <&3; kill 0) & exec "$@"', "sh")
+_EXIT_WITH_PARENT = ("/bin/sh", "-c", 'exec 3<&0; (read -r _ <&3; kill 0) & exec "$@"', "sh")
 
 
 class PrivateRedis(NamedTuple):
@@ -29,7 +29,7 @@ class PrivateRedis(NamedTuple):
 
 def private_redis(folder: Path) -> AbstractContextManager[PrivateRedis]:
     program = shutil.which("redis-server") or shutil.which("valkey-server")
-    return _child(program, folder) if program else _stand_in()
+    return _child(program, folder) if program else _in_memory()
 
 
 @contextmanager
@@ -49,7 +49,7 @@ def _child(program: str, folder: Path) -> Iterator[PrivateRedis]:
         log.open("wb") as output,
         # In a session of its own, so that Ctrl-C leaves it up while the worker winds down.
         subprocess.Popen(
-            [*_TETHER, program, config.name],
+            [*_EXIT_WITH_PARENT, program, config.name],
             cwd=folder,
             stdin=subprocess.PIPE,
             stdout=output,
@@ -69,7 +69,7 @@ def _child(program: str, folder: Path) -> Iterator[PrivateRedis]:
 
 
 @contextmanager
-def _stand_in() -> Iterator[PrivateRedis]:
+def _in_memory() -> Iterator[PrivateRedis]:
     try:
         import fakeredis
         import lupa  # noqa: F401

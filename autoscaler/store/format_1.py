@@ -105,14 +105,14 @@ def _grace(steps: Iterable[Json]) -> float:
 
 def _node(old: Json, plan: Json) -> Node:
     """Converts a node, which had a list of steps, and a time in place of a grace period."""
-    steps, way_out = old.get("steps", []), plan.get("way_out", [])
+    steps, delete_steps = old.get("steps", []), plan.get("way_out", [])
     deadline = old.get("call_deadline")
     leaving = NodeStatus(old["status"]) is NodeStatus.DELETING
     new = old | {
         "goal": Goal.GONE if leaving else Goal.SERVING,
         "since": old["created_at"],
         "retired_at": old["created_at"] if leaving else 0,
-        "hooks": _hooks(steps if leaving or not steps else steps + way_out),
+        "hooks": _hooks(steps if leaving or not steps else steps + delete_steps),
         "grace": _grace(steps),
         "hook_deadline": old.get("step_deadline"),
         "operation": deadline and {"id": "", "started": deadline, "deadline": deadline},
@@ -131,7 +131,7 @@ def _node(old: Json, plan: Json) -> Node:
         case _ if old.get("not_before") and not (
             deadline or old.get("error") or old.get("leftover")
         ):
-            grace = _grace(way_out)
+            grace = _grace(delete_steps)
             new |= {"phase": Phase.GRACE, "since": old["not_before"] - grace, "grace": grace}
         case _:
             new["phase"] = Phase.DELETING

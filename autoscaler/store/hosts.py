@@ -35,14 +35,14 @@ class Hosts:
         return found
 
     def drain(self, hosts: Iterable[HostKey], clusters: Collection[str] = ()) -> None:
-        """Takes hosts out of use, and remembers these as the clusters that it concerns."""
+        """Takes hosts out of use, and remembers these as the clusters that the drain affects."""
         self._run(hosts, drained=True, clusters=list(clusters))
 
     def undrain(self, hosts: Iterable[HostKey]) -> list[str]:
-        """Puts hosts back into use. Returns the clusters that their drains concerned."""
+        """Puts hosts back into use. Returns the clusters that their drains affected."""
         return self._run(hosts, drained=False, clusters=[])
 
     def _run(self, hosts: Iterable[HostKey], **given: object) -> list[str]:
-        given |= {"fields": [encode(Drained(*host)) for host in hosts], "stamp": new_id()}
+        given |= {"fields": [encode(Drained(*host)) for host in hosts], "version": new_id()}
         (reply,) = self._redis.run("drain", [given], durable=True)
         return sorted({name.decode() for name in reply.value})

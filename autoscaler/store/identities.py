@@ -30,7 +30,7 @@ def look_up(redis: Connection, record: ClusterRecord, ids: list[str]) -> Identit
         return Identities()
     name = record.cluster.name
     fields = [holder_field(record.cluster.profile.driver, id_) for id_ in ids]
-    vanished, held_by, assigned, *expiries = redis.calls(
+    vanished, holder_names, assigned, *expiries = redis.calls(
         [
             ("HMGET", redis.key("vanished", name), *ids),
             ("HMGET", redis.key("holders"), *fields),
@@ -40,7 +40,7 @@ def look_up(redis: Connection, record: ClusterRecord, ids: list[str]) -> Identit
     )
     pairs = [
         (id_, other)
-        for id_, names in zip(ids, held_by, strict=True)
+        for id_, names in zip(ids, holder_names, strict=True)
         for other in (names or b"").decode().split()
         if other != name
     ]

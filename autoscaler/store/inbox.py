@@ -102,7 +102,7 @@ class Inbox:
             "window": milliseconds(settings.duplicate_window),
             "repeat_window": milliseconds(settings.repeat_window),
             "cap": CAP,
-            "letter_bytes": DEAD_LETTER_BYTES,
+            "max_bytes": DEAD_LETTER_BYTES,
             "max_inbox": 10 * settings.max_pending,
         }
         self._routed: tuple[str, Routes] | None = None

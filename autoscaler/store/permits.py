@@ -23,7 +23,7 @@ class Permits:
         returned: Collection[str],
     ) -> set[str]:
         """Releases `returned`, renews `kept` for a `lease_ttl`, and returns what it grants."""
-        tickets = {"wanted": list(wanted), "kept": list(kept), "returned": list(returned)}
-        given = {"pool": pool, "limit": limit, "lifetime": self._lifetime, **tickets}
+        calls = {"wanted": list(wanted), "kept": list(kept), "returned": list(returned)}
+        given = {"pool": pool, "limit": limit, "lifetime": self._lifetime, **calls}
         (reply,) = self._redis.run("permits", [given])
-        return {ticket.decode() for ticket in reply.value}
+        return {key.decode() for key in reply.value}

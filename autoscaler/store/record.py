@@ -65,7 +65,7 @@ class ClusterRecord:
 
     @classmethod
     def read(cls, reply: Sequence[Any], now: float) -> "ClusterRecord":
-        versions, (revision, state, written, shift, fault), spec, nodes, actions, news = reply
+        versions, (revision, state, written, shift, fault), spec, nodes, actions, updates = reply
         in_order = sorted(map(encoding.decode_action, actions), key=lambda action: action.number)
         record = cls(
             msgspec.json.decode(spec, type=Cluster),
@@ -78,12 +78,13 @@ class ClusterRecord:
             int(written or 0) / 1000,
             fault=encoding.decode_fault(fault) if fault else None,
         )
-        record.hear(news, now)
+        record.refresh(updates, now)
         record.written_shift = record.clock_shift if shift is None else int(shift) / 1000
         return record
 
-    def hear(self, news: Sequence[Any], now: float) -> None:
-        arrivals, self.inbox_length, cooldowns, unlisted, opened, shift, shared, ended = news
+    def refresh(self, updates: Sequence[Any], now: float) -> None:
+        """Reads the fields that can change while a worker holds the lease."""
+        arrivals, self.inbox_length, cooldowns, unlisted, opened, shift, shared, ended = updates
         self.arrivals = [encoding.decode_arrival(each) for each in arrivals]
         # A key in its last millisecond still exists, and one with no expiry has -1 left.
         self.cooldowns = {
@@ -157,7 +158,7 @@ class ClusterRecord:
             **(self._node_changes() if self.nodes.stored else {}),
             "revived": self._revived,
             "assigned": self._assigned,
-            "shunned": self._penalized,
+            "penalized": self._penalized,
             "taken": self._taken,
             "discarded": self._samples,
             "open": {

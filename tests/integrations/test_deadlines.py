@@ -14,7 +14,7 @@ import requests
 
 from autoscaler.drivers import DriverError, Machine, Scope
 from autoscaler.drivers.openstack.driver import OpenStackDriver
-from autoscaler.integrations.deadline import Deadline, obey_deadlines
+from autoscaler.integrations.deadline import Deadline, enforce_deadlines
 from autoscaler.integrations.hook import NodeHook
 from autoscaler.integrations.source import Source
 from autoscaler.model.errors import IntegrationError
@@ -129,7 +129,7 @@ def test_a_slow_proxy_ends_at_the_timeout(times_out, monkeypatch, scheme):
 def test_a_reused_connection_obeys_the_later_deadline():
     replies = OK + b"Content-Length: 0\r\n\r\n", OPENINGS["body"]
     with trickling(*replies) as address, requests.Session() as session:
-        obey_deadlines(session)
+        enforce_deadlines(session)
         with Deadline(30):
             assert session.get(f"http://{address}").ok
         with Deadline(0.5), pytest.raises(requests.RequestException):

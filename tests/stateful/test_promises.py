@@ -87,15 +87,15 @@ CAUSES = {
         (Node, "in_doubt", "self.health is Health.UNKNOWN or ", ""),
     ],
     "a partial answer may shrink": [
-        (TargetTracking, "_taken_in", "if reading.warning:", "if False:"),
+        (TargetTracking, "_with_measurement", "if reading.warning:", "if False:"),
         (TargetTracking, "_proposal", "if reading.warning and", "if False and"),
-        (_Dispatcher, "_take_own", "if m.warning", "if False"),
+        (_Dispatcher, "_decide_own", "if m.warning", "if False"),
     ],
     "protection ends with the record": [
         (adoption, "restore", "former.protected or ", ""),
     ],
     "another cluster's machines are adopted": [
-        (adoption, "take_strangers", "foreign.append((machine, owner))", "adopt(ctx, machine, '')"),
+        (adoption, "adopt_unknown", "foreign.append((machine, owner))", "adopt(ctx, machine, '')"),
         # The gate would still refuse to delete them, which it did not do then.
         (gate, "refusal", "node.id in ctx.record.shared", "False"),
         (ClusterRecord, "note_retired", "self._retired.append", "str"),

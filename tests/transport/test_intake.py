@@ -84,7 +84,7 @@ def test_a_list_of_nodes_has_a_limit_in_bytes():
 
 def test_a_stamp_has_the_limits_of_a_body():
     def stamped(cluster="web", count=None):
-        return Preamble(NOW, Address(cluster, OUT, count)).onto(b"{}")
+        return Preamble(NOW, Address(cluster, OUT, count)).prepend_to(b"{}")
 
     assert items(stamped(count="x" * 5000))[0].arrival.alarm.count == "x" * 39 + "…"
     assert items(stamped(count=10**100))[0].arrival.alarm.count == MAX_COUNT
@@ -94,7 +94,7 @@ def test_a_stamp_has_the_limits_of_a_body():
 @pytest.mark.parametrize("lost", [MAX_LETTERS_PER_MESSAGE, 5000])
 def test_many_dead_alerts_take_little_more_room_than_their_message(lost):
     alerts = [alert(f"a{n}", **LOST) for n in range(lost)]
-    body = Preamble(NOW, request_id="r" * 8000).onto(raw(group(*alerts, alert(**WEB))))
+    body = Preamble(NOW, request_id="r" * 8000).prepend_to(raw(group(*alerts, alert(**WEB))))
     found = items(body)
     letters = [item.letter for item in found if item.letter]
     assert [item.arrival.alarm.cluster for item in found if not item.letter] == ["web"]
@@ -171,7 +171,7 @@ def messages(draw, sample):
         at = draw(st.integers(0, len(body)))
         body = body[:at] + draw(st.binary(max_size=3)) + body[at + 1 :]
     if cluster := draw(st.sampled_from([None, "web", "gone"])):
-        body = Preamble(NOW, Address(cluster, OUT)).onto(body)
+        body = Preamble(NOW, Address(cluster, OUT)).prepend_to(body)
     return Message(body, draw(st.sampled_from([None, "m-1", "\ud800" * 85])))
 
 

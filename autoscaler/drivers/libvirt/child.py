@@ -21,12 +21,12 @@ from autoscaler.model.errors import AutoscalerError
 from autoscaler.model.nodes import Machine
 
 # An overlapping call can make any step fail for a moment. These are the waits between tries.
-_PAUSES = 0.1, 0.3, 0.9, 2.7
+_RETRY_DELAYS = 0.1, 0.3, 0.9, 2.7
 
 
-def _ask_each(uris: Iterable[str], ask: Callable[[str], Reply], wait: float) -> dict[str, Reply]:
+def _call_each(uris: Iterable[str], call: Callable[[str], Reply], wait: float) -> dict[str, Reply]:
     """Asks all hosts at once, so that one which hangs holds up no other."""
-    jobs = {uri: in_background(partial(ask, uri), "libvirt") for uri in uris}
+    jobs = {uri: in_background(partial(call, uri), "libvirt") for uri in uris}
     done, _ = futures.wait(jobs.values(), wait)
     replies = dict.fromkeys(jobs, Reply(error=f"no answer within {wait:.4g} s"))
     for uri, job in jobs.items():
@@ -36,10 +36,10 @@ def _ask_each(uris: Iterable[str], ask: Callable[[str], Reply], wait: float) -> 
 
 
 def _read(job: Job, uri: str) -> Reply:
-    link = libvirt.open(uri)
+    conn = libvirt.open(uri)
     if job.verb == "discover":
-        return Reply(host=host.describe(link, uri))
-    return Reply(tuple(host.survey(link, job.owner if job.verb == "list" else None)))
+        return Reply(host=host.describe(conn, uri))
+    return Reply(tuple(host.list_domains(conn, job.owner if job.verb == "list" else None)))
 
 
 class _Peers:
@@ -47,11 +47,11 @@ class _Peers:
 
     def __init__(self, job: Job, machine: Machine) -> None:
         self._job, self._machine = job, machine
-        self._links: dict[str, Any] = {}
+        self._conns: dict[str, Any] = {}
         self._answered: list[str] = []
 
     def find_user(self, all_must_answer: bool) -> str | None:
-        replies = _ask_each(self._job.peers, self._ask, self._job.peer_timeout)
+        replies = _call_each(self._job.peers, self._check_use, self._job.peer_timeout)
         self._answered = [uri for uri, reply in replies.items() if reply.error is None]
         if user := next((uri for uri, reply in replies.items() if reply.volumes_kept), None):
             return user
@@ -65,51 +65,51 @@ class _Peers:
 
     def remove_unused_volumes(self) -> None:
         # A host that fails here keeps an unused file, which is no reason to keep the node.
-        _ask_each(self._answered, self._remove, self._job.peer_timeout)
+        _call_each(self._answered, self._remove, self._job.peer_timeout)
 
-    def _ask(self, uri: str) -> Reply:
-        link = self._links[uri] = libvirt.open(uri)
-        return Reply(volumes_kept="in use" if host.needs_volumes(link, self._machine) else None)
+    def _check_use(self, uri: str) -> Reply:
+        conn = self._conns[uri] = libvirt.open(uri)
+        return Reply(volumes_kept="in use" if host.needs_volumes(conn, self._machine) else None)
 
     def _remove(self, uri: str) -> Reply:
-        host.remove_unused_volumes(self._links[uri], self._machine)
+        host.remove_unused_volumes(self._conns[uri], self._machine)
         return Reply()
 
 
-def _act(job: Job, link: Any, machine: Machine) -> Reply:
+def _act(job: Job, conn: Any, machine: Machine) -> Reply:
     if job.verb == "delete":
-        kept = host.delete(link, machine, job.stop_timeout, _Peers(job, machine))
+        kept = host.delete(conn, machine, job.stop_timeout, _Peers(job, machine))
         return Reply(volumes_kept=kept)
     if job.verb == "create":
-        host.create(link, machine)
+        host.create(conn, machine)
     elif job.verb == "unmark":
-        host.unmark(link, machine)
+        host.unmark(conn, machine)
     else:
-        host.mark(link, machine, protected=job.verb == "protect")
+        host.mark(conn, machine, protected=job.verb == "protect")
     return Reply()
 
 
 def _change(job: Job, machine: Machine) -> Reply:
-    links = []
+    conns = []
 
     def connect(uri: str) -> Reply:
-        links.append(libvirt.open(uri))
+        conns.append(libvirt.open(uri))
         return Reply()
 
-    (reply,) = _ask_each(job.uris, connect, job.host_timeout).values()
+    (reply,) = _call_each(job.uris, connect, job.host_timeout).values()
     if reply.error is not None:
         return reply
-    pauses = iter(_PAUSES)
+    delays = iter(_RETRY_DELAYS)
     while True:
         try:
-            return _act(job, links[0], machine)
+            return _act(job, conns[0], machine)
         except AutoscalerError as error:
             return Reply(error=str(error))
         except libvirt.libvirtError as error:
-            lost = not links[0].isAlive()
-            if lost or (pause := next(pauses, None)) is None:
+            lost = not conns[0].isAlive()
+            if lost or (delay := next(delays, None)) is None:
                 return Reply(error=str(error), uncertain=lost)
-            time.sleep(pause)
+            time.sleep(delay)
 
 
 def main() -> None:
@@ -119,7 +119,7 @@ def main() -> None:
     if job.machine:
         replies = {job.uris[0]: _change(job, job.machine)}
     else:
-        replies = _ask_each(job.uris, lambda uri: _read(job, uri), job.host_timeout)
+        replies = _call_each(job.uris, lambda uri: _read(job, uri), job.host_timeout)
     sys.stdout.buffer.write(msgspec.json.encode(replies))
     sys.stdout.flush()
     # An ssh to a host that hangs would stay for ever, and closing its connection would hang too.

@@ -120,7 +120,7 @@ def domain_xml(machine: Machine, options: Options, mark: Mark, folder: str) -> s
         _tag("memory", str(machine.resources["memory_mb"]), unit="MiB"),
         _tag("vcpu", str(machine.resources["vcpus"])),
         _tag("os", _tag("type", "hvm")),
-        # Without ACPI, a guest does not hear the request to shut down.
+        # Without ACPI, a guest does not get the request to shut down.
         _tag("features", _tag("acpi")),
         devices,
         type=options.domain_type,

@@ -64,10 +64,10 @@ class LibvirtDriver(Driver):
         self._change("unmark", machine, timeout)
 
     def list(self, scope: Scope, timeout: float) -> Listing:
-        return self._survey("list", scope, timeout)
+        return self._list_machines("list", scope, timeout)
 
     def find(self, scope: Scope, timeout: float) -> Listing:
-        return self._survey("find", scope, timeout)
+        return self._list_machines("find", scope, timeout)
 
     def discover(self, timeout: float) -> Fleet:
         uris = dict.fromkeys(self.connections.split())
@@ -75,7 +75,7 @@ class LibvirtDriver(Driver):
             raise DriverError("the driver's section needs connections: libvirt URIs to ask")
         hosts: dict[str, Host] = {}
         # All or nothing, because `apply --prune` would remove a host that is left out.
-        for uri, reply in self._ask("discover", uris, timeout).items():
+        for uri, reply in self._run_child("discover", uris, timeout).items():
             if reply.host is None:
                 raise DriverError(hide_secrets(f"{uri}: {reply.error}"))
             if hosts.setdefault(reply.host.name, reply.host) is not reply.host:
@@ -85,7 +85,7 @@ class LibvirtDriver(Driver):
     def _change(self, verb: Verb, machine: Machine, timeout: float) -> None:
         if not machine.connection:
             raise DriverError(f"host {machine.host} has no connection in the fleet")
-        (reply,) = self._ask(verb, {machine.connection: None}, timeout, machine).values()
+        (reply,) = self._run_child(verb, {machine.connection: None}, timeout, machine).values()
         if reply.error is not None:
             failure = Uncertain if verb == "create" and reply.uncertain else DriverError
             raise failure(hide_secrets(f"libvirt on {machine.host}: {reply.error}"))
@@ -93,9 +93,9 @@ class LibvirtDriver(Driver):
             why = hide_secrets(reply.volumes_kept)
             log.warning("volumes kept", node=machine.name, host=machine.host, reason=why)
 
-    def _survey(self, verb: Verb, scope: Scope, timeout: float) -> Listing:
+    def _list_machines(self, verb: Verb, scope: Scope, timeout: float) -> Listing:
         uris = {host.connection: None for host in scope.hosts if host.connection}
-        replies = self._ask(verb, uris, timeout, owner=(scope.namespace, scope.cluster))
+        replies = self._run_child(verb, uris, timeout, owner=(scope.namespace, scope.cluster))
         for uri, reply in replies.items():
             if reply.error is not None:
                 log.warning("libvirt did not answer", error=hide_secrets(f"{uri}: {reply.error}"))
@@ -109,7 +109,7 @@ class LibvirtDriver(Driver):
                 machines.append(placed)
         return Listing(tuple(machines), frozenset(unreachable))
 
-    def _ask(
+    def _run_child(
         self,
         verb: Verb,
         uris: Mapping[str, None],
@@ -122,11 +122,11 @@ class LibvirtDriver(Driver):
         replies = dict.fromkeys(uris, _NO_URI)
         if not valid:
             return replies
-        patience, grace = min(self.host_timeout, timeout / 2), min(self.stop_timeout, timeout / 2)
+        wait, grace = min(self.host_timeout, timeout / 2), min(self.stop_timeout, timeout / 2)
         fleet = dict.fromkeys(machine.fleet_connections if machine else ())
         # A connection of another form belongs to another driver's host.
         peers = tuple(uri for uri in fleet if _URI.fullmatch(uri) and uri not in uris)
-        job = Job(verb, valid, patience, grace, machine, owner, peers, min(patience, timeout / 8))
+        job = Job(verb, valid, wait, grace, machine, owner, peers, min(wait, timeout / 8))
         result = run(_CHILD, job, timeout, _MAX_REPLY_BYTES)
         if result.status == 0 and result.output:
             return replies | msgspec.json.decode(result.output, type=dict[str, Reply])

@@ -39,22 +39,22 @@ class Peers(Protocol):
         """Removes what earlier copies left in the pools of the hosts that answered."""
 
 
-def create(link: Any, machine: Machine) -> None:
-    domain, mark = _look_up(link, machine)
+def create(conn: Any, machine: Machine) -> None:
+    domain, mark = _look_up(conn, machine)
     if domain and not (mark and mark.is_of(machine)):
         raise DriverError(f"the domain {domain.name()} exists without this node's mark")
     if domain and domain.isActive():
         return
     options = spec.options_of(machine.options, machine.resources)
-    pool = _if_present(link.storagePoolLookupByName, options.pool)
+    pool = _if_present(conn.storagePoolLookupByName, options.pool)
     if not (pool and pool.isActive()):
         raise DriverError(f"there is no active storage pool named {options.pool}")
-    image = _image(link, pool, options.image)
+    image = _image(conn, pool, options.image)
     # The domain comes first, so that whatever a half-finished create leaves is listed.
     if not domain:
         mark = spec.Mark(machine.namespace, machine.cluster, machine.id, time.time())
         folder = fromstring(pool.XMLDesc()).findtext("target/path", "")
-        domain = link.defineXML(spec.domain_xml(machine, options, mark, folder))
+        domain = conn.defineXML(spec.domain_xml(machine, options, mark, folder))
 
     def volume(name: str, size: int, base: tuple[str, str] | None = None) -> Any:
         made = _if_present(pool.storageVolLookupByName, name)
@@ -64,7 +64,7 @@ def create(link: Any, machine: Machine) -> None:
     kind = fromstring(image.XMLDesc()).find("target/format")
     base = image.path(), "raw" if kind is None else kind.attrib["type"]
     volume(disk_name, max(options.disk_gb * 2**30, image.info()[1]), base)
-    seed, stream = _seed(machine, options.user_data), link.newStream()
+    seed, stream = _seed(machine, options.user_data), conn.newStream()
     volume(seed_name, len(seed)).upload(stream, 0, len(seed))
     stream.sendAll(lambda _stream, size, source: source.read(size), io.BytesIO(seed))
     stream.finish()
@@ -72,9 +72,9 @@ def create(link: Any, machine: Machine) -> None:
     domain.create()
 
 
-def delete(link: Any, machine: Machine, stop_timeout: float, peers: Peers) -> str | None:
+def delete(conn: Any, machine: Machine, stop_timeout: float, peers: Peers) -> str | None:
     """Deletes this host's copy. Returns why the node's volumes were kept, if they were."""
-    domain, mark = _look_up(link, machine)
+    domain, mark = _look_up(conn, machine)
     if domain and not (mark and mark.is_of(machine)):
         return None
     # Now, since a domain that was migrated without being defined vanishes when it stops.
@@ -83,9 +83,9 @@ def delete(link: Any, machine: Machine, stop_timeout: float, peers: Peers) -> st
     if domain:
         ran_here = _stop(domain, stop_timeout)
         name = str(machine.options.get("pool", spec.DEFAULT_POOL))
-        if (pool := _if_present(link.storagePoolLookupByName, name)) and not pool.isActive():
+        if (pool := _if_present(conn.storagePoolLookupByName, name)) and not pool.isActive():
             raise DriverError(f"the pool {name} is not active, so its disks cannot be removed")
-    if volumes := _volumes(link, machine, disks):
+    if volumes := _volumes(conn, machine, disks):
         if domain and _if_present(domain.state) == _MIGRATED_AWAY:
             kept = "the guest was migrated to another host"
         # QEMU locks a disk that it writes to, so a guest that ran here was the disk's one user.
@@ -103,48 +103,48 @@ def delete(link: Any, machine: Machine, stop_timeout: float, peers: Peers) -> st
     return kept
 
 
-def needs_volumes(link: Any, machine: Machine) -> bool:
+def needs_volumes(conn: Any, machine: Machine) -> bool:
     """Says whether this host has a copy that is active, or that is no longer the node's."""
-    domain, mark = _look_up(link, machine)
+    domain, mark = _look_up(conn, machine)
     return bool(domain and (domain.isActive() or not (mark and mark.is_of(machine))))
 
 
-def remove_unused_volumes(link: Any, machine: Machine) -> None:
+def remove_unused_volumes(conn: Any, machine: Machine) -> None:
     """Removes the node's volumes from a host where no later delete would."""
-    domain, _ = _look_up(link, machine)
+    domain, _ = _look_up(conn, machine)
     if not domain or domain.state() == _MIGRATED_AWAY:
-        for volume in _volumes(link, machine, _disk_paths(domain)):
+        for volume in _volumes(conn, machine, _disk_paths(domain)):
             _if_present(volume.delete)
 
 
-def mark(link: Any, machine: Machine, protected: bool) -> None:
-    domain, old = _look_up(link, machine)
+def mark(conn: Any, machine: Machine, protected: bool) -> None:
+    domain, old = _look_up(conn, machine)
     if not domain:
         raise DriverError(f"there is no domain for {machine.name}")
     if old and not old.is_of(machine):
         raise DriverError(f"the domain {domain.name()} has another node's mark")
-    born = old.created_at if old else time.time()
-    new = spec.Mark(machine.namespace, machine.cluster, machine.id, born, protected)
+    created_at = old.created_at if old else time.time()
+    new = spec.Mark(machine.namespace, machine.cluster, machine.id, created_at, protected)
     _set_mark(domain, new.xml())
 
 
-def unmark(link: Any, machine: Machine) -> None:
-    domain, old = _look_up(link, machine)
+def unmark(conn: Any, machine: Machine) -> None:
+    domain, old = _look_up(conn, machine)
     if old and old.is_of(machine):
         _set_mark(domain, None)
 
 
-def survey(link: Any, owner: tuple[str, str] | None) -> Iterator[Listed]:
+def list_domains(conn: Any, owner: tuple[str, str] | None) -> Iterator[Listed]:
     """Yields the domains of one namespace and cluster, or those with no mark."""
-    for domain in link.listAllDomains():
+    for domain in conn.listAllDomains():
         if listed := _if_present(_listed, domain, owner):
             yield listed
 
 
-def describe(link: Any, uri: str) -> Host:
-    name = urlsplit(uri).hostname or link.getHostname()
-    arch, memory_mb, vcpus, *_ = link.getInfo()
-    model = fromstring(link.getCapabilities()).findtext("host/cpu/model")
+def describe(conn: Any, uri: str) -> Host:
+    name = urlsplit(uri).hostname or conn.getHostname()
+    arch, memory_mb, vcpus, *_ = conn.getInfo()
+    model = fromstring(conn.getCapabilities()).findtext("host/cpu/model")
     return Host(
         name,
         name,
@@ -163,13 +163,13 @@ def _if_present(call: Callable[..., Any], *arguments: object) -> Any:
         raise
 
 
-def _look_up(link: Any, machine: Machine) -> tuple[Any, spec.Mark | None]:
-    domain = _if_present(link.lookupByUUIDString, spec.uuid_of(machine))
+def _look_up(conn: Any, machine: Machine) -> tuple[Any, spec.Mark | None]:
+    domain = _if_present(conn.lookupByUUIDString, spec.uuid_of(machine))
     return domain, spec.mark_in(fromstring(domain.XMLDesc())) if domain else None
 
 
-def _image(link: Any, pool: Any, name: str) -> Any:
-    look_up = link.storageVolLookupByPath if name.startswith("/") else pool.storageVolLookupByName
+def _image(conn: Any, pool: Any, name: str) -> Any:
+    look_up = conn.storageVolLookupByPath if name.startswith("/") else pool.storageVolLookupByName
     if not _if_present(look_up, name):
         # libvirt does not notice a file that was copied into a pool's folder.
         pool.refresh()
@@ -198,10 +198,10 @@ def _disk_paths(domain: Any) -> set[str | None]:
     return {each.get("file") for each in fromstring(xml).iter("source")} if xml else set()
 
 
-def _volumes(link: Any, machine: Machine, disks: set[str | None]) -> list[Any]:
+def _volumes(conn: Any, machine: Machine, disks: set[str | None]) -> list[Any]:
     """Finds the node's volumes in every pool, since the profile may now name another one."""
     found = []
-    for pool in link.listAllStoragePools(libvirt.VIR_CONNECT_LIST_STORAGE_POOLS_ACTIVE):
+    for pool in conn.listAllStoragePools(libvirt.VIR_CONNECT_LIST_STORAGE_POOLS_ACTIVE):
         folder = fromstring(pool.XMLDesc()).findtext("target/path")
         for name in spec.volume_names(machine):
             if f"{folder}/{name}" in disks and not _if_present(pool.storageVolLookupByName, name):
@@ -216,7 +216,7 @@ def _stop(domain: Any, grace: float) -> bool:
     """Stops the domain. Returns whether its guest certainly ran here until then."""
     deadline, was_active = time.monotonic() + grace, _if_present(domain.isActive)
     while time.monotonic() < deadline and _if_present(domain.isActive):
-        # Again and again, because a guest that is still booting does not hear it.
+        # Again and again, because a guest that is still booting ignores it.
         with suppress(libvirt.libvirtError):
             domain.shutdown()
         time.sleep(max(min(1, deadline - time.monotonic()), 0))

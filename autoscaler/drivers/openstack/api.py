@@ -52,7 +52,7 @@ class Cloud:
         from openstack.config import OpenStackConfig
         from openstack.connection import Connection
 
-        from autoscaler.integrations.deadline import obey_deadlines
+        from autoscaler.integrations.deadline import enforce_deadlines
 
         # Its warning about a malformed file can quote a password, as can its exceptions.
         logging.getLogger("openstack.config").disabled = True
@@ -74,7 +74,7 @@ class Cloud:
             if self.name not in config.get_cloud_names():
                 raise DriverError(f"{self._file} has no cloud named {self.name}")
             connection = Connection(config=config.get_one(self.name, region_name=self._region))
-            obey_deadlines(connection.session.session)
+            enforce_deadlines(connection.session.session)
             return connection
         except DriverError:
             raise
@@ -109,7 +109,7 @@ class Api:
         self._cloud, self._interval = cloud, interval
         self._deadline = time.monotonic() + timeout
 
-    def pause(self, problem: str, seconds: float | None = None) -> None:
+    def wait_to_retry(self, problem: str, seconds: float | None = None) -> None:
         """Waits before another try, or fails with `problem` if no time would be left for one."""
         seconds = max(seconds or 0, self._interval)
         if seconds >= self._left():
@@ -141,20 +141,20 @@ class Api:
         """Sends a request. Unless `repeatable`, one that may have had effect raises `Uncertain`."""
         what, failures = f"{method} {path}", 0
         while True:
-            proxy, token = self._in_time(self._cloud.log_in, service)
+            proxy, token = self._within_deadline(self._cloud.log_in, service)
             status, wait = None, None
             try:
-                answer = self._in_time(self._request, proxy, method, path, body, query)
-                if answer.ok:
-                    return dict(answer.json()) if answer.content else {}
+                response = self._within_deadline(self._request, proxy, method, path, body, query)
+                if response.ok:
+                    return dict(response.json()) if response.content else {}
             except Exception as error:
                 cause = error if isinstance(error, DriverError) else type(error).__name__
                 problem = f"{what} got no usable answer ({cause})"
             else:
-                status, wait = answer.status_code, as_number(answer.headers.get("Retry-After"))
+                status, wait = response.status_code, as_number(response.headers.get("Retry-After"))
                 hidden = [token, (body or {}).get("server", {}).get("user_data")]
-                message = _message(answer, [*hidden, *self._cloud.secrets()])
-                problem = f"{what} got {status}: {message or answer.reason}"
+                message = _message(response, [*hidden, *self._cloud.secrets()])
+                problem = f"{what} got {status}: {message or response.reason}"
                 # A proxy's 404 page says nothing about a server.
                 if status == 404 and message:
                     raise NotFound(problem)
@@ -165,9 +165,9 @@ class Api:
             if failures == _TRIES or not (unknown or status in (401, 409, 429)):
                 raise DriverError(problem)
             if status == 401:
-                self._in_time(proxy.invalidate)
+                self._within_deadline(proxy.invalidate)
             else:
-                self.pause(problem, wait)
+                self.wait_to_retry(problem, wait)
 
     def _request(self, proxy: Any, method: str, path: str, body: object, query: object) -> Any:
         return proxy.request(
@@ -188,7 +188,7 @@ class Api:
     def _left(self) -> float:
         return self._deadline - time.monotonic()
 
-    def _in_time(self, function: Callable[..., T], *arguments: object) -> T:
+    def _within_deadline(self, function: Callable[..., T], *arguments: object) -> T:
         """Calls a function in a thread, as no socket deadline ends a wait for another's login."""
         # Here, since commands import this module only to check the driver's options.
         from autoscaler.integrations.deadline import Deadline
@@ -207,10 +207,10 @@ class Api:
         raise DriverError(f"out of time: waiting for the cloud {self._cloud.name}")
 
 
-def _message(answer: Any, secrets: list[str | None]) -> str:
+def _message(response: Any, secrets: list[str | None]) -> str:
     """Returns the text of a fault, `{KIND: {"message": TEXT}}`, less any secret that it quotes."""
     try:
-        (fault,) = answer.json().values()
+        (fault,) = response.json().values()
         text = str(fault["message"])
     except (ValueError, LookupError, TypeError, AttributeError):
         return ""

@@ -68,16 +68,16 @@ class OpenStackDriver(Driver):
 
     def list(self, scope: Scope, timeout: float) -> Listing:
         api, owner = self._api(timeout), (scope.namespace, scope.cluster)
-        twins: dict[str, list[Json]] = {}
+        copies: dict[str, list[Json]] = {}
         for server in servers.search(api, scope.refs.values(), tags=servers.tag(*owner)):
             if id_ := servers.node_id(server, *owner):
-                twins.setdefault(id_, []).append(server)
-        ranked = {id_: servers.ranked(twins[id_], scope.refs.get(id_)) for id_ in twins}
+                copies.setdefault(id_, []).append(server)
+        ranked = {id_: servers.ranked(copies[id_], scope.refs.get(id_)) for id_ in copies}
         return _listing(((id_, server) for id_ in ranked for server in ranked[id_]), scope)
 
     def find(self, scope: Scope, timeout: float) -> Listing:
         found = servers.search(self._api(timeout))
-        free = [s for s in found if MARK not in s["metadata"] and not servers.leaving(s)]
+        free = [s for s in found if MARK not in s["metadata"] and not servers.is_deleting(s)]
         return _listing(((server["id"], server) for server in free), scope)
 
     def mark(self, machine: Machine, protected: bool, timeout: float) -> None:
@@ -115,29 +115,29 @@ class OpenStackDriver(Driver):
 
 def _built(api: Api, machine: Machine, refs: list[str]) -> Json | None:
     """Waits until Nova has built the machine's first-ranked server. None if it was deleted."""
-    while twins := servers.marked(api, machine, *refs):
-        server = servers.ranked(twins, machine.ref)[0]
-        if servers.leaving(server):
+    while copies := servers.marked(api, machine, *refs):
+        server = servers.ranked(copies, machine.ref)[0]
+        if servers.is_deleting(server):
             break
         if server["status"] != "BUILD":
             return server
-        api.pause(f"the server {server['id']} is still being built")
+        api.wait_to_retry(f"the server {server['id']} is still being built")
     return None
 
 
 def _delete(api: Api, machine: Machine, only: str | None = None) -> None:
     """Deletes the machine's servers, or the one with the id `only`, and waits for them to go."""
-    asked: set[str] = set()
-    while found := [s for s in servers.marked(api, machine, *asked) if only in (None, s["id"])]:
+    requested: set[str] = set()
+    while found := [s for s in servers.marked(api, machine, *requested) if only in (None, s["id"])]:
         for server in found:
-            if server["id"] not in asked:
+            if server["id"] not in requested:
                 with suppress(NotFound):
                     api.send("DELETE", f"/servers/{server['id']}")
-                asked.add(server["id"])
-            elif server["status"] == "ERROR" and not servers.leaving(server):
+                requested.add(server["id"])
+            elif server["status"] == "ERROR" and not servers.is_deleting(server):
                 fault = server.get("fault", {}).get("message", "it gives no reason")
                 raise DriverError(f"Nova failed to delete the server {server['id']}: {fault}")
-        api.pause(f"the server {found[0]['id']} is still being deleted")
+        api.wait_to_retry(f"the server {found[0]['id']} is still being deleted")
 
 
 def _listing(found: Iterable[tuple[str, Json]], scope: Scope) -> Listing:

@@ -63,21 +63,21 @@ def candidates(api: Api, machine: Machine, *refs: str) -> list[Json]:
 
 
 def marked(api: Api, machine: Machine, *refs: str) -> list[Json]:
-    """Returns the servers that are this machine: one, or twins if creates overlapped."""
+    """Returns the servers that are this machine: one, or several if creates overlapped."""
     found = candidates(api, machine, *refs)
     return [s for s in found if node_id(s, machine.namespace, machine.cluster) == machine.id]
 
 
-def leaving(server: Json) -> bool:
+def is_deleting(server: Json) -> bool:
     return server.get("OS-EXT-STS:task_state") in ("deleting", "soft-deleting")
 
 
-def ranked(twins: list[Json], ref: str | None) -> list[Json]:
+def ranked(copies: list[Json], ref: str | None) -> list[Json]:
     """Puts the server on record first, then the oldest that is not being deleted.
 
     Status plays no part, so that callers who look at different moments choose the same one.
     """
-    return sorted(twins, key=lambda s: (s["id"] != ref, leaving(s), s["created"], s["id"]))
+    return sorted(copies, key=lambda s: (s["id"] != ref, is_deleting(s), s["created"], s["id"]))
 
 
 def describe(server: Json, id_: str, hosts: Collection[HostKey]) -> Listed:

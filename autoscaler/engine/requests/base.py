@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Generic, TypeVar, cast
 
-from autoscaler.engine import admission, slots
+from autoscaler.engine import admission, node_failures
 from autoscaler.engine.context import StepContext
 from autoscaler.model.actions import Action, Code, Decision, Failure
 from autoscaler.model.nodes import Node
@@ -17,7 +17,7 @@ R = TypeVar("R", bound=BaseRequest)
 class Handler(ABC, Generic[R]):
     """Decides one kind of request, starts it, and advances it until it is done."""
 
-    def lane(self, request: R) -> Hashable:
+    def queue_key(self, request: R) -> Hashable:
         """Returns a key for the requests that are decided in order: if one waits, all wait."""
         return request.action, request.policy, request.force
 
@@ -52,11 +52,11 @@ class Handler(ABC, Generic[R]):
         self, ctx: StepContext, action: Action, nodes: Sequence[Node], stages: tuple[Stage, ...]
     ) -> None:
         for node in nodes:
-            slots.abandon(ctx, node, slots.no_host(ctx, node, stages))
+            node_failures.abandon(ctx, node, node_failures.no_host(ctx, node, stages))
 
     def withdraw(self, ctx: StepContext, node: Node, pause: str) -> None:
         """Gives up a node whose create a pause forbids, so that it does not delay a resize."""
-        slots.abandon(ctx, node, Failure(Code.CANCELLED, pause))
+        node_failures.abandon(ctx, node, Failure(Code.CANCELLED, pause))
 
     def request(self, action: Action) -> R:
         return cast(R, action.request)

@@ -52,7 +52,7 @@ def failure_matters(ctx: StepContext) -> bool:
     return ctx.policies.before(ctx.view(), alarm, {}, record.state.memory).change > 0
 
 
-def forget_failure(ctx: StepContext) -> None:
-    """Drops a failure that no longer matters, so that a later wish for nodes does not revive it."""
+def clear_stale_failure(ctx: StepContext) -> None:
+    """Drops a failure that no longer matters, so that a later need for nodes does not revive it."""
     if ctx.record.state.growth_failure and not failure_matters(ctx):
         ctx.update_state(growth_failure=None)

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from autoscaler.engine import backoff, gate, lifecycle, node_calls, pause, slots, victims
+from autoscaler.engine import backoff, gate, lifecycle, node_calls, node_failures, pause, victims
 from autoscaler.engine.context import StepContext
 from autoscaler.engine.requests import growth
 from autoscaler.engine.requests.base import Handler
@@ -21,7 +21,7 @@ _INTERVALS_TO_RECOVER = 2
 
 
 class ReplaceHandler(Handler[Replace]):
-    def lane(self, request: Replace) -> Hashable:
+    def queue_key(self, request: Replace) -> Hashable:
         """Gives repairs, roll-outs, drains and named nodes a key each, for one batch at a time."""
         return request.action, request.automatic, request.outdated, request.host is not None
 
@@ -30,7 +30,7 @@ class ReplaceHandler(Handler[Replace]):
         nodes = ctx.record.nodes.changing.values()
         if request.host and any(n.phase is Phase.PLACING and not n.replaces for n in nodes):
             return True
-        return self.lane(request) in self._busy_lanes(ctx)
+        return self.queue_key(request) in self._busy_keys(ctx)
 
     def targets(self, ctx: StepContext, request: Replace) -> list[Node]:
         """Returns the nodes that a request picks, oldest first. A wrong name is `BadInput`."""
@@ -79,20 +79,20 @@ class ReplaceHandler(Handler[Replace]):
                 continue
             if reason := pause.paused(ctx):
                 ctx.update_action(action.id, code=Code.WAITING, reason=f"held, as {reason}")
-            elif self.lane(action.request) not in self._busy_lanes(ctx):
+            elif self.queue_key(action.request) not in self._busy_keys(ctx):
                 self._begin_batch(ctx, action)
 
     def advance(self, ctx: StepContext, action: Action) -> bool:
         nodes = ctx.record.nodes.of_action(action.id)
         successors = [node for node in nodes if node.goal is Goal.SERVING]
         ready = successors and all(node.phase is Phase.ACTIVE for node in successors)
-        if ready and not _is_held(ctx, action) and not _awaits_health(ctx, action, successors):
+        if ready and not _is_paused(ctx, action) and not _awaits_health(ctx, action, successors):
             _swap(ctx, action, self.request(action), successors)
         elif action.request.automatic and (failure := ctx.plan(action.id).failure):
             # A repair does not wait for room that a failing delete may never give.
             for node in successors:
                 if node_calls.awaits_predecessor(ctx, node):
-                    slots.abandon(ctx, node, failure)
+                    node_failures.abandon(ctx, node, failure)
         return not ctx.record.nodes.of_action(action.id) and not self._remaining(ctx, action)
 
     def conclude(self, ctx: StepContext, action: Action) -> str:
@@ -132,10 +132,10 @@ class ReplaceHandler(Handler[Replace]):
         self, ctx: StepContext, action: Action, nodes: Sequence[Node], stages: tuple[Stage, ...]
     ) -> None:
         """Removes an unhealthy node first if its repair needs the room, and else gives up."""
-        crowded = any(each.rejected and each.filter in ("capacity", "affinity") for each in stages)
+        no_room = any(each.rejected and each.filter in ("capacity", "affinity") for each in stages)
         for node in nodes:
             old = ctx.record.nodes.member(node.replaces)
-            repairs = action.request.automatic and crowded and node.attempt == 1
+            repairs = action.request.automatic and no_room and node.attempt == 1
             if repairs and old and not old.healthy and _frees_room(ctx, old):
                 _remove_first(
                     ctx, action.id, old, "it is unhealthy, and its successor needs its room"
@@ -154,9 +154,9 @@ class ReplaceHandler(Handler[Replace]):
         elif _resize_waits(ctx):
             super().withdraw(ctx, node, pause)
 
-    def _busy_lanes(self, ctx: StepContext) -> set[Hashable]:
+    def _busy_keys(self, ctx: StepContext) -> set[Hashable]:
         ids = {node.action for node in ctx.record.nodes.successors.values() if node.action}
-        return {self.lane(self.request(ctx.record.actions[id_])) for id_ in ids}
+        return {self.queue_key(self.request(ctx.record.actions[id_])) for id_ in ids}
 
     def _remaining(self, ctx: StepContext, action: Action) -> list[Node]:
         """Returns the nodes left to replace. Some may have gone, or be protected or up to date."""
@@ -210,7 +210,7 @@ def _rollout(ctx: StepContext, action_id: str) -> Rollout:
 def _recovery(ctx: StepContext) -> float:
     intervals = _INTERVALS_TO_RECOVER * ctx.settings.worker.reconcile_interval
     # A listing that has failed is tried again within a second or two.
-    return max(intervals, lifecycle.LISTING_PATIENCE)
+    return max(intervals, lifecycle.LISTING_WAIT_SECONDS)
 
 
 def _frees_room(ctx: StepContext, node: Node) -> bool:
@@ -236,7 +236,7 @@ def _remove_first(ctx: StepContext, action_id: str, old: Node, why: str) -> None
     ctx.update_action(action_id, code=Code.RUNNING, reason=f"removing {old.name} first")
 
 
-def _sickness(ctx: StepContext, node: Node) -> str | None:
+def _health_problem(ctx: StepContext, node: Node) -> str | None:
     """Returns why a new node is not known to be fit to take over, if that is so."""
     if node.missing_since is not None:
         return "is not listed"
@@ -252,7 +252,7 @@ def _resize_waits(ctx: StepContext) -> bool:
     return any(isinstance(each.request, ResizeTo) for each in ctx.queued())
 
 
-def _is_held(ctx: StepContext, action: Action) -> bool:
+def _is_paused(ctx: StepContext, action: Action) -> bool:
     return bool(pause.paused(ctx)) and not (ctx.plan(action.id).given_up or _resize_waits(ctx))
 
 
@@ -264,10 +264,10 @@ def _awaits_health(ctx: StepContext, action: Action, successors: Sequence[Node])
     if ctx.has_listings and ctx.record.state.listing.ended_at < ready_at:
         ctx.update_action(action.id, reason="waiting for a listing to show the new nodes")
         return True
-    sick = next((node for node in successors if _sickness(ctx, node)), None)
-    if sick is None or ctx.now >= ready_at + _recovery(ctx):
+    unfit = next((node for node in successors if _health_problem(ctx, node)), None)
+    if unfit is None or ctx.now >= ready_at + _recovery(ctx):
         return False
-    reason = f"the new node {sick.name} {_sickness(ctx, sick)}"
+    reason = f"the new node {unfit.name} {_health_problem(ctx, unfit)}"
     ctx.update_action(action.id, code=Code.WAITING, reason=reason)
     return True
 
@@ -275,11 +275,11 @@ def _awaits_health(ctx: StepContext, action: Action, successors: Sequence[Node])
 def _swap(ctx: StepContext, action: Action, request: Replace, successors: Sequence[Node]) -> None:
     """Retires the old node of each pair, or the new one if the old one must stay."""
     removed, replaced = set(_rollout(ctx, action.id).removed), 0
-    digest, relapsed = ctx.record.cluster.profile.digest, _relapsed(ctx, action, request)
+    digest, earlier = ctx.record.cluster.profile.digest, _earlier_unhealthy(ctx, action, request)
     for new in successors:
         old, stays = ctx.record.nodes.member(new.replaces), None
-        if sick := new if _sickness(ctx, new) else relapsed:
-            stays = f"the new node {sick.name} {_sickness(ctx, sick)}"
+        if unfit := new if _health_problem(ctx, new) else earlier:
+            stays = f"the new node {unfit.name} {_health_problem(ctx, unfit)}"
             ctx.fail(action.id, Failure(Code.DRIVER_ERROR, stays))
         elif old and (refusal := gate.refusal(ctx, old)):
             stays = f"its predecessor is {refusal}"
@@ -301,7 +301,7 @@ def _swap(ctx: StepContext, action: Action, request: Replace, successors: Sequen
     )
 
 
-def _relapsed(ctx: StepContext, action: Action, request: Replace) -> Node | None:
+def _earlier_unhealthy(ctx: StepContext, action: Action, request: Replace) -> Node | None:
     """Returns a node of an earlier batch of a roll-out that has turned unhealthy since."""
     digest = ctx.plan(action.id).profile.digest
     made = (n for n in ctx.record.members if n.profile == digest and n.since > action.received_at)

@@ -76,7 +76,7 @@ class SizeHandler(Handler[S]):
                 ctx.count_change(action.id, -1)
             if action.request.action is Event.SCALE_IN:
                 ctx.update_state(scaled_in_at=ctx.now)
-            _run_after_hooks(ctx, action.id)
+            _run_policies_after(ctx, action.id)
 
     def conclude(self, ctx: StepContext, action: Action) -> str:
         plan = ctx.plan(action.id)
@@ -90,7 +90,7 @@ class SizeHandler(Handler[S]):
         if action.change:
             if action.request.action is Event.SCALE_OUT:
                 ctx.update_state(scaled_out_at=ctx.now)
-            _run_after_hooks(ctx, action.id)
+            _run_policies_after(ctx, action.id)
         if action.change < plan.change:
             return f"added {action.change} of {plural(plan.change, 'node')}"
         return f"added {plural(action.change, 'node')}"
@@ -157,25 +157,25 @@ class TrackHandler(SizeHandler[Track]):
         super().start(ctx, ctx.record.actions[action.id], decision)
 
 
-def coming_cooldowns(ctx: StepContext, action: Action) -> dict[str, float]:
+def pending_cooldowns(ctx: StepContext, action: Action) -> dict[str, float]:
     """Returns the cooldowns that an action which is adding nodes will start if it succeeds."""
     size = action.size_before or 0
     outcome = Outcome(action.request.action, size, size + ctx.plan(action.id).change)
-    heard = ctx.policies.after(ctx.view(), outcome, ctx.record.state.memory)
-    return {name: e.seconds for name, e in heard if isinstance(e, StartCooldown) and e.seconds}
+    effects = ctx.policies.after(ctx.view(), outcome, ctx.record.state.memory)
+    return {name: e.seconds for name, e in effects if isinstance(e, StartCooldown) and e.seconds}
 
 
 def _names_nodes(request: ScaleBy) -> bool:
     return request.action is Event.SCALE_IN and bool(request.nodes)
 
 
-def _run_after_hooks(ctx: StepContext, action_id: str) -> None:
+def _run_policies_after(ctx: StepContext, action_id: str) -> None:
     """Runs the policies' `after`. Its cooldowns are stored in one commit with the new size."""
     action = ctx.record.actions[action_id]
     assert action.size_before is not None
     outcome = Outcome(action.request.action, action.size_before, action.size_before + action.change)
-    heard = ctx.policies.after(ctx.view(), outcome, ctx.record.state.memory)
-    for policy, effect in heard:
+    effects = ctx.policies.after(ctx.view(), outcome, ctx.record.state.memory)
+    for policy, effect in effects:
         if isinstance(effect, StartCooldown):
             ctx.record.start_cooldown(policy, ctx.now, effect.seconds)
         elif isinstance(effect, Remember):
@@ -183,5 +183,5 @@ def _run_after_hooks(ctx: StepContext, action_id: str) -> None:
         elif isinstance(effect, Reject):
             ctx.fail(action_id, Failure(Code.HOOK_ERROR, f"policy {policy}: {effect.reason}"))
             ctx.failed_on = action.request.as_alarm()
-    verdicts = (*action.verdicts, *(each.verdict("after") for each in heard if each.effect.reason))
-    ctx.update_action(action_id, verdicts=verdicts)
+    verdicts = (each.verdict("after") for each in effects if each.effect.reason)
+    ctx.update_action(action_id, verdicts=(*action.verdicts, *verdicts))

@@ -7,7 +7,7 @@ from autoscaler.model.fleet import Aggregate, Host
 from autoscaler.model.placement import Demand, PoolNames
 from autoscaler.model.values import shorten
 from autoscaler.placement.base import Mismatch, StaticFilter
-from autoscaler.placement.index import fact
+from autoscaler.placement.index import attribute
 from autoscaler.placement.specs import Matcher, parse_spec
 
 
@@ -27,7 +27,7 @@ class CapabilityFilter(StaticFilter):
 
     def check(self, host: Host, aggregates: Sequence[Aggregate]) -> Mismatch | None:
         for path, spec, matches in self._specs:
-            value = fact(host, path)
+            value = attribute(host, path)
             if not matches(value):
                 found = "missing" if value is None else shorten(str(value), 80)
                 name = path.removeprefix("capabilities:")

@@ -29,10 +29,10 @@ class ReservationFilter(StaticFilter):
             return Mismatch(f"the pool {named[0].name} does not admit the project {project}")
 
         if lease := self.demand.extra_specs.get(INSTANCE_RESERVATION):
-            held = [each for each in aggregates if each.metadata.get("reservation") == lease]
-            if not held:
+            reserved = [each for each in aggregates if each.metadata.get("reservation") == lease]
+            if not reserved:
                 return Mismatch(f"it is not part of the reservation {lease}")
-            if any(self._owns(each) or project in _tenants(each) for each in held):
+            if any(self._owns(each) or project in _tenants(each) for each in reserved):
                 return None
             return Mismatch(f"the reservation {lease} does not admit the project {project}")
 

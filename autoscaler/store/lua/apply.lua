@@ -31,7 +31,7 @@ for _, host in ipairs(given.removed_hosts) do
 end
 
 -- Redis may have been emptied, so machines may stand on hosts that look free. That doubt lasts
--- until the first claim, or for longer if a listing has borne it out.
+-- until the first claim, or for longer if a listing has confirmed it.
 if not schema then redis.call('SET', key('unclaimed'), 1) end
 local in_doubt = redis.call('EXISTS', key('unclaimed'), key('recovering')) > 0
 
@@ -42,7 +42,7 @@ for _, cluster in ipairs(given.clusters) do
     if in_doubt then redis.call('ZADD', key('unlisted'), '+inf', name) end
   end
   redis.call('HSET', key('cluster', name), 'policies', cluster.policies, 'revision', given.next_version)
-  -- The new spec may be what mends it.
+  -- The new spec may be what repairs it.
   if redis.call('HGET', key('cluster', name), 'token') == NOBODY then
     redis.call('HDEL', key('cluster', name), 'token')
   end

@@ -1,7 +1,7 @@
 -- Writes one step of one cluster, then renews or releases its lease.
 -- Given: cluster, revision, fleet, cooling, next_revision, and what `ClusterRecord.changes` lists.
---   A worker adds token and lease_ttl; release and due? to let go; hand_over to let go anyway.
--- Returns: 'lost', 'stale', 'reserved', 'released', or 'ok' and the news.
+--   A worker adds token and lease_ttl; release and due? to release it; hand_over to do so anyway.
+-- Returns: 'lost', 'stale', 'reserved', 'released', or 'ok' and the updates.
 -- A repeat finds another revision, and is refused as stale.
 local cluster = given.cluster
 local hash = key('cluster', cluster)
@@ -97,7 +97,7 @@ if not given.token then
   redis.call('ZADD', key('due'), digits(now), cluster)
   return {now, 'released'}
 end
--- Looking at the inbox in the step that lets go is what keeps a wake-up from being lost.
+-- Looking at the inbox in the step that releases the lease is what keeps a wake-up from being lost.
 if given.hand_over or (given.release and redis.call('EXISTS', key('inbox', cluster), unannounced) == 0) then
   redis.call('HDEL', hash, 'token', 'leased_at', 'lease_until')
   redis.call('SREM', key('nudged'), cluster)
@@ -109,5 +109,5 @@ if given.hand_over or (given.release and redis.call('EXISTS', key('inbox', clust
   end
   return {now, 'released'}
 end
-hold_lease(cluster, given.token)
-return {now, 'ok', news(cluster)}
+take_lease(cluster, given.token)
+return {now, 'ok', updates(cluster)}

@@ -36,10 +36,10 @@ local function count_claim(claim, sign)
 end
 
 -- Makes a node's claim `claim`: '' while it waits for a host, and false once it needs none.
-local function set_claim(cluster, node, claim, stamp)
+local function set_claim(cluster, node, claim, version)
   local stored = redis.call('HGET', key('claims', cluster), node)
   if stored == claim then return end
-  redis.call('HSET', key('cluster', cluster), 'claims', stamp)
+  redis.call('HSET', key('cluster', cluster), 'claims', version)
   count_claim(stored, '-')
   count_claim(claim, '')
   if claim then
@@ -79,8 +79,8 @@ local function cooldowns_of(cluster)
   return cooldowns
 end
 
--- What may change under a lease, in the order in which `ClusterRecord.hear` reads it.
-local function news(cluster)
+-- What may change under a lease, in the order in which `ClusterRecord.refresh` reads it.
+local function updates(cluster)
   local inbox, shared, ended = key('inbox', cluster), key('shared', cluster), key('unannounced', cluster)
   -- Mostly all three are empty.
   local any = redis.call('EXISTS', inbox, shared, ended) > 0
@@ -111,7 +111,7 @@ end
 -- The token of a cluster that is set aside after a failed step.
 local NOBODY = 'nobody'
 
-local function hold_lease(cluster, token)
+local function take_lease(cluster, token)
   local expiry = digits(now + given.lease_ttl)
   redis.call('HSET', key('cluster', cluster), 'token', token, 'leased_at', digits(now), 'lease_until', expiry)
   redis.call('ZADD', key('due'), expiry, cluster)

@@ -1,7 +1,7 @@
 -- Names the clusters that are due, after dealing with any jump of the clock.
 -- Given: limit; jump, which the worker has seen or 0; and shift, the sum that it knew before that.
 --   Now and then also offset, which is Redis's time less that of the monotonic clock named clock.
--- Returns: 'ok' and {the sum of all jumps, names, the leased clusters that have news}.
+-- Returns: 'ok' and {the sum of all jumps, names, the leased clusters that have updates}.
 local stored = redis.call('HMGET', key('clock'), 'shift', 'latest')
 local shift, latest = tonumber(stored[1] or 0), tonumber(stored[2] or 0)
 

@@ -1,6 +1,6 @@
 -- Reads a cluster. With a token, first takes its lease, or takes it over if it has expired.
--- Given: cluster; to lease it: token, lease_ttl, listing_grace; to hold workers off it: reserve.
--- Returns: 'unknown', 'held', or 'ok' and {versions, stored fields, spec, nodes, open, news}.
+-- Given: cluster; to lease it: token, lease_ttl, listing_grace; to keep workers from writing: reserve.
+-- Returns: 'unknown', 'leased', or 'ok' and {versions, stored fields, spec, nodes, open, updates}.
 local cluster = given.cluster
 local spec = redis.call('HGET', key('clusters'), cluster)
 if not spec then return {now, 'unknown'} end
@@ -11,11 +11,11 @@ if given.token then
     redis.call('ZADD', key('due'), lease[3], cluster)
     -- Whatever made it due is for the holder to see.
     redis.call('SADD', key('nudged'), cluster)
-    return {now, 'held'}
+    return {now, 'leased'}
   end
-  hold_lease(cluster, given.token)
+  take_lease(cluster, given.token)
   note_time()
-  -- A listing holds other clusters up for a limited time, which starts at the first try.
+  -- A listing blocks other clusters' claims for a limited time, which starts at the first try.
   redis.call('ZADD', key('unlisted'), 'XX', 'LT', digits(now + given.listing_grace), cluster)
 elseif (given.reserve or 0) > 0 then
   local expiry = digits(now + given.reserve)
@@ -28,5 +28,5 @@ return {now, 'ok', {
   spec,
   redis.call('HVALS', key('nodes', cluster)),
   actions_of(cluster, redis.call('SMEMBERS', key('open', cluster))),
-  news(cluster),
+  updates(cluster),
 }}

@@ -66,5 +66,6 @@ local function write_nodes(cluster)
     redis.call('ZREM', key('tombstones', cluster), node)
   end
   add_expiring(key('tombstones', cluster), given.tombstones, MOST_TOMBSTONES)
-  add_expiring(key('shunned'), given.shunned)
+  -- The hosts on which a create has failed lately.
+  add_expiring(key('shunned'), given.penalized)
 end

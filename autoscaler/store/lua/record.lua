@@ -1,6 +1,6 @@
 -- Appends alarms to their clusters' inboxes, keeps dead letters, and lists all that arrived.
 -- Given: fleet? (the version that routed them), window, repeat_window, dead_letters [JSON], cap,
---   letter_bytes, max_inbox,
+--   max_bytes, max_inbox,
 --   arrivals [{entry, fate} or {entry, cluster, id, action, seen?, series?, time?}].
 -- Returns: 'stale', or 'ok' and each arrival's fate: its own, its action's id, 'duplicate'
 --   or 'overloaded'.
@@ -42,8 +42,8 @@ local function overloaded(cluster)
   return room[cluster] < 0
 end
 
--- Drops the oldest letters that are past either cap. A hash has the size of each, by its id.
-local function keep_letters(new)
+-- Drops the oldest dead letters that are past either cap. A hash has the size of each, by its id.
+local function keep_dead_letters(new)
   if #new == 0 then return end
   local letters, sizes = key('dead-letters'), key('dead-letter-sizes')
   for _, letter in ipairs(new) do
@@ -51,7 +51,7 @@ local function keep_letters(new)
   end
   local bytes = 0
   for _, size in ipairs(redis.call('HVALS', sizes)) do bytes = bytes + size end
-  while redis.call('XLEN', letters) > given.cap or bytes > given.letter_bytes do
+  while redis.call('XLEN', letters) > given.cap or bytes > given.max_bytes do
     local oldest = redis.call('XRANGE', letters, '-', '+', 'COUNT', 1)[1]
     if not oldest then return redis.call('DEL', sizes) end
     bytes = bytes - (redis.call('HGET', sizes, oldest[1]) or 0)
@@ -81,5 +81,5 @@ for i, arrival in ipairs(given.arrivals) do
 end
 redis.call('XTRIM', received, 'MAXLEN', given.cap)
 for cluster in pairs(due) do redis.call('ZADD', key('due'), digits(now), cluster) end
-keep_letters(given.dead_letters)
+keep_dead_letters(given.dead_letters)
 return {now, 'ok', fates}

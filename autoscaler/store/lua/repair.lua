@@ -1,10 +1,10 @@
 -- Corrects claims and usage, where what they were worked out from still holds.
--- Given: clusters [{name, revision, claims {node: JSON, '' or false}}], stamp,
+-- Given: clusters [{name, revision, claims {node: JSON, '' or false}}], version,
 --   usage {field: {found, right}}.
 -- Returns: 'ok'. What has changed meanwhile is left for another try.
 for _, cluster in ipairs(given.clusters) do
   if redis.call('HGET', key('cluster', cluster.name), 'revision') == cluster.revision then
-    redis.call('HSET', key('cluster', cluster.name), 'claims', given.stamp)
+    redis.call('HSET', key('cluster', cluster.name), 'claims', given.version)
     -- Not through set_claim, which would take the wrong claim's word for what was counted.
     for node, claim in pairs(cluster.claims) do
       if claim then

@@ -12,5 +12,5 @@ redis.call('HSET', key('cluster', cluster), 'fault', given.fault)
 -- No listing can take back what it has said of hosts, and that must not bind the others.
 report_unreachable(cluster, {}, given.token)
 log_usage()
-hold_lease(cluster, NOBODY)
+take_lease(cluster, NOBODY)
 return {now, 'ok'}

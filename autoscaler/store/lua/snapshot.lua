@@ -4,12 +4,12 @@
 --   {state, tombstones, cooldowns, actions, inbox, open, changed, unchanged, vanished}.
 local cluster = given.cluster
 local stored = redis.call('HMGET', key('cluster', cluster), 'revision', 'state', 'policies')
-local held = {
+local reply = {
   stored[1] or '',
   redis.call('HVALS', key('nodes', cluster)),
   redis.call('HGETALL', key('claims', cluster)),
 }
-if not given.whole then return {now, 'ok', held} end
+if not given.whole then return {now, 'ok', reply} end
 
 local cooldowns = {}
 for policy in string.gmatch(stored[3] or '', '%S+') do
@@ -17,7 +17,7 @@ for policy in string.gmatch(stored[3] or '', '%S+') do
   local since = redis.call('GET', name)
   if since then cooldowns[#cooldowns + 1] = {policy, since, redis.call('PTTL', name)} end
 end
-held[4] = {
+reply[4] = {
   stored[2] or '{}',
   redis.call('ZRANGE', key('tombstones', cluster), 0, -1, 'WITHSCORES'),
   cooldowns,
@@ -28,4 +28,4 @@ held[4] = {
   redis.call('LRANGE', key('history', cluster, 'unchanged'), 0, -1),
   redis.call('HVALS', key('vanished', cluster)),
 }
-return {now, 'ok', held}
+return {now, 'ok', reply}
