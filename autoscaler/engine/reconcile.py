@@ -16,19 +16,17 @@ def compare(ctx: StepContext, call: ListCall, listing: Listing) -> None:
     found: dict[str, list[Listed]] = {}
     for machine in listing.machines:
         found.setdefault(machine.id, []).append(machine)
-    foreign = adoption.adopt_unknown(ctx, call, found)
+    foreign, unreachable = adoption.adopt_unknown(ctx, call, found), listing.unreachable
     # Each node takes its own machine out of these.
     extra = {id_: entries for id_, entries in found.items() if id_ in ctx.record.nodes}
     for node in list(ctx.record.nodes.values()):
         if node.copy_of or node.untouched:
             continue
         entries = extra.get(node.id, [])
-        offline = (
-            node.claim.host in listing.unreachable if node.claim else bool(listing.unreachable)
-        )
+        offline = node.claim.host in unreachable if node.claim else bool(unreachable)
         if own := _own_machine(node, entries, offline):
             entries.remove(own)
-            if node.restored and own.healthy and not (entries or listing.unreachable):
+            if node.restored and own.healthy and not (entries or unreachable):
                 ctx.update_node(node, restored=False)
             _seen(ctx, node, own, call)
         else:

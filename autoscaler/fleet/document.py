@@ -42,7 +42,7 @@ class Document:
             line = f":{error.line}" if error.line else ""
             raise FleetError(f"{file}{line}: {error}") from None
 
-    def location(self, path: KeyPath, *, with_line: bool = True) -> str:
+    def location(self, path: KeyPath) -> str:
         """Returns a location such as `fleet.yaml:12: hosts[3].zone`. The line costs a parse."""
         steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)
         key = "".join(shorten(step, 80) for step in steps).removeprefix(".") or "the top level"
@@ -51,7 +51,7 @@ class Document:
         key = key if key.isprintable() else ascii(key)
         if self.file is None:
             return key
-        line = self._line(path) if with_line else None
+        line = self._line(path)
         return f"{self.file}:{line}: {key}" if line else f"{self.file}: {key}"
 
     @contextlib.contextmanager

@@ -73,7 +73,7 @@ def test_leftovers_that_cannot_be_deleted_do_not_pile_up(rig, min_size, hosts):
         rig.scale(count=min_size or 1)
         rig.wait(30)
     leftovers = rig.cloud.hosts()
-    # The slots of one round may share a host, as they do when all is well.
+    # The nodes of one round may share a host, as they do when all is well.
     assert max(map(leftovers.count, leftovers)) <= (2 if min_size and hosts % 2 else 1)
     assert len(leftovers) <= 12
     assert "backoff" in {action.code for action in rig.history()}

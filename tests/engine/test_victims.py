@@ -20,7 +20,7 @@ HOSTS = [host(name, zone=zone, enabled=name != "off") for name, zone in ZONES.it
 
 def reference(nodes, terms, digest):
     """Ranks all that are left afresh for each victim."""
-    left, spread = list(nodes), terms.spread
+    left, spread, order = list(nodes), terms.spread, terms.victim_order
     while candidates := [n for n in left if not n.protected and n.id not in terms.spared]:
         on_host = Counter(node.host for node in left)
         in_zone = Counter(ZONES[node.claim.host] for node in left)
@@ -33,7 +33,7 @@ def reference(nodes, terms, digest):
                 -spread.load(zone, in_zone[zone]),
                 faults.index(True),
                 spread.pull * on_host[node.host],
-                terms.order.index(node.id) if node.id in terms.order else len(terms.order),
+                order.index(node.id) if node.id in order else len(order),
                 -node.created_at,
             )
         victim = min(ranks, key=ranks.get)

@@ -82,7 +82,7 @@ def test_a_list_of_nodes_has_a_limit_in_bytes():
         assert reason(scale_in(padding)) == "'nodes' is larger than 128 KiB"
 
 
-def test_a_stamp_has_the_limits_of_a_body():
+def test_a_preamble_has_the_limits_of_a_body():
     def stamped(cluster="web", count=None):
         return Preamble(NOW, Address(cluster, OUT, count)).prepend_to(b"{}")
 
