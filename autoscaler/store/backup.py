@@ -94,12 +94,11 @@ def dump(redis: Connection) -> Saved:
     )
     if redis.call("HGETALL", redis.key("fleet")) != fleet:
         raise FleetChanged("the fleet kept changing while it was being read; try again")
-    namespace = redis.key().removesuffix(":")
     drained = tuple(sorted(Hosts(redis).summary().drained))
     owners = redis.call("HGETALL", redis.key("assigned"))
     assigned = {field.decode(): name.decode() for field, name in owners.items()}
     rest = dead_letters, seen, counts, received, drained, assigned
-    return Saved(namespace, taken_at, _texts(chunks), clusters, *rest)
+    return Saved(redis.namespace, taken_at, _texts(chunks), clusters, *rest)
 
 
 def kept_by_last_restore(redis: Connection) -> Saved | None:
@@ -133,8 +132,7 @@ def load(redis: Connection, saved: Saved, *, replace: bool, kept: Saved | None =
     schema, mark = redis.key("schema"), f"{UNFINISHED}-{new_id()}"
     occupied = not replace and any(_stored_keys(redis))
     if occupied or not redis.call("SET", schema, mark, *(() if replace else ("NX",))):
-        name = redis.key().removesuffix(":")
-        raise BadInput(f"the namespace {name} holds data; --replace discards it")
+        raise BadInput(f"the namespace {redis.namespace} holds data; --replace discards it")
     if kept:
         redis.call("SET", redis.key(_KEPT), msgspec.json.encode(kept))
     for keys in _stored_keys(redis):

@@ -104,7 +104,7 @@ class Connection:
         address = where.get("path") or f"{where.get('host')}:{where.get('port', 6379)}"
         self.address = f"service {settings.service_name}" if settings.sentinels else address
         self._replicas = settings.wait_for_replicas
-        self._prefix = f"{namespace}:"
+        self.namespace, self._prefix = namespace, f"{namespace}:"
         self.clock = Clock()
         # For how long it waits when it finds data that has yet to be migrated.
         self.migration_wait = 0.0
