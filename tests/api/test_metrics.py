@@ -112,7 +112,7 @@ def test_every_service_reports_what_happened_under_the_names_that_are_used(deplo
     assert scrapes[-1]("cluster_condition", cluster="web", code="fault") == 1
 
     live = set().union(*(scrape.names for scrape in scrapes))
-    for path in RULES, DASHBOARD, ROOT / "docs/monitoring.md":
+    for path in RULES, DASHBOARD, ROOT / "docs/reference/metrics.md":
         assert set(re.findall(r"autoscaler_\w+", path.read_text())) - live <= {"autoscaler_process"}
     for scrape in scrapes:
         assert "unbounded" not in scrape.text

@@ -1,4 +1,4 @@
-"""Prints the tables of docs/performance.md. Name parts to run only those."""
+"""Prints the tables of docs/explanation/performance.md. Name parts to run only those."""
 
 import importlib
 import logging

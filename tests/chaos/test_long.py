@@ -1,4 +1,4 @@
-"""The runs that take minutes. They print the figures of docs/faults.md."""
+"""The runs that take minutes. They print the figures of docs/explanation/faults.md."""
 
 import itertools
 import math

@@ -57,7 +57,7 @@ def unconfigured(monkeypatch, tmp_path):
 @pytest.mark.parametrize("name", main.commands)
 def test_each_command_has_an_example_and_is_documented(name):
     assert name in run(None, name, "--help").stdout.partition("Example:")[2]
-    assert f"`{name}" in (Path(__file__).parents[2] / "docs/cli.md").read_text()
+    assert f"`{name}" in (Path(__file__).parents[2] / "docs/reference/commands.md").read_text()
 
 
 def test_commands_import_only_what_they_need(deploy):

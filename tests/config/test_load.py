@@ -174,7 +174,8 @@ def test_the_order_in_which_files_are_found(tmp_path, monkeypatch):
 
 def test_the_sample_and_the_manual_list_every_option():
     sample = SAMPLE.read_text()
-    manual = "".join((ROOT / f"docs/{p}.md").read_text() for p in ("configuration", "drivers"))
+    pages = "configuration", "drivers"
+    manual = "".join((ROOT / f"docs/reference/{page}.md").read_text() for page in pages)
     # The sample has no libvirt section.
     manual = re.sub(r"(?ms)^## `?libvirt.*?(?=^## )", "", manual)
     names = {"type", "transport_url", "namespace", "max_nodes_per_cluster"}

@@ -19,7 +19,7 @@ from tests.helpers.lab import Lab
 
 ROOT = Path(__file__).parents[2]
 GUIDE = dict(
-    re.findall(r"(?s)```(\w+)\n(.*?)```", (ROOT / "docs/guides/exec-script.md").read_text())
+    re.findall(r"(?s)```(\w+)\n(.*?)```", (ROOT / "docs/how-to/exec-script.md").read_text())
 )
 
 

@@ -230,7 +230,7 @@ def test_without_the_extra_it_loads_and_says_what_to_install():
 
 
 def test_alarms_start_and_remove_domains_and_a_killed_worker_leaves_one(virt, deploy):
-    guide = (Path(__file__).parents[2] / "docs/guides/prometheus-libvirt.md").read_text()
+    guide = (Path(__file__).parents[2] / "docs/how-to/prometheus-libvirt.md").read_text()
     blocks = dict(re.findall(r"(?s)```(\w+)\n(.*?)```", guide))
     section = {"type": "libvirt", "stop_timeout": 0.001, "connections": virt.uri}
     site = deploy(sections={"driver:kvm": section}, lease_ttl=2)

@@ -1,4 +1,4 @@
-"""The example package in docs/plugins.md, as it stands there."""
+"""The example package in docs/how-to/write-a-plugin.md, as it stands there."""
 
 import importlib.util
 import re
@@ -17,14 +17,16 @@ from tests.helpers.servers import wait_for
 
 pytestmark = pytest.mark.slow
 
-PAGE = (Path(__file__).parents[2] / "docs/plugins.md").read_text()
+DOCS = Path(__file__).parents[2] / "docs"
+GUIDE = (DOCS / "how-to/write-a-plugin.md").read_text()
+PAGE = (DOCS / "reference/plugins.md").read_text()
 
 
 def test_example_installs_and_its_policy_filter_and_driver_run(deploy, tmp_path, monkeypatch):
     package, target, machines = tmp_path / "package", tmp_path / "target", tmp_path / "machines"
     package.mkdir()
     machines.mkdir()
-    for name, text in re.findall(r"(?s)```\w+\n# (\S+)\n(.*?)```", PAGE):
+    for name, text in re.findall(r"(?s)```\w+\n# (\S+)\n(.*?)```", GUIDE):
         (package / name).write_text(text)
     # pip fetches its own build tools only if these are missing.
     here = all(map(importlib.util.find_spec, ["setuptools", "wheel"]))

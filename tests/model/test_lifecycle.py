@@ -14,7 +14,7 @@ from autoscaler.store.node_table import NodeTable
 
 
 def test_the_manual_draws_the_table():
-    manual = (Path(__file__).parents[2] / "docs/architecture.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/explanation/architecture.md").read_text()
     drawn = re.findall(r"^    (\w+) --> (\w+): (\w+)$", manual, re.MULTILINE)
     assert {(start, signal): end for start, end, signal in drawn} == TRANSITIONS
 

@@ -42,15 +42,15 @@ def troubles(rig):
 
 
 def test_every_check_has_a_row_in_the_manual():
-    manual = (DOCS / "operations.md").read_text()
+    manual = (DOCS / "reference/doctor.md").read_text()
     listed = re.findall(r"^\| `(\w+)` \| (down|unsafe|warning) \|", manual, re.MULTILINE)
     assert listed == [(name, severity) for name, (severity, _) in doctor.CHECKS.items()]
-    renamed = re.findall(r"^\| \[`(\w+)`\]\(runbook.md#\1\) \| `(\w+)`", manual, re.MULTILINE)
+    renamed = re.findall(r"^\| \[`(\w+)`\]\(\S+#\1\) \| `(\w+)`", manual, re.MULTILINE)
     assert dict(renamed) == doctor.CHECK_OF
 
 
 def test_every_condition_has_a_whole_entry_in_the_runbook():
-    runbook = (DOCS / "runbook.md").read_text()
+    runbook = (DOCS / "how-to/runbook.md").read_text()
     entries = re.findall(r"(?ms)^## `(\w+)`\n\n\*\*(\w+)\.\*\*(.*?)(?=^## )", runbook)
     assert [(code, severity.lower()) for code, severity, _ in entries] == [
         (code, severity) for code, (severity, _) in conditions.CODES.items()

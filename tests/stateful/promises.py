@@ -1,4 +1,4 @@
-"""The nine promises of docs/architecture.md, as checks of the record against the truth."""
+"""Checks the promises of docs/explanation/architecture.md: the record against the truth."""
 
 import re
 from collections import Counter

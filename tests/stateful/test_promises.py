@@ -1,4 +1,4 @@
-"""The promises under random sequences of events. docs/faults.md describes the runs."""
+"""The promises under random sequences of events. docs/explanation/faults.md describes the runs."""
 
 import inspect
 import os
