@@ -59,7 +59,7 @@ def test_named_files_exist(page):
     text = page.read_text()
     code = "\n".join([*quoted(prose(text)), *(content for _, content in blocks(text))])
     rooted = re.findall(r"(?<![\w/.-])(?:autoscaler|docs|etc|tests|tools)/[\w./@*-]*", code)
-    inner = re.findall(r"(?<![\w/.-])[\w/]+/[\w*]+\.(?:py|lua)\b", code)
+    inner = re.findall(r"(?<![\w/.$-])[\w/]+/[\w*]+\.(?:py|lua)\b", code)
     missing = [
         path
         for path in rooted + inner
