@@ -1,25 +1,24 @@
-"""Answers "what would happen" from a fleet alone, with the rules that the services run."""
+"""Answers "what would happen" from a fleet alone, in the sandbox of the real engine."""
 
 import time
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from autoscaler import plugins
 from autoscaler.alarms.fields import count_of
 from autoscaler.config.settings import MAX_NODES_PER_CLUSTER
+from autoscaler.engine.sandbox import DEFAULT_SETTINGS, Sandbox, SandboxHosts
 from autoscaler.fleet.load import Context, Loaded, load_dict, load_files
 from autoscaler.model.actions import Decision
 from autoscaler.model.alarms import Alarm, Event
 from autoscaler.model.errors import BadInput
-from autoscaler.model.fleet import Cluster, HostKey
-from autoscaler.model.placement import Demand, HostQuery, Placement, PoolNames
+from autoscaler.model.fleet import HostKey
+from autoscaler.model.placement import Placement, PoolNames
 from autoscaler.model.state import Measurement
 from autoscaler.model.values import as_number, as_whole, shorten
-from autoscaler.placement.index import HostIndex
-from autoscaler.placement.placer import Placer
-from autoscaler.policies.base import View
+from autoscaler.store.record import ClusterRecord
 
 _BLAZAR_POOLS = PoolNames()
 
@@ -29,15 +28,12 @@ class Planner:
 
     def __init__(self, loaded: Loaded, context: Context) -> None:
         self.fleet, self.warnings = loaded.fleet, loaded.warnings
-        self._max_nodes = context.max_nodes
-        self._clusters = {cluster.name: cluster for cluster in self.fleet.clusters}
-        self._chains = {
-            cluster.name: plugins.chain_of(cluster, self._max_nodes)
+        settings = replace(DEFAULT_SETTINGS, max_nodes_per_cluster=context.max_nodes)
+        hosts = SandboxHosts(self.fleet, context.pools)
+        self._sandboxes = {
+            cluster.name: Sandbox(ClusterRecord(cluster), settings, hosts)
             for cluster in self.fleet.clusters
         }
-        self._demands: dict[str, Demand] = {}
-        index = HostIndex(self.fleet.hosts, self.fleet.aggregates)
-        self._placer = Placer(index, plugins.filter_types(), context.pools)
 
     @classmethod
     def from_file(
@@ -75,12 +71,12 @@ class Planner:
         metrics: Mapping[str, float | None] | None = None,
         now: datetime | None = None,
     ) -> Decision:
-        """What an alarm would do to a cluster that has `size` nodes.
+        """Returns what an alarm would do to a cluster that has `size` nodes.
 
         A resize needs `target`. For the action `measure`, each tracked metric has long had its
         value in `metrics`, or else `value`. Schedules go by `now`, which defaults to the present.
         """
-        found, event = self._cluster(cluster), _event(action)
+        sandbox, event = self._sandbox(cluster), _event(action)
         if (event is Event.RESIZE) != (target is not None):
             raise BadInput("target is the new size: a resize needs it, and nothing else takes it")
         if value is not None and not isinstance(value, float):
@@ -94,42 +90,33 @@ class Planner:
             policy=policy,
             value=value,
         )
-        chain, moment = self._chains[cluster], now.timestamp() if now else time.time()
+        moment = now.timestamp() if now else time.time()
         if event is Event.MEASURE and metrics is None:
-            named = (spec.properties.get("metric") for spec in found.policies)
+            named = (spec.properties.get("metric") for spec in sandbox.record.cluster.policies)
             metrics = dict.fromkeys(filter(None, named), value)
-        view = View(
-            moment,
-            found,
-            _whole("size", size),
-            chain.bounds(found.bounds(self._max_nodes), moment),
-            measurements={
-                name: Measurement("what if", moment, as_number(each))
-                for name, each in (metrics or {}).items()
-            },
-        )
+        size = _whole("size", size)
+        measurements = {
+            name: Measurement("what if", moment, as_number(each))
+            for name, each in (metrics or {}).items()
+        }
         cooldowns: dict[str, float] = {}
         if seconds_since_last_op is not None:
             if (since := _number("seconds_since_last_op", seconds_since_last_op)) < 0:
                 raise BadInput(f"seconds_since_last_op must be 0 or more, not {since:g}")
-            for name, each in chain.policies.items():
+            for name, each in sandbox.ctx.policies.policies.items():
                 cooldowns[name] = max(each.cooldown_length() - since, 0)
-        return chain.before(view, alarm, cooldowns)
+        return sandbox.decide(alarm, moment, size, cooldowns, measurements)
 
     def place(self, cluster: str, count: int = 1, tried: Iterable[HostKey] = ()) -> Placement:
-        """Where `count` new nodes would go, when creates have failed on the hosts in `tried`."""
-        if cluster not in self._demands:
-            found = self._cluster(cluster)
-            view = View(0, found, 0, found.bounds(self._max_nodes))
-            self._demands[cluster] = Demand.of(found, self._chains[cluster].terms(view).spread)
-        request = HostQuery(self._demands[cluster], frozenset(map(_host_key, tried)))
-        return self._placer.place(request, _whole("count", count))
+        """Returns where `count` new nodes would go, if creates have failed on the hosts `tried`."""
+        sandbox = self._sandbox(cluster)
+        return sandbox.place(frozenset(map(_host_key, tried)), _whole("count", count))
 
-    def _cluster(self, name: str) -> Cluster:
-        if name not in self._clusters:
-            known = shorten(", ".join(self._clusters), 200) or "none"
+    def _sandbox(self, name: str) -> Sandbox:
+        if name not in self._sandboxes:
+            known = shorten(", ".join(self._sandboxes), 200) or "none"
             raise BadInput(f"unknown cluster {name!r}; the fleet has: {known}")
-        return self._clusters[name]
+        return self._sandboxes[name]
 
 
 def _event(action: str) -> Event:

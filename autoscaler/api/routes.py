@@ -1,4 +1,4 @@
-"""What each address does. To add one, write a handler here and describe it in openapi.yaml.
+"""Maps each address to an operation. To add one, write a handler here and describe it in openapi.yaml.
 
 A route needs the token unless it is named OPEN or SIGNED. A handler may raise BadInput (400),
 Unavailable (503) or one of aiohttp's errors.
@@ -25,8 +25,11 @@ from autoscaler.api.scrape import Scrape
 from autoscaler.config.settings import Settings
 from autoscaler.model.alarms import MAX_MESSAGE_BYTES, Event
 from autoscaler.model.errors import BadInput, Unavailable
-from autoscaler.operations import overview, reports
-from autoscaler.store.store import Store
+from autoscaler.operations.actions import ListActions
+from autoscaler.operations.base import Query
+from autoscaler.operations.clusters import CheckCluster, ListClusters
+from autoscaler.operations.nodes import ListNodes
+from autoscaler.operations.overview import GetHostOverview, GetOverview, GetTimeline
 
 T = TypeVar("T")
 
@@ -64,9 +67,9 @@ async def alarm(request: web.Request) -> web.Response:
     body = await _body(request)
     deadline = time.monotonic() + _QUEUE_SECONDS
     if cluster := request.match_info.get("cluster"):
-        # Without Redis the alarm is queued all the same, and a worker judges it later.
+        # Without Redis a broker takes the alarm all the same, and a worker checks it later.
         with suppress(Unavailable):
-            await _about_cluster(request, reports.cluster_names, _LOOK_UP_SECONDS)
+            await _about_cluster(request, CheckCluster, _LOOK_UP_SECONDS)
     message = await asyncio.to_thread(
         wrap,
         body,
@@ -82,44 +85,42 @@ async def alarm(request: web.Request) -> web.Response:
 
 @routes.get("/v1/clusters")
 async def clusters(request: web.Request) -> web.Response:
-    settings = request.app[SETTINGS]
-    rows = await request.app[BACKENDS].read(lambda store: reports.status(store, settings))
-    return web.json_response(rows)
+    return web.json_response(await request.app[BACKENDS].read(ListClusters()))
 
 
 @routes.get(_CLUSTER + "/history")
 async def history(request: web.Request) -> web.Response:
-    return web.json_response(await _about_cluster(request, reports.history))
+    return web.json_response(await _about_cluster(request, ListActions))
 
 
 @routes.get(_CLUSTER + "/nodes")
 async def nodes(request: web.Request) -> web.Response:
-    return web.json_response(await _about_cluster(request, reports.nodes))
+    return web.json_response(await _about_cluster(request, ListNodes))
 
 
 @routes.get(_CLUSTER + "/timeline")
 async def timeline(request: web.Request) -> web.Response:
-    return web.json_response(await _about_cluster(request, overview.timeline))
+    return web.json_response(await _about_cluster(request, GetTimeline))
 
 
 @routes.get("/v1/overview")
 async def deployment(request: web.Request) -> web.Response:
-    return web.json_response(
-        await request.app[BACKENDS].survey(overview.deployment, _CLUSTERS_KEPT)
-    )
+    return web.json_response(await request.app[BACKENDS].read_cached(GetOverview(), _CLUSTERS_KEPT))
 
 
 @routes.get("/v1/overview/hosts")
 async def hosts(request: web.Request) -> web.Response:
-    return web.json_response(await request.app[BACKENDS].survey(overview.hosts, _HOSTS_KEPT))
+    return web.json_response(
+        await request.app[BACKENDS].read_cached(GetHostOverview(), _HOSTS_KEPT)
+    )
 
 
 @routes.get("/metrics")
 async def metrics(request: web.Request) -> web.Response:
     backends = request.app[BACKENDS]
     found = await asyncio.gather(
-        _unless_away(backends.survey(overview.deployment, _CLUSTERS_KEPT)),
-        _unless_away(backends.survey(overview.hosts, _HOSTS_KEPT)),
+        _unless_away(backends.read_cached(GetOverview(), _CLUSTERS_KEPT)),
+        _unless_away(backends.read_cached(GetHostOverview(), _HOSTS_KEPT)),
         _unless_away(backends.queued()),
     )
     body = await asyncio.to_thread(generate_latest, Scrape(*found))
@@ -140,11 +141,11 @@ async def _unless_away(answer: Awaitable[T]) -> T | None:
 
 
 async def _about_cluster(
-    request: web.Request, report: Callable[[Store, str], object], seconds: float = 4
-) -> object:
+    request: web.Request, query: Callable[[str], Query[T]], seconds: float = 4
+) -> T:
     cluster = request.match_info["cluster"]
     try:
-        return await request.app[BACKENDS].read(lambda store: report(store, cluster), seconds)
+        return await request.app[BACKENDS].read(query(cluster), seconds)
     except BadInput as error:
         raise web.HTTPNotFound(text=str(error)) from None
 
@@ -165,7 +166,7 @@ async def _body(request: web.Request) -> bytes:
 
 @cache
 def _page() -> tuple[str, str]:
-    """The page in one piece, and a policy that lets just its own style and script work."""
+    """Returns the page in one piece, and a policy that lets just its own style and script work."""
     folder = resources.files(__package__) / "page"
     html, style, script = ((folder / f"page.{x}").read_text("utf-8") for x in ("html", "css", "js"))
 

@@ -9,7 +9,7 @@ from prometheus_client import Metric
 from prometheus_client.registry import Collector
 
 from autoscaler.metrics import REGISTRY
-from autoscaler.operations.reports import Row
+from autoscaler.operations.base import Row
 
 # The name after `autoscaler_cluster_`, the key in the overview, and the meaning.
 _BY_CLUSTER = (

@@ -1,25 +1,28 @@
-"""What commands are made of."""
+"""Defines what every command shares: its decorator, and the deployment that it is aimed at."""
 
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from autoscaler.cli.output import note, warn
+
 if TYPE_CHECKING:
     from autoscaler.config.settings import Settings
-    from autoscaler.store.store import Store
+    from autoscaler.operations.base import Context, Operation
+
+R = TypeVar("R")
 
 INTERRUPTED = 130
-_MIGRATION_WAIT = 30
 PATH = click.Path(path_type=Path, readable=False)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 class Deployment:
-    """What a command is aimed at. Nothing is read or connected until it is used."""
+    """Runs operations for a command. Nothing is read or connected until it is needed."""
 
     def __init__(self, config_file: Path | None) -> None:
         self.config_file = config_file
@@ -34,14 +37,21 @@ class Deployment:
         logging.basicConfig(handlers=[logging.NullHandler()])
         return load_settings(self.config_file)
 
-    @cached_property
-    def store(self) -> "Store":
-        from autoscaler.store.store import Store
+    @property
+    def is_configured(self) -> bool:
+        from autoscaler.config.load import find_file
 
-        store = Store(self.settings)
-        store.redis.migration_wait = _MIGRATION_WAIT
-        click.get_current_context().call_on_close(store.redis.close)
-        return store
+        return bool(self.config_file or find_file(readable=True))
+
+    def run(self, operation: "Operation[R]", progress: Callable[[str], None] = note) -> R:
+        self._context.progress = progress
+        return self._context.run(operation)
+
+    @cached_property
+    def _context(self) -> "Context":
+        from autoscaler.operations.local import local_context
+
+        return click.get_current_context().with_resource(local_context(self.settings, warn))
 
 
 def examples(*lines: str) -> str:

@@ -1,7 +1,6 @@
 """Commands on fleet files."""
 
 import itertools
-import os
 from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
@@ -9,7 +8,13 @@ from pathlib import Path
 import click
 
 from autoscaler.cli.base import PATH, Deployment, command, json_option
-from autoscaler.cli.output import Row, note, print_json, say
+from autoscaler.cli.output import (
+    Row,
+    print_file,
+    print_json,
+    say,
+    warn,
+)
 
 _MOST_NAMED = 10
 
@@ -27,10 +32,10 @@ def validate(deployment: Deployment, files: tuple[Path, ...], as_json: bool) -> 
     from autoscaler.model.values import plural
     from autoscaler.operations.fleet import validate_files
 
-    configured = deployment.config_file or _is_configured()
+    configured = deployment.is_configured
     report = validate_files(deployment.settings if configured else None, files)
     for warning in report["warnings"]:
-        note(f"warning: {warning}")
+        warn(warning)
     if as_json:
         print_json(report)
         return
@@ -39,13 +44,6 @@ def validate(deployment: Deployment, files: tuple[Path, ...], as_json: bool) -> 
     say(f"Valid: {', '.join(counts)}.")
     if not configured:
         say("The names of drivers were not checked, as there is no configuration file.")
-
-
-def _is_configured() -> bool:
-    from autoscaler.config.load import SYSTEM_FILE, default_state_dir
-
-    places = SYSTEM_FILE, default_state_dir() / "autoscaler.conf"
-    return bool(os.environ.get("AUTOSCALER_CONFIG")) or any(os.access(p, os.R_OK) for p in places)
 
 
 @command("apply fleet.yaml --dry-run", "apply hosts.yaml clusters.yaml --prune")
@@ -57,12 +55,11 @@ def apply(
     deployment: Deployment, files: tuple[Path, ...], dry_run: bool, prune: bool, as_json: bool
 ) -> None:
     """Store fleet files, all or nothing, and print what changed."""
-    from autoscaler.operations.fleet import apply_files
+    from autoscaler.operations.fleet import ApplyFleet
 
-    store, settings = deployment.store, deployment.settings
-    report = apply_files(store, settings, files, prune=prune, dry_run=dry_run)
+    report = deployment.run(ApplyFleet(files, prune, dry_run))
     for warning in report["warnings"]:
-        note(f"warning: {warning}")
+        warn(warning)
     if as_json:
         print_json(report)
         return
@@ -74,6 +71,26 @@ def apply(
         say("Nothing to change.")
     else:
         say("Dry run: nothing was stored." if dry_run else "Applied.")
+
+
+@command("export > fleet.yaml")
+def export(deployment: Deployment) -> None:
+    """Print the stored fleet as a file for `apply`, with any secrets in its options."""
+    from autoscaler.operations.fleet import ExportFleet
+
+    print_file(deployment.run(ExportFleet()))
+
+
+@command("discover kvm > hosts.yaml")
+@click.argument("driver")
+def discover(deployment: Deployment, driver: str) -> None:
+    """Print a back end's hosts and aggregates as a fleet file.
+
+    DRIVER names a [driver:NAME] section. Nothing is stored.
+    """
+    from autoscaler.operations.fleet import DiscoverHosts
+
+    print_file(deployment.run(DiscoverHosts(driver)))
 
 
 def _print_schedules(schedules: Sequence[Row]) -> None:

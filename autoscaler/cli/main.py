@@ -1,8 +1,8 @@
-"""The `autoscaler` command: its parts, and how any of them fails.
+"""Assembles the `autoscaler` command, and turns errors into one line and an exit status.
 
-To add a command, write a function with `@command` in one of the modules in `_PARTS`.
-Those modules import only Click at the top, and the rest inside each command, so that
-`--help` is instant and no command pays for another's libraries.
+A command parses its arguments, runs an operation from `autoscaler.operations`, and prints the
+result. To add one, write a function with `@command` in one of the modules in `_PARTS`. Those import
+only Click at the top, so that `--help` is instant and no command pays for another's libraries.
 """
 
 import io
@@ -15,37 +15,22 @@ from typing import Any, NoReturn
 import click
 
 from autoscaler.cli import (
+    actions,
     alarms,
-    discovery,
-    explaining,
+    clusters,
     fleet,
-    listing,
-    machines,
-    orders,
-    replacing,
+    hosts,
+    maintenance,
+    nodes,
     scaling,
-    serving,
-    simulating,
-    upkeep,
+    services,
+    simulation,
 )
 from autoscaler.cli.base import INTERRUPTED, Deployment, examples
 from autoscaler.cli.output import note
 from autoscaler.model.errors import AutoscalerError, BadInput
 
-_PARTS = (
-    serving,
-    fleet,
-    simulating,
-    discovery,
-    scaling,
-    replacing,
-    machines,
-    listing,
-    alarms,
-    explaining,
-    orders,
-    upkeep,
-)
+_PARTS = services, fleet, simulation, scaling, clusters, actions, nodes, hosts, alarms, maintenance
 
 
 class _Root(click.Group):

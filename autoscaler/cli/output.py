@@ -1,4 +1,4 @@
-"""All printing. Text from users and drivers passes through `harmless`, and is never markup."""
+"""Does all printing. Text from users and drivers passes through `escape`, and is never markup."""
 
 import os
 import sys
@@ -16,7 +16,7 @@ _GAP = "  "
 _NARROWEST_PROSE = 30
 
 
-def harmless(text: str) -> str:
+def escape(text: str) -> str:
     """Spells out whatever could move the cursor, start a line or turn the text around."""
     if text.isprintable():
         return text
@@ -24,14 +24,24 @@ def harmless(text: str) -> str:
 
 
 def say(text: str = "", *, bold: bool = False) -> None:
-    plain = harmless(text)
+    plain = escape(text)
     click.echo(click.style(plain, bold=True) if bold and not os.environ.get("NO_COLOR") else plain)
 
 
 def note(text: str) -> None:
-    """A remark beside the result, which a pipe must not get."""
+    """Prints a remark on standard error, where a pipe does not get it."""
     # Through `sys.stderr` as it is now, which a live line replaces to print above itself.
-    print(harmless(text), file=sys.stderr, flush=True)
+    print(escape(text), file=sys.stderr, flush=True)
+
+
+def warn(text: str) -> None:
+    note(f"warning: {text}")
+
+
+def print_file(text: str) -> None:
+    """Prints a fleet file, which is UTF-8 whatever the locale."""
+    sys.stdout.buffer.write(text.encode())
+    sys.stdout.flush()
 
 
 def print_json(value: object) -> None:
@@ -53,7 +63,7 @@ def print_rows(rows: Sequence[Row], columns: Columns, *, as_json: bool, empty: s
 
 
 def print_table(rows: Iterable[Row], columns: Columns, indent: str = "") -> None:
-    """Pads by hand: Rich's tables cut ids off, and take minutes over 100,000 rows."""
+    """Prints a table, padded by hand: Rich cuts ids off, and takes minutes over 100,000 rows."""
     from rich.cells import cell_len
 
     def width(cell: str) -> int:
@@ -64,14 +74,14 @@ def print_table(rows: Iterable[Row], columns: Columns, indent: str = "") -> None
         for row in rows
     ]
     widths = [max(map(width, column)) for column in zip(*table, strict=True)][:-1]
-    fold = _folder(len(indent) + sum(widths) + len(_GAP) * len(widths))
+    wrap = _wrapper(len(indent) + sum(widths) + len(_GAP) * len(widths))
     heading, *lines = (
         indent
         + "".join(
             cell + " " * (room - width(cell)) + _GAP
             for cell, room in zip(cells, widths, strict=True)
         )
-        + fold(last)
+        + wrap(last)
         for *cells, last in table
     )
     say(heading, bold=True)
@@ -79,10 +89,10 @@ def print_table(rows: Iterable[Row], columns: Columns, indent: str = "") -> None
 
 
 def _cell(value: object) -> str:
-    return "-" if value is None or value == "" else harmless(str(value))
+    return "-" if value is None or value == "" else escape(str(value))
 
 
-def _folder(margin: int) -> Callable[[str], str]:
+def _wrapper(margin: int) -> Callable[[str], str]:
     """On a terminal, keeps the last column's prose in its column. It breaks only at spaces."""
     import shutil
     import textwrap
@@ -95,7 +105,7 @@ def _folder(margin: int) -> Callable[[str], str]:
 
 
 def moment(time: str | None) -> str | None:
-    """An RFC 3339 time without its fraction of a second."""
+    """Returns an RFC 3339 time without its fraction of a second."""
     return time[:19] + "Z" if time and len(time) == 24 and time.endswith("Z") else time
 
 
@@ -109,4 +119,4 @@ def progress() -> Iterator[Callable[[str], None]]:
     from rich.text import Text
 
     with Console(stderr=True).status("") as line:
-        yield lambda state: line.update(Text(harmless(state)))
+        yield lambda state: line.update(Text(escape(state)))

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from autoscaler.cli.actions import headline, print_preview
 from autoscaler.cli.base import INTERRUPTED, Deployment, command, json_option
-from autoscaler.cli.explaining import headline, print_preview
-from autoscaler.cli.output import Row, note, print_json, progress, say
+from autoscaler.cli.output import Row, note, print_json, progress, say, warn
 from autoscaler.model.errors import AutoscalerError
 
 if TYPE_CHECKING:
@@ -28,13 +28,20 @@ def _together(*options: Callable[[_Command], _Command]) -> Callable[[_Command], 
     return lambda function: reduce(lambda inner, option: option(inner), options[::-1], function)
 
 
-node_option = click.option(
+_node = click.option(
     "--node",
     "nodes",
     metavar="NODE",
     multiple=True,
     callback=lambda _context, _parameter, names: names or None,
     help="This node, by id or name. May be repeated.",
+)
+batch_option = click.option(
+    "--batch",
+    type=click.IntRange(min=1),
+    default=1,
+    metavar="N",
+    help="Nodes of a cluster to replace at once. Default: 1.",
 )
 _force = click.option("--force", is_flag=True, help="Skip cooldowns, and nothing else.")
 _dry_run = click.option(
@@ -70,19 +77,19 @@ sending = _together(
 @sending
 def scale_out(deployment: Deployment, **options: Any) -> int:
     """Add nodes to a cluster."""
-    return scale(deployment, action="scale_out", **options)
+    return _send(deployment, action="scale_out", **options)
 
 
 @command("scale-in web --dry-run")
 @click.argument("cluster")
-@node_option
+@_node
 @_stepping
 @sending
 def scale_in(deployment: Deployment, **options: Any) -> int:
     """Remove nodes from a cluster."""
     if options["nodes"] and options["count"]:
         raise click.UsageError("give --node or --count, not both")
-    return scale(deployment, action="scale_in", **options)
+    return _send(deployment, action="scale_in", **options)
 
 
 @command("resize web 5 --wait")
@@ -92,7 +99,21 @@ def scale_in(deployment: Deployment, **options: Any) -> int:
 @sending
 def resize(deployment: Deployment, **options: Any) -> int:
     """Bring a cluster to a size, despite cooldowns or a pause."""
-    return scale(deployment, action="resize", **options)
+    return _send(deployment, action="resize", **options)
+
+
+@command("replace web --outdated --batch 2 --wait", "replace web --node web-3f9a1c07b2d4")
+@click.argument("cluster")
+@_node
+@click.option("--outdated", is_flag=True, help="Every node that an earlier profile made.")
+@batch_option
+@click.option("--delete-first", is_flag=True, help="Delete each node before its successor is made.")
+@sending
+def replace(deployment: Deployment, **options: Any) -> int:
+    """Replace nodes. Each leaves once its successor is ready."""
+    if bool(options["nodes"]) == options["outdated"]:
+        raise click.UsageError("give either --node or --outdated")
+    return _send(deployment, action="replace", **options)
 
 
 @command("measure web cpu 87 --dry-run")
@@ -103,13 +124,10 @@ def resize(deployment: Deployment, **options: Any) -> int:
 @json_option
 def measure(deployment: Deployment, **options: Any) -> int:
     """Give a cluster's policies a measurement."""
-    policies = deployment.store.clusters.read(options["cluster"]).cluster.policies
-    if not any(each.properties.get("metric") == options["metric"] for each in policies):
-        note(f"warning: no policy of {options['cluster']} names the metric {options['metric']}")
-    return scale(deployment, action="measure", wait=False, timeout=None, **options)
+    return _send(deployment, action="measure", wait=False, timeout=None, **options)
 
 
-def scale(
+def _send(
     deployment: Deployment,
     dry_run: bool,
     wait: bool,
@@ -117,65 +135,49 @@ def scale(
     as_json: bool,
     **fields: Any,
 ) -> int:
-    from autoscaler.operations import reports, scaling
+    from autoscaler.operations.scaling import PreviewAlarm, SendAlarm
 
-    store, settings = deployment.store, deployment.settings
-    alarm = scaling.stamp(store, fields)
-    if dry_run or alarm.delete_first:
-        from autoscaler.operations.dry_run import preview
-
-        foreseen = preview(store, settings, alarm)
-        if dry_run:
-            (print_json if as_json else print_preview)(foreseen)
-            return exit_status(foreseen)
-        if foreseen["code"] == "no_valid_host":
-            raise AutoscalerError(f"nothing was deleted, as even then {foreseen['reason']}")
-
-    sent = scaling.send(store, settings, alarm)
+    if dry_run:
+        action: Row = deployment.run(PreviewAlarm(fields))
+        (print_json if as_json else print_preview)(action)
+        return exit_status(action)
+    sent = deployment.run(SendAlarm(fields))
     if wait or timeout:
-        return _report(wait_for(deployment, sent, timeout), as_json)
-    if sent.no_worker:
-        note(f"warning: {reports.NO_WORKER}")
+        action = wait_for(deployment, sent, timeout)
+        if as_json:
+            print_json(action)
+        else:
+            say(headline(action))
+            say(f"More: autoscaler explain {action['id']}")
+        return exit_status(action)
+    if sent.warning:
+        warn(sent.warning)
+    alarm, earlier = sent.alarm, sent.duplicate_of
     if as_json:
         print_json(sent.summary())
-    elif sent.duplicate_of:
-        say(
-            f"The id {alarm.id} is a duplicate: only the earlier action {sent.duplicate_of} counts."
-        )
+    elif earlier:
+        say(f"The id {alarm.id} is a duplicate: only the earlier action {earlier} counts.")
     else:
         say(f"Sent {alarm.action} for {alarm.cluster} as message {alarm.id}.")
     return 0
 
 
-def wait_for(deployment: Deployment, sent: "Sent", timeout: float | None) -> Row | None:
-    """The finished action, or None after Ctrl-C."""
-    from autoscaler.operations.scaling import follow, patience
+def wait_for(deployment: Deployment, sent: "Sent", timeout: float | None) -> Row:
+    """Returns the finished action. If the wait ends early, it says that the action goes on."""
+    from autoscaler.operations.scaling import WaitForAction
 
-    store = deployment.store
     goes_on = f"the action goes on: see `autoscaler history {sent.alarm.cluster}`"
     try:
-        timeout = timeout or patience(store, deployment.settings, sent.alarm)
         with progress() as show:
-            action = follow(store, sent, timeout, show)
+            action = deployment.run(WaitForAction(sent, timeout), show)
     except KeyboardInterrupt:
         note(f"Stopped waiting, but {goes_on}")
-        return None
+        raise click.exceptions.Exit(INTERRUPTED) from None
     except AutoscalerError as error:
         raise AutoscalerError(f"{error}; the message was sent, and {goes_on}") from error
     if action["duplicate"]:
         note(f"The id {sent.alarm.id} is a duplicate, so this is the earlier action.")
     return action
-
-
-def _report(action: Row | None, as_json: bool) -> int:
-    if action is None:
-        return INTERRUPTED
-    if as_json:
-        print_json(action)
-    else:
-        say(headline(action))
-        say(f"More: autoscaler explain {action['id']}")
-    return exit_status(action)
 
 
 def exit_status(action: Row) -> int:

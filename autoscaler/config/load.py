@@ -63,13 +63,13 @@ def load_settings(path: Path | None) -> Settings:
     )
 
 
-def find_file() -> Path | None:
+def find_file(readable: bool = False) -> Path | None:
     """Returns the configuration file of the environment or the usual places, if there is one."""
     if named := os.environ.get("AUTOSCALER_CONFIG"):
         return Path(named)
     for place in SYSTEM_FILE, default_state_dir() / "autoscaler.conf":
         try:
-            if place.exists():
+            if os.access(place, os.R_OK) if readable else place.exists():
                 return place
         except OSError:
             # Reading it will say why not. Skipping it could aim a command at another deployment.

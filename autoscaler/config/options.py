@@ -57,6 +57,8 @@ def _addresses(text: str) -> tuple[tuple[str, int], ...]:
 
 
 def _transport_url(text: str) -> str | None:
+    if not text:
+        return text
     match = re.fullmatch(r"(?:rabbit|redis)://([^\s/?#]+)(?:[/?][^\s@#]*)?", text)
     if not match:
         return None

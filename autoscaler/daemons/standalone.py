@@ -17,15 +17,17 @@ from autoscaler.config.ini import read_sections
 from autoscaler.config.load import default_state_dir, load_settings
 from autoscaler.config.section import Section
 from autoscaler.config.settings import ApiSettings
-from autoscaler.daemons import demo_node, worker
 from autoscaler.daemons import serve as all_in_one
+from autoscaler.daemons import worker
 from autoscaler.daemons.logs import setup_logging
 from autoscaler.daemons.supervisor import Supervisor
+from autoscaler.drivers import hello
 from autoscaler.drivers.load import load_backends
 from autoscaler.drivers.process import ProcessDriver
 from autoscaler.model.errors import AutoscalerError, BadInput
 from autoscaler.operations import access
-from autoscaler.operations.fleet import apply_files
+from autoscaler.operations.base import Context
+from autoscaler.operations.fleet import ApplyFleet
 from autoscaler.store.embedded_redis import private_redis
 from autoscaler.store.migration import migrate, take_queued_messages
 from autoscaler.store.store import Store
@@ -33,7 +35,7 @@ from autoscaler.transport import intake
 
 log = structlog.get_logger()
 
-_DEMO_NODE = shlex.join([sys.executable, "-I", demo_node.__file__, "{port}"])
+_DEMO_NODE = shlex.join([sys.executable, "-I", hello.__file__, "{port}"])
 _SECRETS = "token", "webhook_keys"
 _HEADER = (
     "# Written by `autoscaler standalone` at each start. Give it --config-file to add to it.\n"
@@ -58,14 +60,17 @@ def serve(fleets: Sequence[Path], state_dir: Path | None, config_file: Path | No
         store = Store(settings)
         migrate(store.redis)
         if fleets:
-            for warning in apply_files(store, settings, fleets)["warnings"]:
+            context = Context(settings, access.local_caller(), log.warning, store)
+            for warning in context.run(ApplyFleet(fleets))["warnings"]:
                 log.warning(warning)
         for driver in drivers.values():
             if isinstance(driver, ProcessDriver):
                 stack.callback(driver.stop_all, settings.namespace)
         all_in_one.start(supervisor, settings, drivers, listener)
         record = partial(intake.record, store)
-        supervisor.once("old queue", partial(take_queued_messages, store.redis, record))
+        supervisor.once(
+            "old queue", partial(take_queued_messages, store.redis, settings.namespace, record)
+        )
 
         option = f" --config-file {shlex.quote(str(written))}" if state_dir else ""
         print(f"Standalone is running. Its state is in {redis.description}.")

@@ -25,7 +25,7 @@ _REMIND_EVERY = 60.0
 
 
 class Supervisor:
-    """Watches the loops of one process. If one of them dies or stalls, the process must be replaced."""
+    """Watches the loops of one process. If one dies or stalls, the process must be replaced."""
 
     def __init__(self) -> None:
         self.stopping = threading.Event()

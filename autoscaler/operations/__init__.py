@@ -1,1 +1,1 @@
-"""Every command and query that an operator can run, whichever way it comes in."""
+"""The command layer: each command and query of the command line and the API, as a typed value."""

@@ -1,16 +1,46 @@
-"""The two credentials: the token, which opens everything, and a signed address."""
+"""Says who a caller is and what their role allows, and checks tokens and signed addresses."""
 
 import base64
+import getpass
 import hmac
 import json
+import os
+from enum import StrEnum
+from typing import NamedTuple
 from urllib.parse import quote
 
 from autoscaler.config.settings import ApiSettings, Settings
 from autoscaler.model.errors import ConfigError
 
 
+class Role(StrEnum):
+    VIEWER = "viewer"
+    SENDER = "sender"
+    OPERATOR = "operator"
+    ADMIN = "admin"
+
+
+class Caller(NamedTuple):
+    # As the history names the caller.
+    actor: str
+    role: Role
+
+    def may(self, needed: Role) -> bool:
+        if self.role is Role.OPERATOR:
+            return needed is not Role.ADMIN
+        return self.role in (needed, Role.ADMIN)
+
+
+def local_caller() -> Caller:
+    """Returns this machine's user, who has the Redis password and so may do anything."""
+    try:
+        return Caller(f"cli:{getpass.getuser()}", Role.ADMIN)
+    except (KeyError, OSError):
+        return Caller(f"cli:{os.getuid()}", Role.ADMIN)
+
+
 def has_token(api: ApiSettings, authorization: str) -> bool:
-    """Whether the header holds it, as a bearer token or as the password of any user."""
+    """Says whether the header holds the token, as a bearer token or as any user's password."""
     scheme, _, given = _bytes(authorization).partition(b" ")
     if scheme.lower() == b"basic":
         try:
@@ -30,7 +60,7 @@ def is_signed(settings: Settings, cluster: str, action: str, signature: str) -> 
 
 
 def webhook_url(settings: Settings, cluster: str, action: str) -> str:
-    """`action` is spelt as in the path: `scale-out` or `scale-in`."""
+    """Returns a signed address. `action` is spelt as in the path: `scale-out` or `scale-in`."""
     if not settings.api.webhook_keys:
         raise missing(settings, "webhook_keys")
     if not settings.api.public_url and settings.api.bind[0] in ("0.0.0.0", "::"):

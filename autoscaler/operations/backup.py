@@ -1,4 +1,4 @@
-"""The backup file: writing one, and reading one of any format."""
+"""Writes a backup file, and reads one of any format."""
 
 import hashlib
 import os
@@ -13,11 +13,10 @@ from autoscaler.model.alarms import DeadLetter
 from autoscaler.model.errors import BadInput
 from autoscaler.model.fleet import Fleet
 from autoscaler.model.values import Value, rfc3339
-from autoscaler.operations.reports import Row
+from autoscaler.operations.base import Command, Context, Row
 from autoscaler.store import format_1
 from autoscaler.store.backup import Saved, dump
 from autoscaler.store.encoding import decode_action, encode
-from autoscaler.store.store import Store
 
 FORMAT = 2
 
@@ -32,15 +31,20 @@ class _File(_Versioned, frozen=True):
     state: msgspec.Raw
 
 
-def backup(store: Store, path: Path) -> Row:
-    saved = dump(store.redis)
-    state = msgspec.json.encode(saved)
-    file = _File(FORMAT, hashlib.sha256(state).hexdigest(), msgspec.Raw(state))
-    try:
-        _write(Path(os.path.realpath(path)), msgspec.json.encode(file) + b"\n")
-    except OSError as error:
-        raise BadInput(f"cannot write {path}: {error.strerror}") from None
-    return summary(saved)
+class Backup(Command[Row], frozen=True):
+    """Saves the stored state to a file, while workers go on."""
+
+    path: Path
+
+    def execute(self, context: Context) -> Row:
+        saved = dump(context.store.redis)
+        state = msgspec.json.encode(saved)
+        file = _File(FORMAT, hashlib.sha256(state).hexdigest(), msgspec.Raw(state))
+        try:
+            _write(Path(os.path.realpath(self.path)), msgspec.json.encode(file) + b"\n")
+        except OSError as error:
+            raise BadInput(f"cannot write {self.path}: {error.strerror}") from None
+        return summary(saved)
 
 
 def _write(path: Path, data: bytes) -> None:

@@ -1,6 +1,6 @@
-"""What senders sent: the last alarms, and dead letters. No ids means all of the letters."""
+"""Lists the last alarms, and lists, purges and replays dead letters. No ids means every letter."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 from msgspec.structs import asdict
 
@@ -11,60 +11,76 @@ from autoscaler.config.settings import Settings
 from autoscaler.model.alarms import DeadLetter, Message
 from autoscaler.model.errors import BadInput
 from autoscaler.model.values import rfc3339
-from autoscaler.operations.reports import Row
+from autoscaler.operations.access import Role
+from autoscaler.operations.base import Command, Context, Query, Row
 from autoscaler.store.store import Store
-from autoscaler.transport import publisher_for
 from autoscaler.transport.intake import KEPT_OF_OVERSIZED, items_of
 
 # AMQP has no room for a longer `message_id`.
 _MAX_ID_BYTES = 255
 
 
-def received(store: Store, cluster: str | None = None) -> list[Row]:
-    """`cluster` need not exist: alarms for a misspelt one are listed too."""
-    return [
-        asdict(entry) | {"time": rfc3339(entry.time), "fate": fate}
-        for entry, fate in store.inbox.received()
-        if cluster in (None, entry.cluster)
-    ]
+class ListAlarms(Query[list[Row]], frozen=True):
+    """Lists the last alarms. `cluster` need not exist: those for a misspelt one are listed too."""
+
+    cluster: str | None = None
+
+    def execute(self, context: Context) -> list[Row]:
+        return [
+            asdict(entry) | {"time": rfc3339(entry.time), "fate": fate}
+            for entry, fate in context.store.inbox.received()
+            if self.cluster in (None, entry.cluster)
+        ]
 
 
-def listed(store: Store, ids: Collection[str] = ()) -> list[Row]:
-    return [
-        {
-            "id": id_,
-            "reason": letter.reason,
-            "body": preamble.split(letter.message.body)[1].decode(errors="backslashreplace"),
-            "message_id": letter.message.id,
-            "received_at": rfc3339(letter.received_at),
-        }
-        for id_, letter in _chosen(store, ids)
-    ]
+class ListDeadLetters(Query[list[Row]], frozen=True):
+    role = Role.ADMIN
+    ids: Sequence[str] = ()
+
+    def execute(self, context: Context) -> list[Row]:
+        return [
+            {
+                "id": id_,
+                "reason": letter.reason,
+                "body": preamble.split(letter.message.body)[1].decode(errors="backslashreplace"),
+                "message_id": letter.message.id,
+                "received_at": rfc3339(letter.received_at),
+            }
+            for id_, letter in _chosen(context.store, self.ids)
+        ]
 
 
-def purge(store: Store, ids: Collection[str] = ()) -> list[Row]:
-    rows = []
-    for id_, letter in _chosen(store, ids):
-        store.inbox.drop_dead_letter(id_)
-        rows.append({"id": id_, "outcome": "purged", "note": letter.reason})
-    return rows
+class PurgeDeadLetters(Command[list[Row]], frozen=True):
+    ids: Sequence[str] = ()
+
+    def execute(self, context: Context) -> list[Row]:
+        rows = []
+        for id_, letter in _chosen(context.store, self.ids):
+            context.store.inbox.drop_dead_letter(id_)
+            rows.append({"id": id_, "outcome": "purged", "note": letter.reason})
+        return rows
 
 
-def replay(store: Store, settings: Settings, ids: Collection[str] = ()) -> list[Row]:
-    """A letter is dropped only once the broker has it, so a failure loses nothing."""
-    rows = []
-    with publisher_for(settings, store) as publisher:
-        for id_, letter in _chosen(store, ids):
-            if not _is_whole(letter.message):
-                note = f"it cannot be replayed, as its body is cut or unreadable: {letter.reason}"
-                rows.append({"id": id_, "outcome": "kept", "note": note})
-                continue
-            message = _to_replay(id_, letter)
-            note = _outlook(store, settings, message)
-            publisher.publish(message)
-            store.inbox.drop_dead_letter(id_)
-            rows.append({"id": id_, "outcome": "replayed", "note": note})
-    return rows
+class ReplayDeadLetters(Command[list[Row]], frozen=True):
+    """Sends letters again. Each is dropped only once it is stored, so a failure loses nothing."""
+
+    ids: Sequence[str] = ()
+
+    def execute(self, context: Context) -> list[Row]:
+        store, settings, rows = context.store, context.settings, []
+        with context.publisher() as publisher:
+            for id_, letter in _chosen(store, self.ids):
+                if not _is_whole(letter.message):
+                    note = "it cannot be replayed, as its body is cut or unreadable: "
+                    note += letter.reason
+                    rows.append({"id": id_, "outcome": "kept", "note": note})
+                    continue
+                message = _to_replay(id_, letter)
+                note = _why_futile(store, settings, message)
+                publisher.publish(message)
+                store.inbox.drop_dead_letter(id_)
+                rows.append({"id": id_, "outcome": "replayed", "note": note})
+        return rows
 
 
 def _to_replay(id_: str, letter: DeadLetter) -> Message:
@@ -82,7 +98,7 @@ def _chosen(store: Store, ids: Collection[str]) -> Iterator[tuple[str, DeadLette
 
 
 def _is_whole(message: Message) -> bool:
-    """A defect that was only in the AMQP properties leaves the body fit to be sent again."""
+    """Says whether a body can be sent again, as it can if only its AMQP properties were bad."""
     if message.defect is None:
         return True
     try:
@@ -93,8 +109,8 @@ def _is_whole(message: Message) -> bool:
     return len(message.body) != KEPT_OF_OVERSIZED
 
 
-def _outlook(store: Store, settings: Settings, message: Message) -> str:
-    """Why a replay will not scale, where that is plain already."""
+def _why_futile(store: Store, settings: Settings, message: Message) -> str:
+    """Says why a replay will not scale, where that is plain already."""
     now, (_, routes) = store.now(), store.inbox.routes()
     for item in items_of(message, now, routes):
         if item.letter:

@@ -1,4 +1,4 @@
-"""Finds what makes a deployment unsafe. docs/operations.md has a row for each check."""
+"""Finds what makes a deployment unsafe. docs/reference/doctor.md has a row for each check."""
 
 import re
 import stat
@@ -16,18 +16,18 @@ from autoscaler.drivers.load import load_drivers
 from autoscaler.engine import backoff, conditions
 from autoscaler.engine.conditions import Condition
 from autoscaler.engine.context import StepContext
-from autoscaler.engine.operations import context_of
 from autoscaler.model.errors import AutoscalerError, BadInput, Unavailable
 from autoscaler.model.fleet import host_label
 from autoscaler.model.values import duration, plural, some
-from autoscaler.operations import reports
-from autoscaler.operations.fleet import misplaced
+from autoscaler.operations import clusters
+from autoscaler.operations.access import Role
+from autoscaler.operations.base import Context, Query
+from autoscaler.operations.usage import misplaced
 from autoscaler.store import consistency
 from autoscaler.store.backup import UNFINISHED
 from autoscaler.store.clusters import BrokenRecord
 from autoscaler.store.connection import OLD_SCHEMA, NoFleet
 from autoscaler.store.store import Store
-from autoscaler.transport import publisher_for
 
 Severity = Literal["down", "unsafe", "warning"]
 
@@ -40,8 +40,8 @@ CHECKS: dict[str, tuple[Severity, str]] = {
     "no_fleet": ("down", "If Redis has lost its data, `autoscaler restore FILE` is better still."),
     "schema": ("down", "Run `autoscaler migrate`, or install the newer release that wrote it."),
     "restore": ("down", "Let it finish, or run `autoscaler restore FILE --replace`."),
-    "worker": ("down", "Start one: systemctl start autoscaler-worker@1"),
-    "filter_worker": ("down", "Start one: systemctl start autoscaler-filter-worker@1"),
+    "worker": ("down", "Run systemctl start autoscaler, or autoscaler-worker@1"),
+    "filter_worker": ("down", "Run systemctl start autoscaler, or autoscaler-filter-worker@1"),
     "stalled": ("down", "Read the workers' logs, and restart them."),
     "appendonly": ("unsafe", "Run CONFIG SET appendonly yes, and then put it in redis.conf."),
     "eviction": ("unsafe", "Set maxmemory-policy noeviction."),
@@ -86,16 +86,20 @@ class Finding(NamedTuple):
 Problems = Iterator[tuple[str, str] | Finding]
 
 
-def examine(store: Store, settings: Settings) -> list[Finding]:
-    """The worst first."""
-    found = [*_here(settings), *_broker(store, settings)]
-    try:
-        # One at a time, so that an outage midway loses none.
-        for problem in _redis(store, settings):
-            found.append(problem)
-    except Unavailable as error:
-        found.append(("redis", str(error)))
-    return sorted(map(_finding, found), key=_rank)
+class Diagnose(Query[list[Finding]], frozen=True):
+    """Runs every check, and returns the findings, worst first."""
+
+    role = Role.ADMIN
+
+    def execute(self, context: Context) -> list[Finding]:
+        found = [*_this_machine(context.settings), *_broker(context)]
+        try:
+            # One at a time, so that an outage midway loses none.
+            for problem in _redis(context):
+                found.append(problem)
+        except Unavailable as error:
+            found.append(("redis", str(error)))
+        return sorted(map(_finding, found), key=_rank)
 
 
 def redis_findings(store: Store, settings: Settings) -> list[Finding]:
@@ -115,7 +119,7 @@ def _finding(problem: tuple[str, str] | Finding) -> Finding:
     return Finding(CHECKS[check][0], check, text, CHECKS[check][1])
 
 
-def _here(settings: Settings) -> Problems:
+def _this_machine(settings: Settings) -> Problems:
     path = Path(settings.sections["DEFAULT"].file)
     entries = (entry for section in settings.sections.values() for entry in section.entries)
     secret = any(_SECRET.search(f"{entry.option}={entry.text}") for entry in entries)
@@ -134,10 +138,10 @@ def _here(settings: Settings) -> Problems:
             yield "driver", f"the driver {name} cannot run on this machine: {error}"
 
 
-def _broker(store: Store, settings: Settings) -> Problems:
-    """Messages that wait are a backlog only if they do not get fewer while we watch."""
+def _broker(context: Context) -> Problems:
+    """Checks the broker. Waiting messages are a backlog only if they do not get fewer."""
     try:
-        with publisher_for(settings, store) as publisher:
+        with context.publisher() as publisher:
             waiting = publisher.backlog()
             for _ in range(4):
                 if waiting:
@@ -151,15 +155,16 @@ def _broker(store: Store, settings: Settings) -> Problems:
         yield "backlog", f"the queue holds {plural(waiting, 'message')}, and is not getting shorter"
 
 
-def _redis(store: Store, settings: Settings) -> Problems:
+def _redis(context: Context) -> Problems:
+    store, settings = context.store, context.settings
     yield from _server(store, settings)
     alive, schema = store.services(), store.redis.call("GET", store.redis.key("schema"))
     # The services of the earlier release may be alive and working, and are not counted here.
     if schema != OLD_SCHEMA.encode():
         if not alive["worker"]:
-            yield "worker", reports.NO_WORKER
+            yield "worker", clusters.NO_WORKER
         if not alive["filter-worker"]:
-            yield "filter_worker", reports.NO_FILTER_WORKER
+            yield "filter_worker", clusters.NO_FILTER_WORKER
     try:
         store.redis.check_schema(schema)
     except Unavailable as error:
@@ -177,7 +182,7 @@ def _redis(store: Store, settings: Settings) -> Problems:
     if alive["worker"] and (late := consistency.overdue(store, _STALLED_SECONDS)):
         yield "stalled", f"no worker has attended to {some(late)} for {_STALLED_SECONDS} s"
     for name in store.clusters.names():
-        yield from _cluster(store, settings, name)
+        yield from _cluster(context, name)
     try:
         yield from _hosts(store, settings)
     except msgspec.DecodeError as error:
@@ -202,13 +207,13 @@ def _server(store: Store, settings: Settings) -> Problems:
         yield "replicas", f"wait_for_replicas is {wanted}, and Redis has {connected} connected"
 
 
-def _cluster(store: Store, settings: Settings, name: str) -> Problems:
-    for record in store.clusters.read_all([name]):
+def _cluster(context: Context, name: str) -> Problems:
+    for record in context.store.clusters.read_all([name]):
         if isinstance(record, BrokenRecord):
-            (fault,) = reports.unreadable(store, record)
+            (fault,) = clusters.unreadable(context.store, record)
             yield _of_condition(name, fault, "unreadable")
             continue
-        ctx = context_of(store, settings, record)
+        ctx = context.inspect(record)
         found = conditions.of(ctx)
         for condition in found:
             for check in _checks_of(ctx, condition.code):
@@ -219,7 +224,7 @@ def _cluster(store: Store, settings: Settings, name: str) -> Problems:
 
 
 def _checks_of(ctx: StepContext, code: str) -> Iterator[str]:
-    """Failed creates that cannot be deleted have a check apart from other failing deletes."""
+    """Names a condition's checks. Failed creates that cannot be deleted have their own."""
     if code == "deletes_failing" and backoff.stuck_hosts(ctx):
         yield "leftovers"
         if all(node.leftover for node in ctx.record.nodes.values() if node.error):
@@ -234,7 +239,7 @@ def _of_condition(cluster: str, condition: Condition, check: str) -> Finding:
 
 
 def _setup(ctx: StepContext) -> Iterator[tuple[str, str]]:
-    """What is no condition: it depends on this machine, or is no trouble for the cluster yet."""
+    """Finds problems that are no condition: they depend on this machine, or do no harm yet."""
     record, settings = ctx.record, ctx.settings
     nodes = record.nodes.values()
     used = {record.cluster.profile.driver, *(node.driver for node in nodes)}

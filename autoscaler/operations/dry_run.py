@@ -1,90 +1,89 @@
-"""The action that an alarm would become now, if every driver call succeeded."""
+"""Plays an alarm on a copy of its cluster in the sandbox, and reports the action that results."""
 
-from typing import TYPE_CHECKING
+import math
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from autoscaler.config.settings import Settings
-from autoscaler.engine import gate, node_calls, policy_timers, requests
-from autoscaler.engine.operations import context_of
-from autoscaler.engine.requests.scale import SizeHandler
-from autoscaler.model.actions import Action, Code
+from autoscaler.engine.sandbox import Sandbox, SandboxHosts
+from autoscaler.model.actions import Action
 from autoscaler.model.alarms import Alarm
-from autoscaler.model.fleet import host_label
-from autoscaler.model.requests import Replace, request_of
-from autoscaler.model.state import Measurement
-from autoscaler.model.values import new_id, plural
-from autoscaler.operations import reports
-from autoscaler.operations.reports import Row
-from autoscaler.operations.scaling import action_id_of
-from autoscaler.store.store import Store
+from autoscaler.model.fleet import HostKey, host_label
+from autoscaler.model.hosts import Drained
+from autoscaler.model.lifecycle import Goal
+from autoscaler.model.nodes import Node
+from autoscaler.operations.actions import details
+from autoscaler.operations.base import Context, Row
+from autoscaler.operations.clusters import pending
 
-if TYPE_CHECKING:
-    from autoscaler.operations.rehearsal import Rehearsal
+# How often the clock may move on, besides twice for each node, before an action counts as stuck.
+_MAX_WAITS = 1000
 
 
-def preview(
-    store: Store, settings: Settings, alarm: Alarm, rehearsal: "Rehearsal | None" = None
-) -> Row:
-    ctx = context_of(store, settings, store.clusters.read(alarm.cluster))
-    profile, request = ctx.record.cluster.profile, request_of(alarm, ctx.actor)
-    if alarm.metric:
-        policy_timers.measure(ctx, alarm.metric, Measurement(new_id(), alarm.time, alarm.value))
-        policy_timers.tick(ctx)
-    action, handler = (
-        Action("", request, ctx.now, size_before=ctx.size),
-        requests.handler_of(request),
-    )
-    decision = handler.decide(ctx, action, ctx.cooldowns())
-    action = replace(
-        action,
-        code=decision.code,
-        reason=decision.reason,
-        change=decision.change,
-        verdicts=decision.verdicts,
-    )
-    spread, placed = decision.terms.spread, profile.placement == "filters"
-    leaving, found, wanted = [], None, decision.count
-    # The two imports bring NumPy, which nothing else here needs.
-    if isinstance(request, Replace) and decision.code is Code.OK:
-        from autoscaler.operations.rehearsal import Rehearsal
+class DryRun:
+    """Keeps what it has placed, so that the clusters of one drain compete for room."""
 
-        old = [n for n in requests.REPLACE.targets(ctx, request) if not gate.refusal(ctx, n)]
-        wanted = len(old)
-        if placed:
-            rehearsal = rehearsal or Rehearsal(store, settings.pools)
-            found = rehearsal.replace(ctx, old, request, spread)
-            old = old[: len(found.claims)]
-        when = (
-            "before its successor is made"
-            if request.delete_first
-            else "once its successor is ready"
+    def __init__(self, context: Context, draining: Iterable[HostKey] = ()) -> None:
+        store, self._context = context.store, context
+        self._hosts = SandboxHosts(
+            store.fleets.read().fleet,
+            context.settings.pools,
+            store.claims.usage(),
+            [*store.hosts.states(), *(Drained(*host) for host in draining)],
+            store.claims.snapshot(None, ()).penalized,
         )
-        leaving = [(node, when) for node in old]
-        action = replace(action, replaced=len(old), to_replace=wanted)
-        action = replace(action, reason=requests.REPLACE.summary(ctx, action))
-    elif isinstance(handler, SizeHandler) and decision.change < 0:
-        leaving = handler.victims(ctx, request, decision)
-    elif decision.change > 0 and placed:
-        from autoscaler.engine.allocator import HostAllocator
+        self._previous: Sandbox | None = None
 
-        ask = node_calls.placement_request(ctx, profile, spread)
-        found = HostAllocator(store, settings.pools).preview(ask, wanted)
-        action = replace(action, change=len(found.claims))
-    claims = found.claims if found else ()
-    if found:
-        action = replace(action, placements=(found.stages,))
-        if len(claims) < wanted:
-            reason = f"there are hosts for {len(claims)} of {plural(wanted, 'node')}"
-            action = replace(action, code=Code.NO_VALID_HOST, reason=reason)
-    return reports.details(store, action) | {
-        "id": None,
-        "dry_run": True,
-        "hosts": [{"host": host_label(claim.key), "why": claim.why} for claim in claims],
-        "victims": [
-            {"id": n.id, "name": n.name, "host": n.host and host_label(n.host), "why": why}
-            for n, why in leaving
-        ],
-        "pending": reports.pending(ctx.record),
-        "duplicate_of": action_id_of(store, alarm),
-    }
+    def preview(self, alarm: Alarm) -> Row:
+        context, store = self._context, self._context.store
+        record = store.clusters.read(alarm.cluster)
+        unfinished = pending(record)
+        # A preview says that an alarm meets a cooldown, not what follows if it is held.
+        record.cluster, record.claims_wait = replace(record.cluster, hold=()), False
+        if self._previous:
+            self._previous.update_usage()
+        self._previous = sandbox = Sandbox(record, context.settings, self._hosts, isolate=True)
+        action, added, removed = _play(sandbox, alarm, context.caller.actor)
+        action = replace(action, finished_at=None, attempts=(), attempts_omitted=0)
+        return details(store, replace(action, placements=action.placements[-1:])) | {
+            "id": None,
+            "dry_run": True,
+            "hosts": [
+                {"host": host_label(node.claim.key), "why": node.claim.why}
+                for node in added
+                if node.claim
+            ],
+            "victims": [
+                {"id": n.id, "name": n.name, "host": n.host and host_label(n.host), "why": n.why}
+                for n in removed
+            ],
+            "pending": unfinished,
+            "duplicate_of": store.inbox.action_id(alarm.cluster, alarm.id),
+        }
+
+
+def _play(sandbox: Sandbox, alarm: Alarm, actor: str) -> tuple[Action, list[Node], list[Node]]:
+    """Returns the alarm's action as it ends, with the nodes that it adds and removes."""
+    record = sandbox.record
+    if alarm.metric:
+        sandbox.send(alarm, actor)
+    queued = sandbox.queue(alarm, actor)
+    added: dict[str, Node] = {}
+    removed: dict[str, Node] = {}
+    replaced: set[str | None] = set()
+
+    def watch() -> None:
+        for node in record.nodes.changing.values():
+            if node.action == queued.id and node.goal is Goal.SERVING:
+                added[node.id] = node
+                replaced.add(node.replaces)
+            elif node.id not in added and (node.action == queued.id or node.id in replaced):
+                removed.setdefault(node.id, node)
+
+    sandbox.on_step = watch
+    for _ in range(_MAX_WAITS + 2 * len(record.nodes)):
+        sandbox.step(sandbox.due)
+        if queued.id not in record.actions or math.isinf(sandbox.due):
+            break
+    action = next(a for a in (*record.finished, *record.actions.values()) if a.id == queued.id)
+    return replace(action, request=queued.request), list(added.values()), list(removed.values())

@@ -1,4 +1,4 @@
-"""The deployment in brief, for the status page and for /metrics. Nothing here writes."""
+"""Sums up the deployment for the status page and for /metrics."""
 
 import heapq
 import math
@@ -6,17 +6,16 @@ from collections import Counter
 from functools import lru_cache
 from itertools import groupby, islice
 
-from autoscaler.config.settings import Settings
 from autoscaler.engine import backoff, conditions, pause
 from autoscaler.engine.context import StepContext
-from autoscaler.engine.operations import context_of
 from autoscaler.model.actions import Action, Code
 from autoscaler.model.fleet import Host, HostKey, host_label
 from autoscaler.model.placement import NODES
 from autoscaler.model.requests import Sample
 from autoscaler.model.values import rfc3339
-from autoscaler.operations import reports
-from autoscaler.operations.reports import Row
+from autoscaler.operations.actions import details
+from autoscaler.operations.base import Context, Query, Row
+from autoscaler.operations.clusters import condition_rows, pending, unreadable
 from autoscaler.store.clusters import BrokenRecord
 from autoscaler.store.inbox import Fate
 from autoscaler.store.record import ClusterRecord
@@ -25,35 +24,37 @@ from autoscaler.store.store import Store
 _ACTIONS, _ATTEMPTS, _FULLEST, _BANDS, _UNREACHABLE = 12, 10, 5, 10, 10
 
 
-def deployment(store: Store, settings: Settings) -> Row:
-    records = list(store.clusters.read_all(reports.cluster_names(store)))
-    alive, counts = store.services(), store.inbox.counts()
-    away = store.hosts.summary().unreachable
-    return {
-        "namespace": settings.namespace,
-        "time": store.now(),
-        "services": {kind: alive[kind] for kind in ("worker", "filter-worker")},
-        "dropped": {fate.value: counts.get(fate, 0) for fate in Fate},
-        "dead_letters": store.inbox.dead_letter_count(),
-        "unreachable_count": len(away),
-        "unreachable": [
-            {"host": name, "unreachable_since": rfc3339(away[name])}
-            for name in heapq.nsmallest(_UNREACHABLE, away, key=lambda name: (away[name], name))
-        ],
-        "clusters": [
-            _cluster(context_of(store, settings, record))
-            for record in records
-            if isinstance(record, ClusterRecord)
-        ],
-        "unreadable": [
-            {
-                "name": each.cluster,
-                "conditions": reports.condition_rows(reports.unreadable(store, each)),
-            }
-            for each in records
-            if isinstance(each, BrokenRecord)
-        ],
-    }
+class GetOverview(Query[Row], frozen=True):
+    def execute(self, context: Context) -> Row:
+        store = context.store
+        records = list(store.clusters.read_all(context.cluster_names()))
+        alive, counts = store.services(), store.inbox.counts()
+        away = store.hosts.summary().unreachable
+        return {
+            "namespace": context.settings.namespace,
+            "time": store.now(),
+            "services": {kind: alive[kind] for kind in ("worker", "filter-worker")},
+            "dropped": {fate.value: counts.get(fate, 0) for fate in Fate},
+            "dead_letters": store.inbox.dead_letter_count(),
+            "unreachable_count": len(away),
+            "unreachable": [
+                {"host": name, "unreachable_since": rfc3339(away[name])}
+                for name in heapq.nsmallest(_UNREACHABLE, away, key=lambda name: (away[name], name))
+            ],
+            "clusters": [
+                _cluster(context.inspect(record))
+                for record in records
+                if isinstance(record, ClusterRecord)
+            ],
+            "unreadable": [
+                {
+                    "name": each.cluster,
+                    "conditions": condition_rows(unreadable(store, each)),
+                }
+                for each in records
+                if isinstance(each, BrokenRecord)
+            ],
+        }
 
 
 def _cluster(ctx: StepContext) -> Row:
@@ -74,31 +75,36 @@ def _cluster(ctx: StepContext) -> Row:
         "min_size": view.bounds.low,
         "max_size": view.bounds.high,
         "unhealthy": unhealthy,
-        "pending": reports.pending(record),
+        "pending": pending(record),
         "backlog_age": max(ctx.now - oldest, 0),
         "paused": pause.paused(ctx),
         "backing_off": backoff.growth_stopped(ctx) is not None,
         "troubles": [each.message for each in found],
-        "conditions": reports.condition_rows(found),
+        "conditions": condition_rows(found),
         "cooldown_ends": {name: None if math.isinf(end) else end for name, end in ends.items()},
     }
 
 
-def timeline(store: Store, cluster: str) -> Row:
-    """A cluster's changes of size, oldest first, and its last actions, with repeats folded."""
-    reports.cluster_names(store, cluster)
-    history, changes, time = store.history.of(cluster), [], math.inf
-    for action in history:
-        if action.change and (before := action.size_before) is not None:
-            # Actions overlap, and a later one may end first.
-            time = min(time, action.finished_at or action.received_at)
-            changes.append((time, before, before + action.change))
-    runs = (list(run) for _, run in islice(groupby(history, _gist), _ACTIONS))
-    actions: list[Row] = [{**reports.details(store, run[0]), "times": len(run)} for run in runs]
-    for row in actions:
-        attempts = sorted(row["attempts"], key=lambda attempt: not attempt["error"])
-        row.update(attempts=attempts[:_ATTEMPTS], attempt_count=len(attempts))
-    return {"changes": changes[::-1], "actions": actions}
+class GetTimeline(Query[Row], frozen=True):
+    """Returns a cluster's changes of size, oldest first, and its last actions without repeats."""
+
+    cluster: str
+
+    def execute(self, context: Context) -> Row:
+        context.cluster_names(self.cluster)
+        store = context.store
+        history, changes, time = store.history.of(self.cluster), [], math.inf
+        for action in history:
+            if action.change and (before := action.size_before) is not None:
+                # Actions overlap, and a later one may end first.
+                time = min(time, action.finished_at or action.received_at)
+                changes.append((time, before, before + action.change))
+        runs = (list(run) for _, run in islice(groupby(history, _gist), _ACTIONS))
+        actions: list[Row] = [{**details(store, run[0]), "times": len(run)} for run in runs]
+        for row in actions:
+            attempts = sorted(row["attempts"], key=lambda attempt: not attempt["error"])
+            row.update(attempts=attempts[:_ATTEMPTS], attempt_count=len(attempts))
+        return {"changes": changes[::-1], "actions": actions}
 
 
 def _gist(action: Action) -> object:
@@ -106,32 +112,35 @@ def _gist(action: Action) -> object:
     return action.id if alone else (action.request.action, action.request.name, action.code)
 
 
-def hosts(store: Store, _settings: Settings) -> Row:
+class GetHostOverview(Query[Row], frozen=True):
     """Sums over the enabled hosts. A host is as full as its scarcest resource."""
-    enabled, disabled, capacity = _inventory(
-        store, store.claims.snapshot(None).inventory, frozenset(store.hosts.summary().drained)
-    )
-    used: Counter[str] = Counter()
-    shares: dict[HostKey, tuple[float, str]] = {}
-    for (key, resource), amount in store.claims.usage():
-        if key in enabled and resource != NODES and amount:
-            used[resource] += amount
-            share = amount / max(enabled[key].capacity(resource), 1), resource
-            shares[key] = max(share, shares.get(key, share))
-    bands = Counter(min(int(share * _BANDS), _BANDS - 1) for share, _ in shares.values())
-    bands[0] += len(enabled) - len(shares)
-    fullest = heapq.nlargest(_FULLEST, shares.items(), key=lambda each: each[1])
-    return {
-        "enabled": len(enabled),
-        "disabled": disabled,
-        "capacity": dict(sorted(capacity.items())),
-        "used": {resource: used[resource] for resource in capacity},
-        "bands": [bands[band] for band in range(_BANDS)],
-        "fullest": [
-            {"host": host_label(key), "share": share, "resource": resource}
-            for key, (share, resource) in fullest
-        ],
-    }
+
+    def execute(self, context: Context) -> Row:
+        store = context.store
+        enabled, disabled, capacity = _inventory(
+            store, store.claims.snapshot(None).inventory, frozenset(store.hosts.summary().drained)
+        )
+        used: Counter[str] = Counter()
+        shares: dict[HostKey, tuple[float, str]] = {}
+        for (key, resource), amount in store.claims.usage():
+            if key in enabled and resource != NODES and amount:
+                used[resource] += amount
+                share = amount / max(enabled[key].capacity(resource), 1), resource
+                shares[key] = max(share, shares.get(key, share))
+        bands = Counter(min(int(share * _BANDS), _BANDS - 1) for share, _ in shares.values())
+        bands[0] += len(enabled) - len(shares)
+        fullest = heapq.nlargest(_FULLEST, shares.items(), key=lambda each: each[1])
+        return {
+            "enabled": len(enabled),
+            "disabled": disabled,
+            "capacity": dict(sorted(capacity.items())),
+            "used": {resource: used[resource] for resource in capacity},
+            "bands": [bands[band] for band in range(_BANDS)],
+            "fullest": [
+                {"host": host_label(key), "share": share, "resource": resource}
+                for key, (share, resource) in fullest
+            ],
+        }
 
 
 @lru_cache(1)

@@ -1,4 +1,4 @@
-"""How far a restore trusts a backup, and what it keeps of the data that it replaces.
+"""Restores a backup, and decides what to keep of the data that it replaces.
 
 A backup may be old, and what was under way in it may have ended since in any way. So a restore
 resumes no action, and holds each node to exist only until the driver has listed its cluster.
@@ -18,7 +18,7 @@ from autoscaler.model.lifecycle import Goal, Phase
 from autoscaler.model.nodes import Health, Node
 from autoscaler.model.state import ClusterState
 from autoscaler.operations.backup import read, summary
-from autoscaler.operations.reports import Row
+from autoscaler.operations.base import Command, Context, Row
 from autoscaler.store.backup import Saved, SavedCluster, dump, kept_by_last_restore, load
 from autoscaler.store.connection import milliseconds
 from autoscaler.store.encoding import decode_arrival, decode_node, encode, holder_field
@@ -42,29 +42,42 @@ _UNCONFIRMED: dict[str, object] = {
 }
 
 
-def restore(store: Store, path: Path, *, overwrite: bool = False) -> Row:
-    """`kept` names the clusters that the backup lacks, and that stay because they have nodes."""
-    try:
-        saved, now = read(path), store.now()
-        present = _present(store) if overwrite else None
-        whole = _with_newer_clusters(_with_moves(saved, present), present) if present else saved
-        clusters = {
-            name: _at_rest(cluster, now, present.clusters.get(name) if present else None)
-            for name, cluster in whole.clusters.items()
-        }
-        own = replace(saved, clusters={name: clusters[name] for name in saved.clusters})
-        kept = sorted(clusters.keys() - saved.clusters.keys())
-        report = summary(own) | {"pending": summary(saved)["pending"], "kept": kept}
-        load(store.redis, replace(whole, clusters=clusters), replace=overwrite, kept=present)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise BadInput(f"{path} is cut short, damaged or no backup: {error}") from None
-    # Waits for the replicas.
-    store.inbox.check_writable()
-    return report
+class Restore(Command[Row], frozen=True):
+    """Stores a backup's state. Clusters that it lacks stay, as `kept`, if they have nodes."""
+
+    path: Path
+    overwrite: bool = False
+
+    def execute(self, context: Context) -> Row:
+        store, path, overwrite = context.store, self.path, self.overwrite
+        try:
+            saved, now = read(path), store.now()
+            present = _present(store) if overwrite else None
+            whole = _with_newer_clusters(_with_moves(saved, present), present) if present else saved
+            clusters = {
+                name: _at_rest(cluster, now, present.clusters.get(name) if present else None)
+                for name, cluster in whole.clusters.items()
+            }
+            own = replace(saved, clusters={name: clusters[name] for name in saved.clusters})
+            kept = sorted(clusters.keys() - saved.clusters.keys())
+            report = summary(own) | {"pending": summary(saved)["pending"], "kept": kept}
+            load(store.redis, replace(whole, clusters=clusters), replace=overwrite, kept=present)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise BadInput(f"{path} is cut short, damaged or no backup: {error}") from None
+        # Waits for the replicas.
+        store.inbox.check_writable()
+        if saved.namespace != context.settings.namespace:
+            context.warn(
+                f"the machines were made in the namespace {saved.namespace}; "
+                "those that the driver does not list in this one will count as gone"
+            )
+        for name in kept:
+            context.warn(f"the backup lacks the cluster {name}, which has nodes and so was kept")
+        return report
 
 
 def _present(store: Store) -> Saved | None:
-    """The clusters with machines in the data that is being replaced, as far as it can be read."""
+    """Returns the clusters in the data that is being replaced, as far as they can be read."""
     try:
         migrate(store.redis)
         found = dump(store.redis)
@@ -114,7 +127,7 @@ def _with_newer_clusters(saved: Saved, present: Saved) -> Saved:
 
 
 def _at_rest(cluster: SavedCluster, now: float, present: SavedCluster | None) -> SavedCluster:
-    """`present` is the same cluster in the data that is being replaced."""
+    """Returns a cluster with nothing under way. `present` is the one that it replaces."""
     serving: dict[str, Node] = {}
     state = latest = msgspec.json.decode(cluster.state, type=ClusterState)
     if present:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import msgspec
+import tenacity
 
 from autoscaler.model.errors import FleetError, Unavailable
 from autoscaler.model.fleet import Aggregate, Cluster, Fleet, Host, host_label
@@ -30,6 +31,15 @@ class StoredFleet(NamedTuple):
 
 class FleetChanged(Unavailable):
     """Another `apply` came between reading the fleet and using it."""
+
+
+# Calls a function again if it raises `FleetChanged`.
+despite_other_applies = tenacity.retry(
+    retry=tenacity.retry_if_exception_type(FleetChanged),
+    wait=tenacity.wait_random(0, 0.1),
+    stop=tenacity.stop_after_attempt(20),
+    reraise=True,
+)
 
 
 class Fleets:

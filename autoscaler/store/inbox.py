@@ -149,8 +149,10 @@ class Inbox:
         decode = msgspec.json.Decoder(Received).decode
         return [(decode(each[b"entry"]), each[b"fate"].decode()) for _, each in found]
 
-    def action_id(self, cluster: str, message_id: str) -> str | None:
+    def action_id(self, cluster: str, message_id: str | None) -> str | None:
         """Returns the action that a message became, for as long as its id is remembered."""
+        if not message_id:
+            return None
         found = self._redis.call("GET", self._redis.key("seen", cluster, _digest(message_id)))
         return None if found is None else str(found.decode())
 

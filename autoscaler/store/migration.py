@@ -48,9 +48,11 @@ def migrate(redis: Connection) -> bool:
     return True
 
 
-def take_queued_messages(redis: Connection, record: Callable[[list[Message]], object]) -> None:
+def take_queued_messages(
+    redis: Connection, namespace: str, record: Callable[[list[Message]], object]
+) -> None:
     """Records the alarms that an earlier `standalone` left in kombu's queue, and removes them."""
-    queue, unacked = redis.key("bus", f"{redis.namespace}.alarms"), redis.key("bus", "unacked")
+    queue, unacked = redis.key("bus", f"{namespace}.alarms"), redis.key("bus", "unacked")
 
     def take(stored: dict[str, Any]) -> None:
         properties, body = stored["properties"], base64.b64decode(stored["body"])

@@ -9,7 +9,7 @@ import pytest
 from msgspec.structs import replace
 
 from autoscaler import plugins
-from autoscaler.daemons import demo_node
+from autoscaler.drivers import hello
 from autoscaler.drivers import Machine
 from tests.helpers import libvirtd, nova, seccomp
 from tests.helpers.lab import Lab
@@ -62,7 +62,7 @@ def case(request, tmp_path):
         case "exec":
             yield packed(command=shlex.split(Lab(tmp_path).command))
         case "process":
-            command = sys.executable, "-I", demo_node.__file__, "{port}"
+            command = sys.executable, "-I", hello.__file__, "{port}"
             yield packed(command=command, state_dir=tmp_path)
         case "openstack":
             with nova.Nova(tmp_path) as cloud:

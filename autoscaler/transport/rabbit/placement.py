@@ -80,7 +80,7 @@ class RabbitPlacement(PlacementService):
         )
 
     def _call(self, requests: Sequence[PlacementRequest]) -> Future[str]:
-        """Starts a call. Its slot is freed when its thread ends, which bounds the threads in an outage."""
+        """Starts a call. It keeps its slot until it ends, which bounds the threads in an outage."""
         future: Future[str] = oslo.in_background(
             lambda: self._client.call(
                 {}, "place", asks=msgspec.json.encode(list(requests)).decode()

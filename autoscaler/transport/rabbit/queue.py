@@ -55,7 +55,7 @@ class RabbitPublisher(AlarmPublisher):
         if message.time:
             properties["timestamp"] = int(message.time)
         self._run(
-            lambda: Producer(self._broker.channel, auto_declare=False).publish(
+            lambda: Producer(self._broker.channel).publish(
                 message.body,
                 routing_key=self._broker.queue,
                 content_type="application/json",

@@ -1,4 +1,4 @@
-"""A node for a first run: a web server that says who it is. Standalone runs it as a script."""
+"""A web server that says which node it is. Configurations name it as a `process` driver's node."""
 
 import os
 import sys

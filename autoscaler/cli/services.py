@@ -5,8 +5,7 @@ from pathlib import Path
 import click
 
 from autoscaler.cli.base import PATH, Deployment, command
-from autoscaler.cli.output import note, say
-from autoscaler.model.errors import BadInput, Unavailable
+from autoscaler.cli.output import say
 
 _log_level = click.option(
     "--log-level",
@@ -26,7 +25,7 @@ _metrics_bind = click.option(
 @command("demo")
 def demo(deployment: Deployment) -> int:
     """Give a short tour on a throw-away deployment."""
-    from autoscaler.cli.demo import run
+    from autoscaler.demo import run
 
     return run()
 
@@ -102,15 +101,6 @@ def webhook_url(deployment: Deployment, cluster: str, action: str) -> None:
 
     ACTION is scale-out or scale-in. Whoever has the address can ask for that, for this cluster.
     """
-    from autoscaler.model.alarms import Event
-    from autoscaler.operations import access, reports
+    from autoscaler.operations.webhooks import GetWebhookUrl
 
-    event = Event._missing_(action)
-    if not (event and event.direction):
-        raise BadInput(f"the action must be scale-out or scale-in, not {action!r}")
-    url = access.webhook_url(deployment.settings, cluster, event.replace("_", "-"))
-    try:
-        reports.cluster_names(deployment.store, cluster)
-    except Unavailable as error:
-        note(f"warning: could not check that the cluster exists: {error}")
-    say(url)
+    say(deployment.run(GetWebhookUrl(cluster, action)))

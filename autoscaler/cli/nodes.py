@@ -1,28 +1,60 @@
-"""Commands on single machines, and on the stored fleet as a whole."""
-
-import sys
-from typing import TYPE_CHECKING
+"""Commands on nodes and machines."""
 
 import click
 
 from autoscaler.cli.base import Deployment, command, json_option
-from autoscaler.cli.listing import NODE_COLUMNS
-from autoscaler.cli.output import note, print_json, print_table, say
+from autoscaler.cli.output import (
+    Columns,
+    Row,
+    moment,
+    note,
+    print_json,
+    print_rows,
+    print_table,
+    say,
+    warn,
+)
 
-if TYPE_CHECKING:
-    from autoscaler.operations.nodes import Machines
+
+def _host(row: Row) -> str | None:
+    from autoscaler.model.fleet import host_label
+
+    return host_label((row["host"], row["nodename"])) if row["host"] else None
 
 
-def _machines(deployment: Deployment, cluster: str) -> "Machines":
-    import structlog
+def _state(row: Row) -> str:
+    flags = {
+        "unhealthy": not row["healthy"],
+        "health unknown": row["health"] == "unknown",
+        **{key: row[key] for key in ("protected", "outdated")},
+    }
+    return ", ".join([row["status"], *(flag for flag, holds in flags.items() if holds)])
 
-    from autoscaler.operations.nodes import Machines
 
-    if not structlog.is_configured():
-        # Else what a driver logs would land in the result.
-        structlog.configure(logger_factory=structlog.stdlib.LoggerFactory())
-    store, settings = deployment.store, deployment.settings
-    return Machines(store, settings, cluster, lambda text: note(f"warning: {text}"))
+_COLUMNS: Columns = {
+    "name": "name",
+    "id": "id",
+    "cluster": "cluster",
+    "host": _host,
+    "status": _state,
+    "address": "address",
+    "created": lambda row: moment(row["created_at"]),
+}
+
+
+@command("nodes web", "nodes --host kvm-01")
+@click.argument("cluster", required=False)
+@click.option("--host", metavar="HOST", help="Only those on this host.")
+@json_option
+def nodes(deployment: Deployment, cluster: str | None, host: str | None, as_json: bool) -> None:
+    """List nodes, oldest first in each cluster."""
+    from autoscaler.operations.nodes import ListNodes
+
+    rows = deployment.run(ListNodes(cluster, host))
+    columns = _COLUMNS
+    if any(row["error"] for row in rows):
+        columns = {**columns, "error": "error"}
+    print_rows(rows, columns, as_json=as_json, empty="No nodes.")
 
 
 @command("adopt web old-1 old-2", "adopt web --match cluster_id=4f2a --dry-run")
@@ -41,16 +73,17 @@ def adopt(
 ) -> int:
     """Make running machines a cluster's nodes, which it may then delete."""
     from autoscaler.model.values import plural
+    from autoscaler.operations.marks import AdoptMachines
 
     if not all("=" in each[1:] for each in match):
         raise click.UsageError("--match takes KEY=VALUE")
     pairs = [(key, value) for key, _, value in (each.partition("=") for each in match)]
-    rows = _machines(deployment, cluster).adopt(names, pairs, dry_run)
+    rows = deployment.run(AdoptMachines(cluster, names, pairs, dry_run))
     done = [row for row in rows if not row["mark_error"]]
     if as_json:
         print_json(rows)
     elif done:
-        print_table(done, NODE_COLUMNS)
+        print_table(done, _COLUMNS)
         what = f"{plural(len(done), 'machine')} into {cluster}"
         say(f"Would adopt {what}. Nothing was changed." if dry_run else f"Adopted {what}.")
     for row in rows:
@@ -81,13 +114,14 @@ def forget(
 ) -> None:
     """Let nodes go, and leave their machines running."""
     from autoscaler.model.values import plural
+    from autoscaler.operations.marks import ForgetNodes
 
     if bool(names) == every:
         raise click.UsageError("name the nodes or give --all, not both")
-    rows = _machines(deployment, cluster).forget(names or None, timeout)
+    rows = deployment.run(ForgetNodes(cluster, names or None, timeout))
     for row in rows:
         if row["mark_error"]:
-            note(f"warning: {row['name']} is forgotten, but may keep its mark: {row['mark_error']}")
+            warn(f"{row['name']} is forgotten, but may keep its mark: {row['mark_error']}")
     if as_json:
         print_json(rows)
     else:
@@ -99,9 +133,11 @@ def forget(
 @click.argument("node")
 def protect(deployment: Deployment, cluster: str, node: str) -> None:
     """Keep a node from being removed or replaced."""
-    row = _machines(deployment, cluster).protect(node, True)
+    from autoscaler.operations.marks import ProtectNode
+
+    row = deployment.run(ProtectNode(cluster, node))
     if row["mark_error"]:
-        note(f"warning: only Redis holds it, as the driver did not store it: {row['mark_error']}")
+        warn(f"only Redis holds it, as the driver did not store it: {row['mark_error']}")
     say(f"Protected {row['name']}.")
 
 
@@ -110,17 +146,6 @@ def protect(deployment: Deployment, cluster: str, node: str) -> None:
 @click.argument("node")
 def unprotect(deployment: Deployment, cluster: str, node: str) -> None:
     """Let a protected node be removed again."""
-    say(f"Unprotected {_machines(deployment, cluster).protect(node, False)['name']}.")
+    from autoscaler.operations.marks import ProtectNode
 
-
-@command("export > fleet.yaml")
-def export(deployment: Deployment) -> None:
-    """Print the stored fleet as a file for `apply`, with any secrets in its options."""
-    from autoscaler.fleet.dump import dump
-    from autoscaler.operations.reports import cluster_names
-
-    # An emptied Redis is an error, and not a fleet that `--prune` would make empty.
-    cluster_names(deployment.store)
-    # Bytes, because a fleet file is UTF-8 whatever the locale.
-    sys.stdout.buffer.write(dump(deployment.store.fleets.read().fleet).encode())
-    sys.stdout.flush()
+    say(f"Unprotected {deployment.run(ProtectNode(cluster, node, False))['name']}.")

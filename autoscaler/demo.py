@@ -13,7 +13,7 @@ from pathlib import Path
 
 import click
 
-from autoscaler.daemons import demo_node
+from autoscaler.drivers import hello
 from autoscaler.model.errors import AutoscalerError
 
 _FLEET = """\
@@ -104,7 +104,7 @@ class _Terminal:
 
 @contextmanager
 def _standalone(folder: Path) -> Iterator[Path]:
-    node = ["sh", "-c", _BREAKS_ON_KVM_03, "sh", sys.executable, "-I", demo_node.__file__, "{port}"]
+    node = ["sh", "-c", _BREAKS_ON_KVM_03, "sh", sys.executable, "-I", hello.__file__, "{port}"]
     base, fleet, log, state = (folder / name for name in ("conf", "fleet.yaml", "log", "state"))
     base.write_text(f"[driver:local]\ntype = process\ncommand = {shlex.join(node)}\n")
     fleet.write_text(_FLEET)

@@ -1,9 +1,72 @@
-"""An action in plain words, whether it has happened or is only foreseen."""
+"""Commands on actions, and how an action is printed."""
+
+import itertools
+from collections.abc import Iterable, Iterator
 
 import click
 
 from autoscaler.cli.base import Deployment, command, json_option
-from autoscaler.cli.output import Columns, Row, print_json, print_table, say
+from autoscaler.cli.output import (
+    Columns,
+    Row,
+    moment,
+    print_json,
+    print_rows,
+    print_table,
+    say,
+)
+
+_STATUSES = "pending", "succeeded", "partial", "failed", "rejected", "skipped"
+_HISTORY_LINES = 20
+
+
+@command("history web", "history web --status failed --json")
+@click.argument("cluster")
+@click.option(
+    "--limit",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help=f"Default: {_HISTORY_LINES} lines of the table, or all as JSON.",
+)
+@click.option("--status", "wanted", type=click.Choice(_STATUSES, case_sensitive=False))
+@json_option
+def history(
+    deployment: Deployment, cluster: str, limit: int | None, wanted: str | None, as_json: bool
+) -> None:
+    """List a cluster's actions, newest first.
+
+    The table folds neighbours that ended alike and changed nothing into the newest of them.
+    """
+    from autoscaler.operations.actions import ListActions
+
+    rows = deployment.run(ListActions(cluster, wanted))
+    if as_json:
+        print_json(rows[:limit])
+        return
+    shown = list(_folded(rows))[: limit or _HISTORY_LINES]
+    columns: Columns = {
+        "id": "id",
+        "received": lambda row: moment(row["received_at"]),
+        "action": "action",
+        "status": "status",
+        "code": lambda row: f"{row['code']} x{row['times']}" if row["times"] > 1 else row["code"],
+        "size": lambda row: (
+            f"{row['size_before']} -> {row['size_after']}" if row["count"] else row["size_after"]
+        ),
+        "reason": "reason",
+    }
+    print_rows(shown, columns, as_json=False, empty="No actions.")
+    if older := len(rows) - sum(row["times"] for row in shown):
+        say(f"… and {older} older; --limit shows more.")
+
+
+def _folded(rows: Iterable[Row]) -> Iterator[Row]:
+    def likeness(row: Row) -> object:
+        changed = row["count"] or row["replaced"]
+        return row["id"] if changed else (row["action"], row["status"], row["code"])
+
+    for _, (newest, *others) in itertools.groupby(rows, likeness):
+        yield {**newest, "times": 1 + len(others)}
 
 
 @command("explain 9f2c4e1ab07d3356")
@@ -14,10 +77,22 @@ def explain(deployment: Deployment, action_id: str, as_json: bool) -> None:
 
     ACTION_ID is from `history`. The id of a recent message works too.
     """
-    from autoscaler.operations import reports
+    from autoscaler.operations.actions import ExplainAction
 
-    action = reports.explain(deployment.store, deployment.settings, action_id)
+    action = deployment.run(ExplainAction(action_id))
     (print_json if as_json else print_explanation)(action)
+
+
+@command("cancel 9f2c4e1ab07d3356")
+@click.argument("action_id")
+def cancel(deployment: Deployment, action_id: str) -> None:
+    """End an unfinished action, and delete the nodes that it was still creating.
+
+    ACTION_ID is from `history`. The id of a recent message works too.
+    """
+    from autoscaler.operations.actions import CancelAction
+
+    say(headline(deployment.run(CancelAction(action_id))))
 
 
 def headline(action: Row, tense: str = "") -> str:

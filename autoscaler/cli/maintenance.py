@@ -1,4 +1,4 @@
-"""Commands that look after a deployment."""
+"""Commands that check, back up, restore and migrate a deployment."""
 
 from pathlib import Path
 
@@ -13,12 +13,12 @@ from autoscaler.cli.output import Row, moment, note, print_json, say
 @json_option
 def doctor(deployment: Deployment, mend: bool, as_json: bool) -> int:
     """Check the deployment, and exit with 1 if something is unsafe or down."""
-    from autoscaler.operations.doctor import examine
-    from autoscaler.store import consistency
+    from autoscaler.operations.doctor import Diagnose
+    from autoscaler.operations.storage import RepairClaims
 
     if mend:
-        note(f"Wrong entries among the claims and usage: {consistency.repair(deployment.store)}.")
-    findings = examine(deployment.store, deployment.settings)
+        note(f"Wrong entries among the claims and usage: {deployment.run(RepairClaims())}.")
+    findings = deployment.run(Diagnose())
     if as_json:
         print_json([finding._asdict() for finding in findings])
     elif not findings:
@@ -41,9 +41,9 @@ def doctor(deployment: Deployment, mend: bool, as_json: bool) -> int:
 @json_option
 def backup(deployment: Deployment, file: Path, as_json: bool) -> None:
     """Save the stored state to a file. Workers may go on meanwhile."""
-    from autoscaler.operations.backup import backup
+    from autoscaler.operations.backup import Backup
 
-    saved = backup(deployment.store, file)
+    saved = deployment.run(Backup(file))
     if as_json:
         print_json(saved)
     else:
@@ -60,16 +60,9 @@ def restore(deployment: Deployment, file: Path, replace: bool, as_json: bool) ->
     Its unfinished actions are cancelled, and each cluster is listed before it scales again.
     """
     from autoscaler.model.values import plural
-    from autoscaler.operations.restore import restore
+    from autoscaler.operations.restore import Restore
 
-    saved = restore(deployment.store, file, overwrite=replace)
-    if saved["namespace"] != deployment.settings.namespace:
-        note(
-            f"warning: the machines were made in the namespace {saved['namespace']}; "
-            "those that the driver does not list in this one will count as gone"
-        )
-    for name in saved["kept"]:
-        note(f"warning: the backup lacks the cluster {name}, which has nodes and so was kept")
+    saved = deployment.run(Restore(file, replace))
     if as_json:
         print_json(saved)
         return
@@ -85,14 +78,17 @@ def migrate(deployment: Deployment, as_json: bool) -> None:
 
     The first new worker does this by itself. Services of the earlier release then wait.
     """
-    from autoscaler.store.connection import SCHEMA
-    from autoscaler.store.migration import migrate
+    from autoscaler.operations.storage import Migrate
 
-    migrated = migrate(deployment.store.redis)
+    result = deployment.run(Migrate())
     if as_json:
-        print_json({"migrated": migrated, "format": int(SCHEMA)})
+        print_json(result)
     else:
-        say(f"Migrated to format {SCHEMA}." if migrated else "Nothing to migrate.")
+        say(
+            f"Migrated to format {result['format']}."
+            if result["migrated"]
+            else "Nothing to migrate."
+        )
 
 
 def _contents(saved: Row) -> str:

@@ -1,0 +1,121 @@
+"""Commands on hosts."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from autoscaler.cli.actions import headline, print_preview
+from autoscaler.cli.base import Deployment, command, json_option
+from autoscaler.cli.output import (
+    Columns,
+    Row,
+    moment,
+    print_json,
+    print_rows,
+    say,
+    warn,
+)
+from autoscaler.cli.scaling import batch_option, exit_status, sending, wait_for
+
+_every = click.option("--all", "every", is_flag=True, help="Every host of this name.")
+
+
+@command("hosts")
+@json_option
+def hosts(deployment: Deployment, as_json: bool) -> None:
+    """List hosts, how much of each is claimed, and which cannot be reached."""
+    from autoscaler.model.fleet import host_label
+    from autoscaler.operations.hosts import ListHosts
+
+    rows = deployment.run(ListHosts())
+    away: Columns = {"unreachable since": lambda row: moment(row["unreachable_since"])}
+    columns: Columns = {
+        "host": lambda row: host_label((row["name"], row["nodename"])),
+        "hypervisor": "hypervisor",
+        "zone": "zone",
+        "enabled": lambda row: "yes" if row["enabled"] else "drained" if row["drained"] else "no",
+        **(away if any(row["unreachable_since"] for row in rows) else {}),
+        "nodes": "nodes",
+        "used": lambda row: ", ".join(
+            f"{name} {row['used'][name]}/{total}" for name, total in row["capacity"].items()
+        ),
+    }
+    print_rows(rows, columns, as_json=as_json, empty="No hosts.")
+
+
+@command("drain kvm-01 --dry-run", "drain kvm-01 --wait")
+@click.argument("host")
+@_every
+@batch_option
+@sending
+def drain(
+    deployment: Deployment,
+    host: str,
+    every: bool,
+    dry_run: bool,
+    wait: bool,
+    timeout: float | None,
+    as_json: bool,
+    **fields: Any,
+) -> int:
+    """Disable a host, and replace its nodes elsewhere.
+
+    HOST is a name, or NAME/NODENAME. With --wait, it exits with 0 only if the host is empty.
+    """
+    from autoscaler.operations.hosts import DrainHost, PreviewDrain
+    from autoscaler.operations.nodes import ListNodes
+
+    actions: list[Row] = []
+    ended = bool(wait or timeout) and not dry_run
+    if dry_run:
+        actions += deployment.run(PreviewDrain(host, every, fields))
+    elif ended:
+        for sent in deployment.run(DrainHost(host, every, fields)):
+            actions.append(wait_for(deployment, sent, timeout))
+    else:
+        messages = deployment.run(DrainHost(host, every, fields))
+        actions += [sent.summary() for sent in messages]
+        for warning in {sent.warning for sent in messages if sent.warning}:
+            warn(warning)
+    left = [node for node in deployment.run(ListNodes(host=host)) if ended or node["protected"]]
+    if as_json:
+        print_json({"host": host, "actions": actions, "left": left})
+    else:
+        _print_drain(host, actions, left, dry_run, ended)
+    if dry_run:
+        return int(bool(left) or any(map(exit_status, actions)))
+    return int(ended and bool(left))
+
+
+def _print_drain(
+    host: str, actions: list[Row], left: Sequence[Row], dry_run: bool, ended: bool
+) -> None:
+    for action in actions:
+        if dry_run:
+            print_preview(action, closing="")
+        else:
+            sent = f"Sent replace for {action['cluster']} as message {action['message_id']}."
+            say(headline(action) if ended else sent)
+    for node in left:
+        state = "protected" if node["protected"] else f"still {node['status']}"
+        say(f"{node['name']} of {node['cluster']} is {state}, and left on {host}.")
+    if dry_run:
+        say(f"Would disable {host}. Nothing was changed.")
+    else:
+        state = "" if not ended else ", but not empty" if left else " and empty"
+        say(f"{host} is disabled{state}. `autoscaler undrain {host}` puts it back.")
+
+
+@command("undrain kvm-01")
+@click.argument("host")
+@_every
+@click.option("--dry-run", is_flag=True, help="Say what would happen, and change nothing.")
+def undrain(deployment: Deployment, host: str, every: bool, dry_run: bool) -> None:
+    """Let a drained host take new nodes again. None moves back."""
+    from autoscaler.model.fleet import host_label
+    from autoscaler.operations.hosts import UndrainHost
+
+    for each in deployment.run(UndrainHost(host, every, dry_run)):
+        state = "enabled" if each.enabled else "disabled still, as the fleet says so"
+        say(f"{host_label(each.key)} {'would be' if dry_run else 'is'} {state}.")

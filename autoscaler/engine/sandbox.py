@@ -1,0 +1,205 @@
+"""Runs the real engine in memory, for `--dry-run`, `Planner` and `simulate`.
+
+The sandbox stands in for the store, the clock, the filter workers, drivers and hooks. It writes
+nothing, no call fails in it, and only a create takes time.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from copy import copy
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from autoscaler.config.settings import RedisSettings, Settings
+from autoscaler.engine.calls import Call, PlaceCall, QueryCall, Result, Verb, ticket
+from autoscaler.engine.context import StepContext
+from autoscaler.engine.session import ClusterSession
+from autoscaler.model.actions import Action, Decision
+from autoscaler.model.alarms import Alarm, Event
+from autoscaler.model.fleet import Fleet, HostKey
+from autoscaler.model.hosts import Drained, HostState, Inventory
+from autoscaler.model.placement import (
+    Claim,
+    Demand,
+    HostQuery,
+    Placement,
+    PlacementRequest,
+    PlacementResult,
+    PoolNames,
+)
+from autoscaler.model.requests import Sample, request_of
+from autoscaler.model.state import Measurement
+from autoscaler.model.values import new_id
+from autoscaler.plugins import chain_of, filter_types
+from autoscaler.policies.base import View
+from autoscaler.store.identities import Identities
+from autoscaler.store.record import ClusterRecord
+
+if TYPE_CHECKING:
+    from autoscaler.placement.placer import Placer
+
+# Every default, and the address of no server.
+DEFAULT_SETTINGS = Settings(RedisSettings("unix:"))
+
+
+@dataclass
+class SandboxHosts:
+    """Holds the hosts and what is claimed on them. Sandboxes that share it compete for room."""
+
+    fleet: Fleet
+    pools: PoolNames
+    usage: Iterable[tuple[tuple[HostKey, str], int]] = ()
+    states: Iterable[HostState] = ()
+    penalized: frozenset[HostKey] = frozenset()
+    _inventory: Inventory = field(init=False)
+
+    def __post_init__(self) -> None:
+        self._inventory = Inventory(self.fleet.hosts)
+
+    @cached_property
+    def placer(self) -> "Placer":
+        # These bring NumPy, which a preview that places nothing need not wait for.
+        from autoscaler.placement.index import HostIndex
+        from autoscaler.placement.placer import Placer
+
+        index = HostIndex(self.fleet.hosts, self.fleet.aggregates)
+        for (host, resource), amount in self.usage:
+            index.set_used(host, resource, amount)
+        for state in self.states:
+            index.set_state(state, True)
+        return Placer(index, filter_types(), self.pools)
+
+    def inventory(self, name: str) -> Inventory:
+        return self._inventory
+
+    def drained(self) -> set[HostKey]:
+        return {state.key for state in self.states if isinstance(state, Drained)}
+
+    def identities(self, record: ClusterRecord, ids: list[str]) -> Identities:
+        return Identities()
+
+
+class Sandbox:
+    """Steps one cluster's record on a clock that jumps from one due moment to the next."""
+
+    def __init__(
+        self, record: ClusterRecord, settings: Settings, hosts: SandboxHosts, isolate: bool = False
+    ) -> None:
+        """With `isolate`, plug-in policies get the time limit that a worker gives them."""
+        self.record, self._hosts = record, hosts
+        self.ctx = StepContext(record, 0, settings, hosts, can_list=False)
+        self.ctx.policies = chain_of(
+            record.cluster, settings.max_nodes_per_cluster, isolate=isolate
+        )
+        # Answers policies' queries by metric. Without it they stay unanswered.
+        self.meter: Callable[[str], float | None] | None = None
+        self.on_step: Callable[[], None] = lambda: None
+        self.boot_seconds = 0.0
+        # When the next step is due, and when the next create ends.
+        self.due = self._booted_at = math.inf
+        self._session = ClusterSession(ctx=self.ctx)
+        self._queries: dict[str, QueryCall] = {}
+        # The cluster's claims that the hosts' usage counts.
+        self._counted = self._claims()
+
+    def send(self, alarm: Alarm, actor: str) -> None:
+        if alarm.action is Event.MEASURE:
+            self.record.arrivals.append(Sample.of(new_id(), alarm, alarm.time))
+            self.due = min(self.due, alarm.time)
+        else:
+            self.queue(alarm, actor)
+
+    def queue(self, alarm: Alarm, actor: str) -> Action:
+        """Makes an action of an alarm. For a measurement, that asks the policies for a size."""
+        action = Action(new_id(), request_of(alarm, actor), alarm.time)
+        self.record.arrivals.append(action)
+        self.due = min(self.due, alarm.time)
+        return action
+
+    def run_before(self, time: float) -> None:
+        while self.due < time:
+            self.step(self.due)
+
+    def end_boots(self, now: float) -> None:
+        if self._booted_at <= now:
+            self.step(now)
+
+    def step(self, now: float) -> None:
+        """Takes the cluster as far as it can go at one moment."""
+        ctx, session = self.ctx, self._session
+        ctx.now = now
+        # Answering a query before it is asked again saves the step that would only ask.
+        session.wanted = [
+            call
+            for call in self._queries.values()
+            if call.started + call.query.interval <= now and now < self._booted_at
+        ]
+        while True:
+            for call in session.wanted:
+                seconds = self._duration(call)
+                session.running[ticket(call)] = session.begin(call, seconds, now + seconds)
+            ended = [call for call in session.running.values() if call.deadline <= now]
+            session.results = [self._answer(session.running.pop(ticket(call))) for call in ended]
+            session.step(ctx)
+            self.on_step()
+            if not session.wanted:
+                break
+        self._booted_at = min((c.deadline for c in session.running.values()), default=math.inf)
+        self.due = min(session.due or math.inf, self._booted_at)
+
+    def decide(
+        self,
+        alarm: Alarm,
+        now: float,
+        size: int,
+        cooldowns: Mapping[str, float],
+        measurements: Mapping[str, Measurement],
+    ) -> Decision:
+        """Asks the policies about an alarm, for a cluster of which only the size is known."""
+        ctx = copy(self.ctx)
+        ctx.now = now
+        view = View(now, self.record.cluster, size, ctx.bounds(), measurements=measurements)
+        return ctx.policies.before(view, alarm, cooldowns)
+
+    def place(self, tried: frozenset[HostKey], count: int) -> Placement:
+        """Returns where new nodes would go, and claims nothing."""
+        return self._hosts.placer.place(HostQuery(self._demand, tried), count)
+
+    @cached_property
+    def _demand(self) -> Demand:
+        return Demand.of(self.record.cluster, self.ctx.policies.terms(self.ctx.view()).spread)
+
+    def update_usage(self) -> None:
+        """Brings the hosts' usage up to date with the cluster's nodes."""
+        index, claims = self._hosts.placer.index, self._claims()
+        for times, these, others in (-1, self._counted, claims), (1, claims, self._counted):
+            for node_id, claim in these.items():
+                if others.get(node_id) != claim and claim.key in index.rows:
+                    index.take(claim, times)
+        self._counted = claims
+
+    def _claims(self) -> dict[str, Claim]:
+        return {node.id: node.claim for node in self.record.nodes.values() if node.claim}
+
+    def _duration(self, call: Call) -> float:
+        if isinstance(call, QueryCall) and self.meter is None:
+            return math.inf
+        return self.boot_seconds * (call.verb is Verb.CREATE)
+
+    def _answer(self, call: Call) -> Result:
+        if isinstance(call, QueryCall) and self.meter:
+            self._queries[call.query.metric] = call
+            value = self.meter(call.query.metric)
+            return Result(call, "the history has a gap" if value is None else None, value=value)
+        if isinstance(call, PlaceCall):
+            return Result(call, answer=self._place(call.ask))
+        return Result(call)
+
+    def _place(self, request: PlacementRequest) -> PlacementResult:
+        self.update_usage()
+        hosts = {node_id: claim.key for node_id, claim in self._counted.items()}
+        query = request.query(hosts, self._hosts.penalized)
+        placement = self._hosts.placer.place(query, len(request.nodes))
+        claims = dict(zip(request.nodes, placement.claims, strict=False))
+        return PlacementResult(claims, placement.stages)

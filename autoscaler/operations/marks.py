@@ -1,0 +1,257 @@
+"""Adopts, forgets and protects nodes. The driver is told first, so that no stored mark is false."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import chain
+
+from autoscaler.drivers import validation
+from autoscaler.drivers.base import Driver, DriverError, Scope, Unsupported
+from autoscaler.drivers.load import load_drivers
+from autoscaler.engine import (
+    adoption,
+    pause,
+    victims,
+)
+from autoscaler.engine.context import StepContext
+from autoscaler.model.actions import Code, Failure
+from autoscaler.model.alarms import Event
+from autoscaler.model.errors import AutoscalerError, BadInput
+from autoscaler.model.lifecycle import Goal
+from autoscaler.model.nodes import Listed, Machine, Node, NodeStatus
+from autoscaler.model.values import plural
+from autoscaler.operations.access import Role
+from autoscaler.operations.base import Command, Context, Row
+from autoscaler.operations.nodes import node_row
+from autoscaler.store.record import TOMBSTONE_SECONDS
+
+_CALLS_AT_ONCE = 16
+
+
+class AdoptMachines(Command[list[Row]], frozen=True):
+    """Makes running machines a cluster's nodes. Each row is a node, with a `mark_error`."""
+
+    cluster: str
+    names: Sequence[str] = ()
+    # Pairs that a machine's metadata must hold.
+    match: Sequence[tuple[str, str]] = ()
+    dry_run: bool = False
+
+    def execute(self, context: Context) -> list[Row]:
+        machines = _Machines(context, self.cluster)
+        if not self.names and not self.match:
+            raise BadInput("name the machines to adopt, or give --match KEY=VALUE")
+        trial, driver = machines.trial, machines.driver
+        # Passed over, so that a command which failed midway can be repeated.
+        known = {each for node in trial.record.members for each in (node.id, node.name)}
+        free = [m for m in machines.free() if all(m.metadata.get(k) == v for k, v in self.match)]
+        chosen = _choose(free, self.names, known)
+        _prepare_adoption(trial, chosen.values())
+        _adopt(trial, chosen.values())
+        nodes = [trial.record.nodes[id_] for id_ in chosen]
+        if (size := len(trial.record.members)) > (high := trial.bounds().high):
+            context.warn(f"{self.cluster} would have {size} nodes, and its maximum is {high}")
+        strange = {n.host[0] for n in nodes if n.host and n.host not in trial.inventory.hosts}
+        if strange and trial.record.cluster.profile.placement == "filters":
+            context.warn(f"the fleet lacks these hosts: {', '.join(sorted(strange))}")
+        if self.dry_run:
+            return [machines.row(node, None) for node in nodes]
+
+        def mark(machine: Machine) -> None:
+            driver.mark(machine, chosen[machine.id].protected, driver.timeout)
+
+        context.edit(self.cluster, partial(_prepare_adoption, machines=chosen.values()))
+        rows = []
+        for node, error in machines.call_each(nodes, mark):
+            if error is None:
+                context.edit(self.cluster, partial(_adopt, machines=[chosen[node.id]]))
+            rows.append(machines.row(node, error))
+        return rows
+
+
+class ForgetNodes(Command[list[Row]], frozen=True):
+    """Drops nodes and deletes nothing. One that cannot be unmarked is forgotten all the same."""
+
+    cluster: str
+    # None is every node.
+    names: Sequence[str] | None
+    timeout: float
+
+    def execute(self, context: Context) -> list[Row]:
+        machines = _Machines(context, self.cluster)
+        trial = machines.trial
+        found = [_find_node(trial, name) for name in self.names or trial.record.nodes]
+        nodes = {node.id: node for node in found}
+        for id_ in nodes:
+            drop_node(trial, id_, unmarked=True)
+        view = trial.view()
+        if nodes and view.size < view.bounds.low and not pause.paused(trial, 1):
+            regrows = f"{self.cluster} will create nodes to reach its minimum of {view.bounds.low}"
+            if self.names is None:
+                raise BadInput(f"{regrows}; first run `autoscaler pause {self.cluster}`")
+            context.warn(regrows)
+
+        def unmark(machine: Machine) -> None:
+            machines.driver.unmark(machine, min(machines.driver.timeout, self.timeout))
+
+        # A driver unmarks by id, which for a stray would unmark the node that it is a copy of.
+        strays = [(node, None) for node in nodes.values() if node.copy_of]
+        marked = [node for node in nodes.values() if not node.copy_of]
+        rows = []
+        for node, error in chain(strays, machines.call_each(marked, unmark)):
+            context.edit(self.cluster, partial(drop_node, name=node.id, unmarked=error is None))
+            rows.append(machines.row(node, error))
+        return rows
+
+
+class ProtectNode(Command[Row], frozen=True):
+    """Keeps a node from being removed or replaced, or allows that again."""
+
+    role = Role.OPERATOR
+    cluster: str
+    node: str
+    protected: bool = True
+
+    def execute(self, context: Context) -> Row:
+        machines = _Machines(context, self.cluster)
+        node = set_protection(machines.trial, self.node, self.protected)
+
+        def mark(machine: Machine) -> None:
+            machines.driver.mark(machine, self.protected, machines.driver.timeout)
+
+        ((_, error),) = machines.call_each([node], mark)
+        if error and not self.protected and not isinstance(error, Unsupported):
+            # The next listing would bring the protection back.
+            raise AutoscalerError(f"{node.name} is unchanged, as its mark is: {error}")
+        context.edit(self.cluster, partial(set_protection, name=node.id, protected=self.protected))
+        return machines.row(node, error) | {"protected": self.protected}
+
+
+class _Machines:
+    """Calls a cluster's driver for one command."""
+
+    def __init__(self, context: Context, cluster: str) -> None:
+        context.cluster_names(cluster)
+        self._name, self._namespace, self._warn = cluster, context.settings.namespace, context.warn
+        # Never saved, so a change can be tried on it before any machine is touched.
+        self.trial = context.inspect(context.store.clusters.read(cluster))
+        self._cluster = self.trial.record.cluster
+        self._drivers = load_drivers(context.settings)
+
+    @property
+    def driver(self) -> Driver:
+        if (name := self._cluster.profile.driver) not in self._drivers:
+            raise DriverError(f"this configuration has no [driver:{name}]")
+        return self._drivers[name]
+
+    def free(self) -> list[Listed]:
+        """Returns the machines of no cluster, and those with this one's mark but no record."""
+        driver, record = self.driver, self.trial.record
+        scope = Scope(self._namespace, self._name, list(self.trial.inventory.hosts.values()))
+        found = validation.listing(driver.find(scope, driver.timeout))
+        if found.unreachable:
+            self._warn(f"these hosts could not be asked: {', '.join(sorted(found.unreachable))}")
+        doubts = record.state.let_go or record.state.listing.foreign
+        marked = driver.list(scope, driver.timeout) if doubts else None
+        unadopted = (
+            (m for m in validation.listing(marked).machines if m.id not in record.nodes)
+            if marked
+            else ()
+        )
+        return [*found.machines, *unadopted]
+
+    def call_each(
+        self, nodes: Sequence[Node], call: Callable[[Machine], None]
+    ) -> Iterator[tuple[Node, DriverError | None]]:
+        def attempt(node: Node) -> tuple[Node, DriverError | None]:
+            try:
+                call(node.machine(self._namespace, self._name, hosts))
+            except DriverError as error:
+                return node, error if str(error) else DriverError("the driver gave no reason")
+            return node, None
+
+        hosts = self.trial.inventory
+        driver = self._drivers.get(self._cluster.profile.driver)
+        pool = ThreadPoolExecutor((driver and driver.concurrency) or _CALLS_AT_ONCE)
+        try:
+            yield from pool.map(attempt, nodes)
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def row(self, node: Node, error: DriverError | None) -> Row:
+        row = node_row(self._name, node, self._cluster.profile.digest)
+        return row | {"mark_error": error and str(error)}
+
+
+def _choose(free: Sequence[Listed], names: Sequence[str], known: set[str]) -> dict[str, Listed]:
+    chosen = {} if names else {machine.id: machine for machine in free}
+    for name in names:
+        found = {machine.id: machine for machine in free if name in (machine.id, machine.name)}
+        if len(found) > 1:
+            ids = ", ".join(found)
+            raise BadInput(f"{plural(len(found), 'machine')} are named {name!r}; give an id: {ids}")
+        if not found and name not in known:
+            raise BadInput(f"no machine {name!r} matches and is free of any cluster's mark")
+        chosen |= found
+    if not chosen:
+        raise BadInput("no machine matches and is free of any cluster's mark")
+    return chosen
+
+
+def _find_node(ctx: StepContext, name: str) -> Node:
+    return ctx.record.nodes.get(name) or victims.find(ctx.record.nodes.values(), [name])[0]
+
+
+def set_protection(ctx: StepContext, name: str, protected: bool) -> Node:
+    node = _find_node(ctx, name)
+    if node.status is not NodeStatus.ACTIVE:
+        raise AutoscalerError(f"{node.name} is {node.status}, and must be active")
+    if node.protected != protected:
+        ctx.update_node(node, protected=protected)
+        # A lowered maximum may have been waiting for this node.
+        ctx.update_state(shrink_at=0)
+        event = Event.PROTECT if protected else Event.UNPROTECT
+        ctx.note(event, f"{event}ed {node.name}")
+    return node
+
+
+def _prepare_adoption(ctx: StepContext, machines: Collection[Listed]) -> None:
+    """Lifts tombstones before the driver marks the machines, or a listing would delete them."""
+    known = ctx.lookups.identities(ctx.record, [machine.id for machine in machines])
+    for machine in machines:
+        if (node := ctx.record.nodes.get(machine.id)) and node.goal is Goal.GONE:
+            raise AutoscalerError(f"{node.name} is being deleted; `forget` it first")
+        for other, theirs in known.holders.get(machine.id, {}).items():
+            if not (theirs and theirs.unproven):
+                raise AutoscalerError(f"{machine.name} is a node of {other}; `forget` it there")
+        ctx.record.lift_tombstone(machine.id)
+
+
+def _adopt(ctx: StepContext, machines: Collection[Listed]) -> None:
+    """Records machines that the driver has marked. A listing may have found some first."""
+    state, ids = ctx.record.state, {machine.id for machine in machines}
+    unmarked = {id_: end for id_, end in state.unmarked.items() if id_ not in ids}
+    ctx.update_state(forgotten=state.forgotten - ids, unmarked=unmarked)
+    for machine in machines:
+        if (node := ctx.record.nodes.get(machine.id)) is None:
+            adoption.adopt(ctx, machine, "an operator asked for it")
+        else:
+            born = min(machine.created_at or node.created_at, node.created_at)
+            ctx.update_node(node, created_at=born, unproven=False, restored=False)
+        ctx.record.assign(ctx.record.nodes[machine.id])
+
+
+def drop_node(ctx: StepContext, name: str, *, unmarked: bool) -> None:
+    """Drops a node and its claim, and deletes nothing."""
+    node = _find_node(ctx, name)
+    if node.status is NodeStatus.CREATING:
+        raise AutoscalerError(f"{node.name} is being created; cancel its action {node.action}")
+    ctx.record.nodes.remove(node.id)
+    if unmarked and not node.copy_of:
+        ctx.update_state(
+            unmarked=ctx.record.state.unmarked | {node.id: ctx.now + TOMBSTONE_SECONDS}
+        )
+    else:
+        ctx.update_state(forgotten=ctx.record.state.forgotten | {node.id})
+    failure = Failure(Code.CANCELLED, f"{node.name} was forgotten meanwhile")
+    ctx.note_loss(node, Event.FORGET, f"forgot {node.name}, and left its machine", failure)
