@@ -3,7 +3,7 @@ import secrets
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.helpers.deployment import Deployment
+from tests.helpers.deployment import NO_BROKER, Deployment
 from tests.helpers.rig import Rig
 from tests.helpers.servers import RabbitServer, RedisServer
 
@@ -47,13 +47,20 @@ def namespace():
 
 
 @pytest.fixture
-def deploy(request, tmp_path, namespace):
+def transport():
+    """Is replaced in tests that are marked `both_transports`."""
+    return "rabbit"
+
+
+@pytest.fixture
+def deploy(request, tmp_path, namespace, transport):
     """Makes a `Deployment`, on the shared servers unless it is given others."""
     made = []
 
     def make(redis=None, rabbit=None, **options):
         redis = redis or request.getfixturevalue("redis_server")
-        rabbit = rabbit or request.getfixturevalue("rabbit_server")
+        if rabbit is None:
+            rabbit = NO_BROKER if transport == "local" else request.getfixturevalue("rabbit_server")
         made.append(
             Deployment(tmp_path / f"deployment{len(made)}", redis, rabbit, namespace, **options)
         )

@@ -58,7 +58,7 @@ class Backends(Context):
         return await _within(seconds, "Redis", self._reading, lambda: self.run(query))
 
     async def read_cached(self, query: Query[Row], longest: float) -> Row:
-        """Returns a costly query's result and its `age`. Requests share a run, which they may leave.
+        """Returns a costly query's result and its `age`. Requests at one time share a run.
 
         It is then kept for a multiple of the time that it took, up to `longest` seconds.
         """

@@ -1,4 +1,4 @@
-"""Maps each address to an operation. To add one, write a handler here and describe it in openapi.yaml.
+"""Maps each address to an operation. To add one, write its handler and list it in openapi.yaml.
 
 A route needs the token unless it is named OPEN or SIGNED. A handler may raise BadInput (400),
 Unavailable (503) or one of aiohttp's errors.

@@ -26,7 +26,7 @@ from autoscaler.store.store import Store
 
 
 def validate_files(settings: Settings | None, paths: Iterable[str | Path]) -> Row:
-    """Checks files with no server, and so with no `Context`. Without settings, any driver passes."""
+    """Checks files with no server, and so no `Context`. Without settings, any driver passes."""
     loaded = load_files(paths, context=_limits(settings, Fleet()) if settings else load.Context())
     counts = {
         name: len(getattr(loaded.fleet, name)) for name in ("hosts", "aggregates", "clusters")

@@ -80,7 +80,8 @@ class ForgetNodes(Command[list[Row]], frozen=True):
     def execute(self, context: Context) -> list[Row]:
         machines = _Machines(context, self.cluster)
         trial = machines.trial
-        found = [_find_node(trial, name) for name in self.names or trial.record.nodes]
+        names = trial.record.nodes if self.names is None else self.names
+        found = [_find_node(trial, name) for name in names]
         nodes = {node.id: node for node in found}
         for id_ in nodes:
             drop_node(trial, id_, unmarked=True)

@@ -4,24 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.alarms.test_senders import addressed, alert, group
-
-
-def measured(*results, labels="queue=jobs"):
-    """Returns an alert with these (type, number) results. An empty type is left out."""
-    named = list(zip("ABCDE", results, strict=False))
-    text = ", ".join(
-        f"[ var='{name}' labels={{{labels}}} {kind and f'type={kind!r} '}value={number} ]"
-        for name, (kind, number) in named
-    )
-    return alert(values={name: number for name, (_, number) in named}) | {"valueString": text}
+from tests.helpers.senders import FIRED, addressed, alert, group, measured
 
 
 def value_of(one):
     return addressed(group(one, orgId=1)).value
-
-
-FIRED = "threshold", 1
 
 
 @pytest.mark.parametrize(

@@ -10,61 +10,29 @@ from autoscaler import FleetError, Planner
 from autoscaler.alarms.alertmanager import alone
 from autoscaler.alarms.envelope import wrap
 from autoscaler.alarms.read import arrivals, read
-from autoscaler.alarms.routes import Routes
-from autoscaler.model.alarms import MAX_MESSAGE_BYTES, Alarm, Event, Message
+from autoscaler.model.alarms import MAX_MESSAGE_BYTES, Alarm, Message
 from autoscaler.model.errors import BadInput
-from autoscaler.model.fleet import AlarmRule
 from tests.helpers.fleets import cluster, fleet
-
-NOW = 1_800_000_000.0
-THEN = 1_777_883_400  # 2026-05-04T08:30:00Z
-OUT, IN = Event.SCALE_OUT, Event.SCALE_IN
-WEB = {"cluster": "web", "action": "scale_out"}
-ROUTES = Routes(
-    {
-        "web": [AlarmRule("busy", "scale_out", "grow"), AlarmRule("a-1", "scale_in")],
-        "db": [AlarmRule("a-1", "Scale-In"), AlarmRule("busy", "scale_out")],
-        "idle": [],
-    }
+from tests.helpers.senders import (
+    IN,
+    NOW,
+    OUT,
+    ROUTES,
+    WEB,
+    addressed,
+    alert,
+    aodh,
+    group,
+    notice,
+    posted,
+    raw,
 )
 
-
-def alert(name="busy", status="firing", notes=None, values=None, **labels):
-    labels = {"alertname": name, **labels}
-    return {"status": status, "labels": labels, "annotations": notes, "values": values}
-
-
-def group(*alerts, **fields):
-    return {"status": "firing", "commonLabels": WEB, "alerts": list(alerts), **fields}
-
-
-def aodh(current="alarm", **fields):
-    measured = {"reason": "hot", "reason_data": {"count": 5, "most_recent": 93.5}}
-    return {"alarm_id": "a-1", "alarm_name": "busy", "current": current, **measured, **fields}
-
-
-def notice(event, payload, id_="m-1", timestamp="2026-05-04 08:30:00"):
-    sent = {"event_type": event, "payload": payload, "message_id": id_, "timestamp": timestamp}
-    return {"oslo.version": "2.0", "oslo.message": json.dumps(sent)}
-
-
-def raw(body):
-    return body if isinstance(body, bytes) else json.dumps(body).encode()
+THEN = 1_777_883_400  # 2026-05-04T08:30:00Z
 
 
 def queued(body):
     return read(Message(raw(body)), NOW, ROUTES)
-
-
-def posted(body, **request):
-    """What a worker reads a minute after the request."""
-    return read(wrap(raw(body), now=NOW, **request), NOW + 60, ROUTES)
-
-
-def addressed(body, **request):
-    [alarm] = posted(body, cluster="idle", action=IN, **request)
-    assert (alarm.cluster, alarm.action) == ("idle", IN)
-    return alarm
 
 
 def where(alarms):

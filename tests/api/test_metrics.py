@@ -23,11 +23,11 @@ from autoscaler.model.alarms import Message
 from autoscaler.model.errors import AutoscalerError, BadInput, Unavailable
 from autoscaler.operations.access import own_url
 from autoscaler.transport import intake
-from tests.daemons.test_standalone import standalone  # noqa: F401
 from tests.helpers.api import TOKEN, Api
 from tests.helpers.deployment import has_started
 from tests.helpers.fleets import cluster, four_hosts, host, policy, scaling
 from tests.helpers.servers import LOOPBACK, RedisServer, find_program, free_port, wait_for
+from tests.helpers.standalone import standalone  # noqa: F401
 
 pytestmark = pytest.mark.slow
 

@@ -18,11 +18,11 @@ from autoscaler.config.load import load_settings
 from autoscaler.model.alarms import MAX_MESSAGE_BYTES
 from autoscaler.model.errors import ConfigError
 from autoscaler.operations.access import webhook_url
-from tests.daemons.test_standalone import AUTOSCALER, FLEET
-from tests.daemons.test_systemd import manager  # noqa: F401
 from tests.helpers.api import BEARER, KEY, OLD_KEY, TOKEN, Api
 from tests.helpers.fleets import cluster
 from tests.helpers.servers import RedisServer, find_program, wait_for
+from tests.helpers.standalone import AUTOSCALER, FLEET
+from tests.helpers.systemd import manager  # noqa: F401
 
 OUT = "/v1/clusters/web/scale-out"
 HEAD = f"POST {OUT} HTTP/1.1\r\nHost: a\r\n"

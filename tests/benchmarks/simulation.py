@@ -7,10 +7,10 @@ from pathlib import Path
 import yaml
 
 from autoscaler import Planner
+from autoscaler.engine.sandbox import DEFAULT_SETTINGS
 from autoscaler.simulation.history import History
 from autoscaler.simulation.replay import Model, Replay
 from autoscaler.simulation.scoring import score
-from autoscaler.simulation.world import default_settings
 from tests.benchmarks.measuring import Row, in_turns, timed
 
 EXAMPLES = Path(__file__).parents[2] / "etc" / "simulate"
@@ -24,7 +24,7 @@ def sides(name, actions, days, **properties):
     history, planner = History.of(dict(samples(days, 60))), Planner.from_dict(fleet)
 
     def simulate():
-        replay = Replay(planner.fleet, planner.fleet.clusters[0], default_settings(), MODEL)
+        replay = Replay(planner.fleet, planner.fleet.clusters[0], DEFAULT_SETTINGS, MODEL)
         assert score(replay.run(name, history, lambda _: None), history, 250)["actions"] > days
 
     def decide():

@@ -5,7 +5,7 @@ import random
 import time
 
 from autoscaler.model.errors import Unavailable
-from autoscaler.operations.reports import pending
+from autoscaler.operations.clusters import pending
 from tests.chaos.background import in_background
 from tests.helpers.fleets import cluster, host, policy, scaling
 

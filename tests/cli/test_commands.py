@@ -1,44 +1,18 @@
 """The command line with no service running: help, errors, fleet files and output."""
 
-import json
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
 
 from autoscaler.cli.main import main
 from autoscaler.model.alarms import Message
-from autoscaler.operations import fleet as applying
 from autoscaler.transport import intake
+from tests.helpers.cli import fleet_file, refusal, rows, run
 from tests.helpers.deployment import write_config
-from tests.helpers.fleets import cluster, fleet, host, scaling
+from tests.helpers.fleets import cluster, host, scaling
 from tests.helpers.servers import LOOPBACK, free_port
-
-
-def run(deployment, *words, status=0):
-    config = ["--config-file", deployment.config] if deployment else []
-    result = CliRunner().invoke(main, [*map(str, [*config, *words])], catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result
-
-
-def rows(deployment, *words, status=0):
-    return json.loads(run(deployment, *words, "--json", status=status).stdout)
-
-
-def refusal(deployment, *words, status=2):
-    result = run(deployment, *words, status=status)
-    assert result.stdout == ""
-    (line,) = result.stderr.splitlines()
-    return line
-
-
-def fleet_file(folder, *clusters, **parts):
-    path = folder / "given.json"
-    path.write_text(json.dumps(fleet(*clusters, **parts)))
-    return path
 
 
 def imported(*words):
@@ -124,11 +98,11 @@ def test_apply_checks_the_options_of_drivers(deploy, tmp_path):
 def test_apply_keeps_what_another_apply_stored_meanwhile(deploy, tmp_path, monkeypatch):
     web = deploy().apply(cluster())
 
-    def overtake(_settings):
+    def overtake(_publisher):
         monkeypatch.undo()
         web.apply(cluster("db"))
 
-    monkeypatch.setattr(applying, "_declare_queue", overtake)
+    monkeypatch.setattr(type(web.context.publisher()), "backlog", overtake)
     run(web, "apply", fleet_file(tmp_path, cluster("mail")))
     assert web.store.clusters.names() == ["db", "mail", "web"]
 

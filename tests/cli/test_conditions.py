@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.cli.test_commands import rows, run
+from tests.helpers.cli import rows, run
 from tests.helpers.troubles import AWAY, troubled
 
 pytestmark = pytest.mark.slow

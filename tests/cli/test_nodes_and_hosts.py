@@ -7,9 +7,8 @@ from functools import partial
 
 import pytest
 
-from autoscaler.engine import operations
 from autoscaler.model.nodes import Listed
-from tests.cli.test_commands import refusal, rows, run
+from tests.helpers.cli import refusal, rows, run
 from tests.helpers.deployment import Deployment
 from tests.helpers.fleets import cluster, host, policy
 from tests.helpers.invariants import violations
@@ -243,14 +242,14 @@ def test_protection_survives_an_emptied_redis(live):
 def test_a_listing_under_way_undoes_neither_forget_nor_unprotect(rig, monkeypatch):
     rig.apply(cluster()).scale(count=2)
     gone, freed = rig.nodes()
-    rig.order(operations.protect, freed.id, True)
+    rig.set_protection(freed.id)
     rig.skip(60)
     (listing,) = rig.worker.until_started("list")
     with monkeypatch.context() as patch:
         patch.setattr("tests.helpers.rig.Listed", partial(Listed, protected=True))
         listing()
     del rig.cloud.machines[gone.id]
-    rig.order(operations.forget, gone.id, unmarked=True)
-    rig.order(operations.protect, freed.id, False)
+    rig.drop_node(gone.id, unmarked=True)
+    rig.set_protection(freed.id, False)
     rig.settle()
     assert [(node.id, node.protected) for node in rig.nodes()] == [(freed.id, False)]

@@ -8,7 +8,7 @@ import pytest
 
 from autoscaler.model.alarms import Message
 from autoscaler.transport import intake
-from tests.cli.test_commands import fleet_file, refusal, rows, run
+from tests.helpers.cli import fleet_file, refusal, rows, run
 from tests.helpers.deployment import Deployment
 from tests.helpers.fleets import cluster, host, scaling
 from tests.helpers.servers import RedisServer, wait_for

@@ -1,20 +1,12 @@
 """`standalone` and `demo`, with a real Redis and with the stand-in."""
 
-import json
-import os
-import shutil
 import subprocess
-import sys
 import urllib.request
-from pathlib import Path
 
 import psutil
-import pytest
 
-from tests.helpers.servers import find_program, wait_for
-
-AUTOSCALER = [sys.executable, "-m", "autoscaler"]
-FLEET = Path(__file__).parents[2] / "etc" / "fleet.yaml"
+from tests.helpers.servers import wait_for
+from tests.helpers.standalone import AUTOSCALER, environment
 
 
 def survivors(folder):
@@ -24,15 +16,6 @@ def survivors(folder):
         for process in psutil.process_iter(["environ", "cmdline"])
         if (process.info["environ"] or {}).get("XDG_STATE_HOME") == str(folder)
     ]
-
-
-def environment(folder, *programs):
-    (folder / "bin").mkdir(exist_ok=True)
-    for program in (shutil.which("sh"), *programs):
-        name = "redis-server" if "server" in program else "sh"
-        (folder / "bin" / name).symlink_to(program)
-    inherited = {name: text for name, text in os.environ.items() if name != "AUTOSCALER_CONFIG"}
-    return inherited | {"XDG_STATE_HOME": str(folder), "PATH": str(folder / "bin")}
 
 
 def test_demo_needs_no_server_and_leaves_nothing(tmp_path):
@@ -48,29 +31,6 @@ def test_demo_needs_no_server_and_leaves_nothing(tmp_path):
     ):
         assert expected in shown
     assert survivors(tmp_path) == []
-
-
-@pytest.fixture
-def standalone(tmp_path):
-    redis = find_program("redis-server", "AUTOSCALER_TEST_REDIS", "redis-server", "valkey-server")
-    options = {"env": environment(tmp_path, redis), "text": True}
-    config = tmp_path / "autoscaler" / "autoscaler.conf"
-    started = []
-
-    def start():
-        words = [*AUTOSCALER, "standalone", str(FLEET)]
-        started.append(subprocess.Popen(words, stdout=subprocess.PIPE, **options))
-        started[-1].greeting = started[-1].stdout.readline()
-        return started[-1]
-
-    def rows(*words):
-        words = [*AUTOSCALER, "--config-file", str(config), *words, "--json"]
-        return json.loads(subprocess.run(words, capture_output=True, **options).stdout)
-
-    yield start, rows
-    for process in started:
-        process.terminate()
-        process.communicate()
 
 
 def test_standalone_serves_a_second_terminal_and_keeps_its_state(standalone, tmp_path):

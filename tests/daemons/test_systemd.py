@@ -1,16 +1,13 @@
 """The unit files, and what the real services tell systemd."""
 
-import socket
 import subprocess
 import sys
-import tempfile
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 from autoscaler.model.actions import Code
-from tests.cli.test_commands import fleet_file
+from tests.helpers.cli import fleet_file
 from tests.helpers.fleets import cluster, policy
 from tests.helpers.invariants import violations
 from tests.helpers.servers import find_program, wait_for
@@ -58,30 +55,6 @@ def test_a_unit_is_valid_and_hardened(unit, tmp_path):
     assert (verified.returncode, verified.stdout + verified.stderr) == (0, "")
     rated = analyze("security", "--offline=true", "--threshold=20", unit)
     assert rated.returncode == 0, rated.stdout + rated.stderr
-
-
-class Manager:
-    """The other end of NOTIFY_SOCKET."""
-
-    def __init__(self, listener, path):
-        self._listener = listener
-        listener.bind(path)
-        self.environment = {"NOTIFY_SOCKET": path, "WATCHDOG_USEC": "3000000"}
-
-    def next(self, timeout=30):
-        self._listener.settimeout(timeout)
-        with suppress(TimeoutError):
-            return self._listener.recv(100).decode().strip()
-
-
-@pytest.fixture
-def manager():
-    # A socket's path must be short.
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as listener,
-    ):
-        yield Manager(listener, f"{folder}/notify")
 
 
 @pytest.mark.parametrize("service", ["worker", "filter-worker"])

@@ -1,17 +1,12 @@
 import json
 import subprocess
 import sys
-import time
 
-import psutil
 import pytest
 
-from autoscaler.drivers import DriverError, Listed, Listing, Machine, Scope
+from autoscaler.drivers import DriverError, Listed, Listing
 from autoscaler.drivers.exec import ExecDriver
-from autoscaler.drivers.process_groups import wait_until
-
-MACHINE = Machine("ns", "web", "a1", "web-a1", "h1", "h1", None, {"vcpus": 2}, {})
-SCOPE = Scope("ns", "web")
+from tests.helpers.drivers import MACHINE, SCOPE, eventually, has_ended
 
 
 @pytest.fixture(autouse=True)
@@ -25,17 +20,6 @@ def script(text):
 
 def printing(text):
     return ExecDriver(command=("sh", "-c", 'printf %b "$0"', text))
-
-
-def eventually(condition):
-    assert wait_until(condition, time.monotonic() + 30)
-
-
-def has_ended(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 def test_the_command_gets_its_verb_and_its_object(tmp_path, monkeypatch):

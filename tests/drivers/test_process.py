@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from autoscaler.drivers import DriverError, Listed, Scope
 from autoscaler.drivers.process import ProcessDriver
 from autoscaler.drivers.process_groups import Group
-from tests.drivers.test_exec import MACHINE, SCOPE, eventually, has_ended
+from tests.helpers.drivers import MACHINE, SCOPE, eventually, has_ended
 
 SPAWN = multiprocessing.get_context("spawn")
 GREETER = """

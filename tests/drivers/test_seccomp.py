@@ -9,8 +9,7 @@ import pytest
 from msgspec.structs import replace
 
 from autoscaler import plugins
-from autoscaler.drivers import hello
-from autoscaler.drivers import Machine
+from autoscaler.drivers import Machine, hello
 from tests.helpers import libvirtd, nova, seccomp
 from tests.helpers.lab import Lab
 from tests.helpers.servers import find_program

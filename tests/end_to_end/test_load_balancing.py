@@ -8,11 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from autoscaler.drivers.load import load_drivers
+from tests.helpers.endpoint import Endpoint
 from tests.helpers.fleets import cluster, policy
 from tests.helpers.haproxy import NODE, Clients, HAProxy
 from tests.helpers.prometheus import Prometheus
 from tests.helpers.servers import wait_for
-from tests.integrations.test_hook_and_source import Endpoint
 
 pytestmark = pytest.mark.slow
 

@@ -7,9 +7,9 @@ from datetime import UTC, datetime
 import pytest
 
 from tests.helpers.deployment import Deployment
+from tests.helpers.endpoint import SECRET, Endpoint
 from tests.helpers.fleets import cluster, policy, scaling
 from tests.helpers.servers import wait_for
-from tests.integrations.test_hook_and_source import SECRET, Endpoint
 
 pytestmark = pytest.mark.slow
 

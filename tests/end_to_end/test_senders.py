@@ -10,14 +10,14 @@ from autoscaler.alarms.envelope import wrap
 from autoscaler.cli.alarms import alarms
 from autoscaler.model.alarms import MAX_MESSAGE_BYTES, Event, Message
 from autoscaler.model.values import rfc3339
-from autoscaler.operations import dead_letters
+from autoscaler.operations.dead_letters import ListAlarms, ListDeadLetters, ReplayDeadLetters
 from autoscaler.store import backup
 from autoscaler.store.store import Store
 from autoscaler.transport import intake
-from autoscaler.transport.rabbit import connection as link
-from autoscaler.transport.rabbit.queue import Consumer, Publisher
-from tests.alarms.test_senders import WEB, alert, aodh, group, notice, raw
+from autoscaler.transport.rabbit import connection as broker_connection
+from autoscaler.transport.rabbit.queue import Consumer, RabbitPublisher
 from tests.helpers.fleets import cluster
+from tests.helpers.senders import WEB, alert, aodh, group, notice, raw
 from tests.helpers.servers import LOOPBACK, wait_for
 
 RULES = [{"name": "busy", "action": "scale_out"}, {"name": "a-1", "action": "scale_out"}]
@@ -28,9 +28,9 @@ def web(rig):
     return rig.apply(cluster(alarms=RULES))
 
 
-def fates(store):
+def fates(site):
     """Oldest first."""
-    names = [row["fate"] for row in reversed(dead_letters.received(store))]
+    names = [row["fate"] for row in reversed(site.run(ListAlarms()))]
     return [name if name in ("duplicate", "unrouted", "dead_letter") else "new" for name in names]
 
 
@@ -71,14 +71,14 @@ def test_twins_that_race_on_several_workers_scale_once(web):
     messages = [Message(raw(group(alert(peer=n)))) for n in range(8)]
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda each: intake.record(Store(web.settings), [each]), messages))
-    assert sorted(fates(web.store)) == ["duplicate"] * 7 + ["new"]
+    assert sorted(fates(web)) == ["duplicate"] * 7 + ["new"]
 
 
 def test_another_cluster_action_state_or_name_is_no_twin(rig):
     rig.apply(cluster(), cluster("db"))
     others = [{}, {"cluster": "db"}, {"action": "scale_in"}, {"status": "resolved"}, {"name": "x"}]
     rig.deliver(*(group(alert(**WEB | other)) for other in others), WEB, WEB)
-    assert fates(rig.store) == ["new"] * 7
+    assert fates(rig) == ["new"] * 7
 
 
 @pytest.mark.parametrize(
@@ -87,10 +87,10 @@ def test_another_cluster_action_state_or_name_is_no_twin(rig):
 def test_a_redelivery_takes_effect_once_even_if_the_apis_clock_is_ahead(web, body):
     message = wrap(body, now=web.store.now() + 900, cluster="web", action=Event.SCALE_OUT)
     intake.record(web.store, [message])
-    first = fates(web.store)
+    first = fates(web)
     web.skip(60)
     intake.record(web.store, [message])
-    assert fates(web.store) == ["new"] * len(first) + ["duplicate"] * len(first)
+    assert fates(web) == ["new"] * len(first) + ["duplicate"] * len(first)
 
 
 def test_only_firing_scales(web):
@@ -106,7 +106,7 @@ def test_rules_are_cached_and_yet_hold_as_soon_as_they_are_applied(rig, monkeypa
     for rules in [], RULES, []:
         rig.apply(cluster(alarms=rules), settle=False)
         rig.deliver({"alarm": "busy"})
-    assert fates(rig.store) == ["unrouted", "new", "unrouted"]
+    assert fates(rig) == ["unrouted", "new", "unrouted"]
     assert (rig.store.inbox.counts()["unrouted"], rig.store.inbox.dead_letter_count()) == (2, 0)
     redis, trips = rig.worker.store.redis, []
     send = redis._pipeline
@@ -125,7 +125,7 @@ def test_a_dead_alert_replays_alone(deploy):
     with capture_logs() as logs:
         assert intake.record(site.store, [wrap(body, now=arrival)]) == {"web"}
     assert any("max_alerts" in line["event"] for line in logs)
-    first, second = dead_letters.listed(site.store)
+    first, second = site.run(ListDeadLetters())
     assert (first["reason"], json.loads(first["body"])["alerts"]) == (
         "there is no cluster 'db'",
         [lost],
@@ -133,9 +133,9 @@ def test_a_dead_alert_replays_alone(deploy):
     assert "'action' is 'up'" in second["reason"]
     site.apply(cluster("db"))
     with Consumer(site.settings) as consumer:
-        assert dead_letters.replay(site.store, site.settings, [first["id"]])[0]["note"] == ""
+        assert site.run(ReplayDeadLetters([first["id"]]))[0]["note"] == ""
         assert intake.record(site.store, take(consumer)) == {"db"}
-    assert fates(site.store) == ["dead_letter", "new", "dead_letter", "new"]
+    assert fates(site) == ["dead_letter", "new", "dead_letter", "new"]
     assert site.history("db")[0].request.time == arrival
 
 
@@ -161,13 +161,13 @@ def test_the_last_thousand_are_listed_and_survive_a_restore(web):
 
 
 def test_the_queue_follows_aodhs_exchange_as_it_comes_and_goes(deploy, namespace, monkeypatch):
-    monkeypatch.setattr(link, "REBIND_SECONDS", 0.02)
+    monkeypatch.setattr(broker_connection, "REBIND_SECONDS", 0.02)
     exchange = f"{namespace}-aodh"
     site = deploy(sections={"worker": {"aodh_exchange": exchange, "aodh_key": "alarming.sample"}})
     with (
         capture_logs() as logs,
         Consumer(site.settings) as consumer,
-        Publisher(site.settings) as publisher,
+        RabbitPublisher(site.settings) as publisher,
         amqp.Connection(f"{LOOPBACK}:{site.rabbit.port}") as connection,
     ):
         channel, events = connection.channel(), []

@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 import pytest
 
-from tests.cli.test_commands import refusal, run
+from tests.helpers.cli import refusal, run
 from tests.helpers.fleets import cluster
 from tests.helpers.servers import LOOPBACK, RabbitServer, RedisServer, free_port
 

@@ -4,8 +4,8 @@ import pytest
 from msgspec.structs import replace
 
 from autoscaler.drivers import Created, Uncertain
-from autoscaler.engine import operations
 from autoscaler.model.errors import FleetError, Unavailable
+from autoscaler.operations.clusters import ClearCooldowns, Pause, Resume
 from tests.helpers.fleets import cluster, host, scaling
 
 
@@ -29,12 +29,12 @@ def test_nodes_spread_and_the_newest_leaves_first(rig):
 
 def test_first_checks_come_in_their_order(rig):
     rig.apply(cluster("web", scaling()))
-    rig.order(operations.pause, "maintenance")
+    rig.run(Pause("web", "maintenance"))
     stale = {"time": rig.store.now() - 601}
     assert rig.scale(state="ok", policy="nope", **stale).code == "not_firing"
     assert rig.scale(policy="nope", **stale).code == "expired"
     assert "maintenance" in rig.scale(policy="nope").reason
-    rig.order(operations.resume)
+    rig.run(Resume("web"))
     assert rig.scale(policy="nope").code == "unknown_policy"
     assert rig.cloud.machines == {}
 
@@ -65,7 +65,7 @@ def test_key_set_by_hand_imposes_a_cooldown(rig):
     rig.apply(cluster("web", scaling()))
     rig.redis.set(rig.store.cooldown_key("web", "grow"), "freeze")
     assert "until its key is deleted" in rig.scale().reason
-    rig.order(operations.clear_cooldowns)
+    rig.run(ClearCooldowns("web"))
     assert rig.scale().code == "ok"
 
 
@@ -142,7 +142,7 @@ def test_pause_stops_what_has_not_started_but_not_a_resize(rig):
     rig.apply(cluster()).scale()
     interrupted = rig.send(count=2)
     placement = rig.worker.until_started("place")
-    rig.order(operations.pause)
+    rig.run(Pause("web"))
     rig.worker.jobs += placement
     rig.settle()
     assert outcome(rig.action(interrupted)) == ("failed", "cancelled", 0)
@@ -156,10 +156,10 @@ def test_pause_holds_the_retry_of_a_delete_and_the_growth_to_the_minimum(rig):
     rig.cloud.broken["delete"] = {"*"}
     rig.scale("scale_in")
     rig.cloud.broken["delete"] = set()
-    rig.order(operations.pause)
+    rig.run(Pause("web"))
     rig.apply(cluster(min_size=2)).wait(100)
     assert (rig.cloud.count("create"), rig.cloud.count("delete")) == (1, 1)
-    rig.order(operations.resume)
+    rig.run(Resume("web"))
     rig.settle()
     assert len(rig.nodes()) == len(rig.cloud.machines) == 2
 
@@ -232,9 +232,9 @@ def test_scaling_never_shortens_an_imposed_cooldown(rig, expiry):
 
 
 def test_maximum_that_was_raised_and_lowered_during_a_pause_is_acted_on(rig):
-    rig.apply(cluster(max_size=3)).order(operations.pause)
+    rig.apply(cluster(max_size=3)).run(Pause("web"))
     rig.apply(cluster(max_size=10)).scale("resize", size=10)
-    rig.apply(cluster(max_size=5)).order(operations.resume)
+    rig.apply(cluster(max_size=5)).run(Resume("web"))
     rig.settle()
     assert rig.size() == 5
 

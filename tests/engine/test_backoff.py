@@ -2,7 +2,7 @@
 
 import pytest
 
-from autoscaler.engine import operations
+from autoscaler.operations.clusters import ClearCooldowns
 from tests.helpers.fleets import cluster, host
 from tests.helpers.rig import Worker
 
@@ -32,7 +32,7 @@ def test_backoff_doubles_up_to_its_cap(failing):
 @pytest.mark.parametrize(
     "reset",
     [
-        lambda rig: rig.order(operations.clear_cooldowns),
+        lambda rig: rig.run(ClearCooldowns("web")),
         lambda rig: rig.apply(cluster(profile={"options": {"image": "mended"}})),
         lambda rig: rig.scale("resize", size=1),
     ],

@@ -13,7 +13,7 @@ from autoscaler import isolation, policies
 from autoscaler.drivers import Created, DriverError, Listed, Listing
 from autoscaler.engine import completion
 from autoscaler.model.errors import Unavailable
-from autoscaler.operations import reports
+from autoscaler.operations.clusters import ListClusters
 from autoscaler.placement.base import Filter, StaticFilter
 from autoscaler.policies import Code, Event, Policy
 from autoscaler.store.migration import migrate
@@ -26,7 +26,7 @@ SURROGATE = "\ud800"
 def assert_others_go_on(rig):
     assert rig.scale(cluster="db").code == "ok"
     assert rig.conditions("db") == {}
-    assert [row["name"] for row in reports.status(rig.store, rig.settings)] == ["db", "web"]
+    assert [row["name"] for row in rig.run(ListClusters())] == ["db", "web"]
 
 
 def answer_for_web(rig, monkeypatch, verb, answer):
@@ -370,14 +370,16 @@ def test_message_for_a_damaged_cluster_holds_up_no_other_message(rig, kind):
 
 
 @pytest.mark.parametrize("schema", ["1", "migrating-to-2"])
-@pytest.mark.parametrize("read", [reports.status, lambda store, _: store.clusters.read("web")])
+@pytest.mark.parametrize(
+    "read", [lambda rig: rig.run(ListClusters()), lambda rig: rig.store.clusters.read("web")]
+)
 def test_command_waits_for_a_migration_and_else_says_what_to_run(rig, monkeypatch, schema, read):
     key, connection = rig.store.redis.key("schema"), rig.store.redis
     rig.apply(cluster()).redis.set(key, schema)
     monkeypatch.setattr("time.sleep", lambda _: None)
     connection.migration_wait = 0.01
     with pytest.raises(Unavailable, match="autoscaler migrate"):
-        read(rig.store, rig.settings)
+        read(rig)
     call = connection.call
 
     def migrated_meanwhile(*command):
@@ -387,7 +389,7 @@ def test_command_waits_for_a_migration_and_else_says_what_to_run(rig, monkeypatc
 
     monkeypatch.setattr(connection, "call", migrated_meanwhile)
     connection.migration_wait = 30
-    assert read(rig.store, rig.settings)
+    assert read(rig)
 
 
 def test_command_does_not_wait_for_a_newer_format(rig, monkeypatch):

@@ -2,10 +2,12 @@
 
 import pytest
 
-from autoscaler.engine import operations
-from tests.engine.test_wrong_deletes import tracking
+from autoscaler.model.alarms import Event
+from autoscaler.operations.actions import CancelAction
+from autoscaler.operations.clusters import Pause
 from tests.helpers.fleets import cluster, policy, scaling
 from tests.helpers.rig import Worker
+from tests.helpers.scenarios import tracking
 
 DAY = 86400
 
@@ -112,7 +114,7 @@ def test_jump_condemns_no_node_early(rig, seconds, back, worker):
 
 @pytest.mark.parametrize("seconds", [DAY, -DAY])
 def test_jump_neither_ends_nor_prolongs_a_pause(rig, seconds):
-    rig.apply(cluster()).order(operations.pause, seconds=300)
+    rig.apply(cluster()).run(Pause("web", seconds=300))
     rig.settle()
     excursion(rig, seconds)
     rig.wait(280)
@@ -139,7 +141,7 @@ def test_command_before_any_worker_sees_a_jump_changes_no_wait(rig, seconds, com
     rig.scale("scale_in")
     rig.jump(seconds)
     for _ in range(commands):
-        rig.order(operations.note_undrain, "h1")
+        rig.context.edit("web", lambda ctx: ctx.note(Event.UNDRAIN, "changes nothing"))
     rig.wait(280, step=20)
     assert (len(rig.cloud.machines), rig.scale().code) == (1, "cooldown")
     rig.wait(60, step=20)
@@ -151,7 +153,7 @@ def test_cancel_before_any_worker_sees_a_jump_leaves_nothing_waiting(rig, second
     message = rig.apply(cluster()).send()
     creates = rig.worker.until_started("create")
     rig.jump(seconds)
-    rig.order(operations.cancel, rig.action(message).id)
+    rig.run(CancelAction(rig.action(message).id))
     rig.worker.jobs += creates
     rig.wait(600, step=20)
     assert (rig.cloud.machines, rig.nodes()) == ({}, [])

@@ -2,12 +2,13 @@
 
 import pytest
 
-from autoscaler.engine import operations
 from autoscaler.model.alarms import Message
+from autoscaler.operations.actions import CancelAction
+from autoscaler.operations.clusters import Pause
+from autoscaler.operations.marks import ForgetNodes, ProtectNode
 from autoscaler.transport import intake
-from tests.engine.test_progress import is_create
-from tests.engine.test_wrong_deletes import is_listing
 from tests.helpers.fleets import cluster
+from tests.helpers.scenarios import is_create, is_listing
 
 
 @pytest.mark.parametrize("concurrency", [2, 16])
@@ -54,7 +55,7 @@ def test_call_that_nobody_awaits_gives_its_place_back(make_rig, ending):
     assert (rig.size("db"), len(rig.cloud.machines)) == (1, 0)
     assert "driver_busy" in rig.conditions("db")
     if ending == "cancel":
-        rig.order(operations.cancel, rig.action(message).id)
+        rig.run(CancelAction(rig.action(message).id))
     elif ending == "deadline":
         rig.wait(rig.cloud.timeout, step=10)
     else:
@@ -81,10 +82,10 @@ def test_command_wins_although_a_worker_steps_during_each_round_trip(rig, monkey
 
     monkeypatch.setattr(rig.store.clusters, "commit", slow_commit)
     {
-        "pause": lambda: rig.order(operations.pause),
-        "cancel": lambda: rig.order(operations.cancel, action_id),
-        "protect": lambda: rig.machines().protect(node.id, True),
-        "forget": lambda: rig.machines().forget([node.id], 10),
+        "pause": lambda: rig.run(Pause("web")),
+        "cancel": lambda: rig.run(CancelAction(action_id)),
+        "protect": lambda: rig.run(ProtectNode("web", node.id, True)),
+        "forget": lambda: rig.run(ForgetNodes("web", [node.id], 10)),
     }[command]()
     assert len(trips) > 1, "the worker never got in between"
     rig.wait(0.1)

@@ -3,13 +3,13 @@
 import pytest
 
 from autoscaler.drivers import DriverError
-from autoscaler.engine import operations
-from autoscaler.operations import hosts as draining
-from autoscaler.operations import reports
-from autoscaler.operations.backup import backup
-from autoscaler.operations.restore import restore
-from tests.engine.test_wrong_deletes import is_listing, tracking
+from autoscaler.operations.actions import CancelAction
+from autoscaler.operations.backup import Backup
+from autoscaler.operations.hosts import DrainHost, ListHosts, UndrainHost
+from autoscaler.operations.nodes import ListNodes
+from autoscaler.operations.restore import Restore
 from tests.helpers.fleets import cluster, four_hosts, host, policy
+from tests.helpers.scenarios import is_listing, tracking
 
 
 def shown(rig, name="web"):
@@ -21,7 +21,7 @@ def shown(rig, name="web"):
 
 
 def used(rig):
-    return {row["name"]: row["nodes"] for row in reports.hosts(rig.store) if row["nodes"]}
+    return {row["name"]: row["nodes"] for row in rig.run(ListHosts()) if row["nodes"]}
 
 
 @pytest.mark.parametrize("away", [{"h1"}, {"h2", "h3"}])
@@ -33,8 +33,8 @@ def test_unreachable_host_is_shown_and_gets_no_node(rig, away):
     rig.wait(7200, step=1800)
     assert (shown(rig), shown(rig, "db")) == ({"host_unreachable": "unsafe"}, {})
     assert rig.conditions()["host_unreachable"]["since"] == since
-    assert {row["name"] for row in reports.hosts(rig.store) if row["unreachable_since"]} == away
-    for row in reports.nodes(rig.store):
+    assert {row["name"] for row in rig.run(ListHosts()) if row["unreachable_since"]} == away
+    for row in rig.run(ListNodes()):
         health = "unknown" if row["host"] in away else "healthy"
         assert (row["health"], row["healthy"]) == (health, True)
     assert rig.cloud.count("create") == 4
@@ -43,7 +43,7 @@ def test_unreachable_host_is_shown_and_gets_no_node(rig, away):
     assert {each: used(rig)[each] for each in away} == dict.fromkeys(away, 1)
     rig.cloud.unreachable = set()
     rig.wait(60)
-    assert not any(row["unreachable_since"] for row in reports.hosts(rig.store))
+    assert not any(row["unreachable_since"] for row in rig.run(ListHosts()))
     rig.scale()
     assert (shown(rig), sum(used(rig)[each] for each in away)) == ({}, len(away) + 1)
 
@@ -259,11 +259,11 @@ def test_cluster_that_is_applied_after_others_have_grown_is_listed_before_more_c
 @pytest.mark.parametrize("new_host", [False, True])
 def test_restore_names_and_keeps_a_newer_cluster_that_has_nodes(rig, tmp_path, new_host):
     rig.apply(cluster(), hosts=[host("h1", vcpus=4)]).scale()
-    backup(rig.store, tmp_path / "backup")
+    rig.run(Backup(tmp_path / "backup"))
     hosts = [host("h2", vcpus=2)] if new_host else []
     rig.apply(cluster("db", min_size=1 + new_host), cluster("empty"), hosts=hosts)
     before = used(rig)
-    assert restore(rig.store, tmp_path / "backup", overwrite=True)["kept"] == ["db"]
+    assert rig.run(Restore(tmp_path / "backup", overwrite=True))["kept"] == ["db"]
     assert used(rig) == before
     rig.wait(180, step=60)
     assert (used(rig), rig.scale().code, rig.cloud.count("delete")) == (before, "no_valid_host", 0)
@@ -319,7 +319,7 @@ def test_cancelled_action_is_announced_once(rig, state, worker):
     running = rig.apply(cluster()).send()
     rig.worker.until_started("create")
     message = running if state == "running" else rig.send("scale_in")
-    rig.order(operations.cancel, id_ := rig.action(message).id)
+    rig.run(CancelAction(id_ := rig.action(message).id))
     if worker == "dead":
         rig.take_over()
     rig.wait(120, step=60)
@@ -328,10 +328,9 @@ def test_cancelled_action_is_announced_once(rig, state, worker):
 
 def test_undrain_enters_the_history_and_is_announced(rig):
     rig.apply(cluster(), cluster("db"), hosts=four_hosts()).scale()
-    hosts = draining.hosts_named(rig.store, "h1", every=False)
-    assert draining.drain(rig.store, "h1", hosts) == ["web"]
-    rig.scale("replace", host="h1")
-    draining.undrain(rig.store, rig.settings, "h1", hosts)
+    assert [sent.alarm.cluster for sent in rig.run(DrainHost("h1"))] == ["web"]
+    rig.settle()
+    rig.run(UndrainHost("h1"))
     rig.settle()
     last = rig.history()[0]
     assert (last.request.action, "h1" in last.reason) == ("undrain", True)

@@ -2,9 +2,11 @@
 
 import pytest
 
-from autoscaler.engine import executor, operations
-from autoscaler.operations.backup import backup
-from autoscaler.operations.restore import restore
+from autoscaler.engine import executor
+from autoscaler.operations.actions import CancelAction
+from autoscaler.operations.backup import Backup
+from autoscaler.operations.clusters import ClearCooldowns, Pause
+from autoscaler.operations.restore import Restore
 from tests.helpers.fleets import cluster, host, policy
 
 
@@ -28,7 +30,7 @@ def twinned(rig):
 
 @pytest.mark.parametrize(("listings", "protected"), [(1, False), (1, True), (3, True)])
 def test_listing_that_shows_only_the_twin_does_not_cost_the_original(twinned, listings, protected):
-    twinned.order(operations.protect, twinned.node.id, protected)
+    twinned.set_protection(twinned.node.id, protected)
     twinned.cloud.hidden = {twinned.node.id}
     twinned.wait(60 * listings, step=60)
     twinned.cloud.hidden = set()
@@ -69,7 +71,7 @@ def test_cancel_takes_back_a_successor_that_no_listing_has_shown(rig):
     first, second = rig.worker.until_started("create")
     first()
     rig.worker.round()
-    rig.order(operations.cancel, rig.action(message).id)
+    rig.run(CancelAction(rig.action(message).id))
     second()
     rig.wait(60, step=20)
     assert (images(rig), rig.violations()) == (["old"] * 2, [])
@@ -78,9 +80,9 @@ def test_cancel_takes_back_a_successor_that_no_listing_has_shown(rig):
 def test_restored_nodes_of_a_driver_with_no_list_are_trusted(make_rig, tmp_path, monkeypatch):
     monkeypatch.setattr(executor.CallExecutor, "can_list", lambda *_: False)
     rig = make_rig().apply(cluster(min_size=2))
-    backup(rig.store, tmp_path / "backup")
+    rig.run(Backup(tmp_path / "backup"))
     rig.flush()
-    restore(rig.store, tmp_path / "backup")
+    rig.run(Restore(tmp_path / "backup"))
     old = {node.id for node in rig.nodes()}
     rig.scale()
     assert rig.scale("scale_in", nodes=[n.id for n in rig.nodes() if n.id not in old]).code == "ok"
@@ -90,7 +92,7 @@ def test_paused_successor_whose_predecessor_has_gone_gives_way_to_a_resize(rig):
     rig.apply(imaged("old")).scale(count=4)
     rig.apply(imaged("new")).send("replace", outdated=True, delete_first=True)
     deletes = rig.worker.until_started("delete")
-    rig.order(operations.pause)
+    rig.run(Pause("web"))
     rig.worker.jobs += deletes
     rig.settle()
     assert (rig.scale("resize", size=2).code, rig.violations()) == ("ok", [])
@@ -163,7 +165,7 @@ def test_host_that_listings_left_out_is_used_again(omitting, end):
             id_: each for id_, each in omitting.cloud.machines.items() if each["host"] != "h1"
         }
     if end == "cleared":
-        omitting.order(operations.clear_cooldowns)
+        omitting.run(ClearCooldowns("web"))
     omitting.wait(3600 if end == "waited" else 60, step=60)
     assert omitting.conditions() == {}
     omitting.wait(omitting.settings.worker.host_penalty, step=60)

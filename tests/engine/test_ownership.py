@@ -3,10 +3,11 @@
 import pytest
 
 from autoscaler.model.errors import AutoscalerError
-from autoscaler.operations.backup import backup
-from autoscaler.operations.restore import restore
-from tests.engine.test_wrong_deletes import by_prefix, is_listing
+from autoscaler.operations.backup import Backup
+from autoscaler.operations.marks import AdoptMachines, ForgetNodes, ProtectNode
+from autoscaler.operations.restore import Restore
 from tests.helpers.fleets import cluster, policy
+from tests.helpers.scenarios import by_prefix, is_listing
 
 PET = "0123456789abcdef"
 
@@ -23,7 +24,7 @@ def two(rig):
 
 def adopt_pet(rig, name="web-db", id_=PET, **listed):
     rig.cloud.put(id_, "h1", cluster=None, name="pet", **listed)
-    rig.machines(name).adopt([id_], [], dry_run=False)
+    rig.run(AdoptMachines(name, [id_]))
     return id_
 
 
@@ -34,15 +35,15 @@ def new_node(rig, name="web"):
 
 
 def move_to_db(rig, id_):
-    rig.machines().forget([id_], 10)
+    rig.run(ForgetNodes("web", [id_], 10))
     rig.wait(60)
-    rig.machines("web-db").adopt([id_], [], dry_run=False)
+    rig.run(AdoptMachines("web-db", [id_]))
     rig.wait(60)
 
 
 def forget_with_mark_kept(rig, name, id_):
     rig.cloud.can_mark = False
-    rig.machines(name).forget([id_], 10)
+    rig.run(ForgetNodes(name, [id_], 10))
     rig.cloud.can_mark = True
 
 
@@ -105,8 +106,8 @@ def test_own_past_with_a_machine_does_not_outrank_a_later_owner(two, past, left)
 
 def restored(rig, file):
     """Restores a fresh backup, and lets truthful listings bear it out."""
-    backup(rig.store, file)
-    restore(rig.store, file, overwrite=True)
+    rig.run(Backup(file))
+    rig.run(Restore(file, overwrite=True))
     rig.wait(300, step=60)
 
 
@@ -132,7 +133,7 @@ def test_restore_does_not_let_adopt_take_another_clusters_node(two, file):
     two.cloud.belongs = by_prefix
     two.wait(60)
     with pytest.raises(AutoscalerError):
-        two.machines().adopt([id_], [], dry_run=False)
+        two.run(AdoptMachines("web", [id_]))
 
 
 def test_twin_of_a_restored_node_is_deleted(two, file):
@@ -151,11 +152,11 @@ def test_restore_spares_a_node_that_the_replaced_data_has_in_another_cluster(two
     if was == "deleting":
         two.cloud.broken["delete"] = {"*"}
         two.scale("scale_in")
-    backup(two.store, file)
+    two.run(Backup(file))
     move_to_db(two, id_)
     two.cloud.broken["delete"] = set()
     two.cloud.belongs = only_web_lists_it
-    restore(two.store, file, overwrite=True)
+    two.run(Restore(file, overwrite=True))
     shrink_web(two)
     assert id_ in two.cloud.machines
 
@@ -164,21 +165,21 @@ def test_restore_spares_a_node_that_was_forgotten_and_unmarked(two, file):
     id_ = new_node(two)
     two.cloud.broken["delete"] = {"*"}
     two.scale("scale_in")
-    backup(two.store, file)
-    two.machines().forget([id_], 10)
+    two.run(Backup(file))
+    two.run(ForgetNodes("web", [id_], 10))
     two.cloud.broken["delete"] = set()
     # Listings are behind, and still show the mark.
     two.cloud.machines[id_]["cluster"] = "web"
-    restore(two.store, file, overwrite=True)
+    two.run(Restore(file, overwrite=True))
     two.wait(60)
     assert id_ in two.cloud.machines
 
 
 def test_restore_keeps_a_node_that_was_adopted_again_since_the_backup(two, file):
     forget_with_mark_kept(two, "web", id_ := new_node(two))
-    backup(two.store, file)
-    two.machines().adopt([id_], [], dry_run=False)
-    restore(two.store, file, overwrite=True)
+    two.run(Backup(file))
+    two.run(AdoptMachines("web", [id_]))
+    two.run(Restore(file, overwrite=True))
     two.wait(300, step=60)
     assert two.size() == 1
 
@@ -186,7 +187,7 @@ def test_restore_keeps_a_node_that_was_adopted_again_since_the_backup(two, file)
 @pytest.mark.parametrize("gap", ["hidden", "unreachable"])
 def test_forgotten_machine_stays_forgotten_after_one_listing_lacks_it(two, gap):
     id_ = new_node(two)
-    two.machines().forget([id_], 10)
+    two.run(ForgetNodes("web", [id_], 10))
     # Listings are behind, or the unmark succeeded without effect.
     machine = two.cloud.machines[id_]
     machine["cluster"] = "web"
@@ -219,7 +220,7 @@ def test_forgotten_stray_is_not_deleted(two):
 def test_forgetting_a_stray_leaves_the_mark_of_the_node(two):
     """The fake driver unmarks by id, as the OpenStack driver does."""
     id_, stray = with_stray(two)
-    two.machines().forget([stray], 10)
+    two.run(ForgetNodes("web", [stray], 10))
     assert two.cloud.machines[id_]["cluster"] == "web"
 
 
@@ -233,7 +234,7 @@ def test_machine_listed_as_protected_during_its_grace_period_stays(rig, monkeypa
 
     monkeypatch.setattr(rig.cloud, "mark", mark_during_a_scale_in)
     with pytest.raises(AutoscalerError, match="deleting"):
-        rig.machines().protect(id_, True)
+        rig.run(ProtectNode("web", id_, True))
     assert rig.cloud.machines[id_]["protected"]
     rig.wait(420, step=60)
     assert id_ in rig.cloud.machines
@@ -245,11 +246,11 @@ def test_machine_listed_as_protected_during_its_grace_period_stays(rig, monkeypa
 
 def test_listing_that_began_before_an_unprotect_does_not_undo_it(rig, monkeypatch):
     id_ = new_node(rig.apply(cluster()))
-    rig.machines().protect(id_, True)
+    rig.run(ProtectNode("web", id_, True))
     rig.skip(60)
     held = rig.worker.settle_holding(is_listing)
     earlier, truth = [rig.cloud._listing(lambda _: True)], rig.cloud.list
-    rig.machines().protect(id_, False)
+    rig.run(ProtectNode("web", id_, False))
     monkeypatch.setattr(rig.cloud, "list", lambda *a: earlier.pop() if earlier else truth(*a))
     rig.worker.jobs += held
     rig.wait(300, step=60)
@@ -283,7 +284,7 @@ def test_status_names_adopt_when_a_truthful_listing_is_refused(two):
     two.flush()
     two.apply(cluster(), cluster("web-db")).wait(600, step=60)
     assert "autoscaler adopt" in two.conditions("web-db")["listing_suspect"]["message"]
-    two.machines("web-db").adopt([id_], [], dry_run=False)
+    two.run(AdoptMachines("web-db", [id_]))
     two.wait(60)
     assert {node.id for node in two.nodes("web-db")} == {id_, PET}
     assert two.conditions("web-db") == {}

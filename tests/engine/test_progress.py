@@ -2,24 +2,19 @@
 
 import pytest
 
-from autoscaler.engine import operations
 from autoscaler.model.alarms import Event
-from tests.engine.test_replace import imaged, images
-from tests.engine.test_wrong_deletes import tracking
+from autoscaler.operations.clusters import Pause, Resume
 from tests.helpers.fleets import cluster, host, policy, scaling
+from tests.helpers.scenarios import imaged, images, is_create, tracking
 
 HEAL = policy("heal", "health")
-
-
-def is_create(call):
-    return call.verb == "create"
 
 
 def protected_above(rig, maximum, *policies):
     """Makes four protected nodes, and then lowers the maximum."""
     rig.apply(cluster("web", *policies)).scale(count=4)
     for node in rig.nodes():
-        rig.order(operations.protect, node.id, True)
+        rig.set_protection(node.id)
     rig.apply(cluster("web", *policies, max_size=maximum)).wait(7200, step=3600)
     assert (rig.size(), rig.conditions()["above_max"]["severity"]) == (4, "warning")
     return rig.nodes()
@@ -28,7 +23,7 @@ def protected_above(rig, maximum, *policies):
 @pytest.mark.parametrize("maximum", [0, 2, 3])
 def test_lowered_maximum_takes_effect_as_nodes_lose_their_protection(rig, maximum):
     for freed, node in enumerate(protected_above(rig, maximum), 1):
-        rig.order(operations.protect, node.id, False)
+        rig.set_protection(node.id, False)
         rig.wait(60)
         assert rig.size() == max(4 - freed, maximum)
         assert ("above_max" in rig.conditions()) == (rig.size() > maximum)
@@ -39,7 +34,7 @@ def test_lowered_maximum_takes_effect_once_it_can(rig, obstacle):
     young = policy("victims", "deletion", min_age=600 if obstacle == "min_age" else 0)
     rig.apply(cluster("web", young)).scale(count=4)
     if obstacle == "pause":
-        rig.order(operations.pause, seconds=600)
+        rig.run(Pause("web", seconds=600))
     assert rig.apply(cluster("web", young, max_size=2)).size() == 4
     rig.wait(720, step=120)
     assert (rig.size(), rig.conditions()) == (2, {})
@@ -127,7 +122,7 @@ def test_delete_first_stops_after_a_batch_that_fails(make_rig, failing):
 
 def test_delete_first_spares_a_protected_node(rig):
     rig.apply(imaged("old")).scale(count=2)
-    rig.order(operations.protect, rig.nodes()[0].id, True)
+    rig.set_protection(rig.nodes()[0].id)
     rig.apply(imaged("new")).scale("replace", outdated=True, delete_first=True)
     assert (images(rig), rig.violations()) == (["new", "old"], [])
 
@@ -201,13 +196,13 @@ def test_paused_time_does_not_count_against_a_roll_out(make_rig, during, only, w
     rig.apply(imaged("old")).scale(count=3)
     message = rig.apply(imaged("new")).send("replace", outdated=True)
     calls = rig.worker.until_started(during)
-    rig.order(operations.pause, only=only)
+    rig.run(Pause("web", only=only))
     rig.worker.jobs += calls
     rig.settle()
     rig.wait(1000, step=500)
     assert rig.action(message).status == "pending"
     if worker == "changes":
         rig.take_over()
-    rig.order(operations.resume)
+    rig.run(Resume("web"))
     rig.wait(4, step=2)
     assert (rig.action(message).code, images(rig), rig.violations()) == ("ok", ["new"] * 3, [])

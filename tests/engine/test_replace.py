@@ -5,23 +5,13 @@ import random
 
 import pytest
 
-from autoscaler.engine import operations
 from autoscaler.model.alarms import Event
 from autoscaler.model.errors import AutoscalerError
-from tests.engine.test_crashes import Fuse, play
+from autoscaler.operations.actions import CancelAction
+from autoscaler.operations.clusters import Pause, Resume
+from tests.helpers.crashes import Fuse, play
 from tests.helpers.fleets import cluster, host, policy
-
-
-def imaged(image, *policies, **fields):
-    return cluster("web", *policies, profile={"options": {"image": image}}, **fields)
-
-
-def images(rig):
-    return sorted(node.options["image"] for node in rig.nodes())
-
-
-def active(rig):
-    return sum(node.status == "active" for node in rig.nodes())
+from tests.helpers.scenarios import active, imaged, images
 
 
 @pytest.fixture
@@ -86,7 +76,7 @@ def test_replacement_keeps_zones_and_anti_affinity(rig):
 
 def test_protected_node_is_named_and_left(outdated):
     kept = outdated.nodes()[0]
-    outdated.order(operations.protect, kept.name, True)
+    outdated.set_protection(kept.name)
     action = outdated.scale("replace", outdated=True)
     assert (action.replaced, f"{kept.name} is protected" in action.reason) == (3, True)
     for which in ({"outdated": True}, {"nodes": [kept.id]}):
@@ -100,7 +90,7 @@ def test_scale_in_passes_over_protected_nodes(rig, protected):
         rig.scale()
     newest = sorted(rig.nodes(), key=lambda node: -node.created_at)[:protected]
     for node in newest:
-        rig.order(operations.protect, node.id, True)
+        rig.set_protection(node.id)
     action = rig.scale("scale_in", count=2)
     assert (action.code, action.change) == [("ok", -2), ("ok", -1), ("protected", 0)][protected - 1]
     assert {node.id for node in rig.nodes()} == {node.id for node in newest}
@@ -111,7 +101,7 @@ def test_scale_in_passes_over_protected_nodes(rig, protected):
 def test_scale_in_of_a_named_node(rig):
     rig.apply(cluster(min_size=1)).scale(count=2)
     first, second, third = rig.nodes()
-    rig.order(operations.protect, second.id, True)
+    rig.set_protection(second.id)
     assert rig.scale("scale_in", nodes=[first.id, "nobody"]).code == "unknown_node"
     assert rig.scale("scale_in", nodes=second.name).code == "protected"
     assert rig.scale("scale_in", nodes=[first.name, first.id], count=2).change == -1
@@ -120,7 +110,7 @@ def test_scale_in_of_a_named_node(rig):
 
 def test_forgotten_node_that_keeps_its_mark_is_not_adopted_again(rig):
     rig.apply(cluster()).scale()
-    rig.order(operations.forget, rig.nodes()[0].name, unmarked=False)
+    rig.drop_node(rig.nodes()[0].name, unmarked=False)
     rig.wait(180, step=60)
     assert (rig.nodes(), len(rig.cloud.machines), dict(rig.store.claims.usage())) == ([], 1, {})
 
@@ -131,10 +121,10 @@ def test_cancel_undoes_unfinished_nodes_and_drops_a_queued_action(outdated):
     creates = rig.worker.until_started("create")
     queued = rig.send("scale_in")
     for message in (queued, running):
-        rig.order(operations.cancel, rig.action(message).id)
+        rig.run(CancelAction(rig.action(message).id))
         assert rig.action(message).code == "cancelled"
     with pytest.raises(AutoscalerError, match="finished"):
-        rig.order(operations.cancel, rig.action(running).id)
+        rig.run(CancelAction(rig.action(running).id))
     rig.settle()
     rig.worker.jobs += creates
     # The creates are seen to end, so nothing has to wait for their deadline.
@@ -143,7 +133,7 @@ def test_cancel_undoes_unfinished_nodes_and_drops_a_queued_action(outdated):
 
 
 def test_pause_of_one_direction_and_for_a_while(rig):
-    rig.apply(cluster()).order(operations.pause, only=Event.SCALE_IN, seconds=100)
+    rig.apply(cluster()).run(Pause("web", only=Event.SCALE_IN, seconds=100))
     assert [rig.scale(action).code for action in ("scale_out", "scale_in")] == ["ok", "paused"]
     assert rig.scale("replace", host="h1").code == "paused"
     rig.wait(100)
@@ -155,11 +145,11 @@ def test_pause_holds_a_roll_out_between_batches(outdated):
     rig = outdated
     message = rig.send("replace", outdated=True, batch=2)
     deletes = rig.worker.until_started("delete")
-    rig.order(operations.pause)
+    rig.run(Pause("web"))
     rig.worker.jobs += deletes
     rig.settle()
     assert (rig.action(message).code, images(rig).count("new")) == ("waiting", 2)
-    rig.order(operations.resume)
+    rig.run(Resume("web"))
     rig.settle()
     assert (rig.action(message).code, images(rig).count("new")) == ("ok", 4)
 
@@ -167,7 +157,7 @@ def test_pause_holds_a_roll_out_between_batches(outdated):
 def test_cluster_may_start_out_paused(rig):
     rig.apply(cluster(min_size=2, paused=True))
     assert rig.size() == 0
-    rig.order(operations.resume)
+    rig.run(Resume("web"))
     assert rig.apply(cluster(min_size=3, paused=True)).size() == 3
 
 
@@ -191,7 +181,7 @@ def test_node_that_is_protected_in_mid_batch_stays_in_place_of_its_successor(out
     rig.send("replace", outdated=True, batch=2)
     creates = rig.worker.until_started("create")
     for node in old:
-        rig.order(operations.protect, node.id, True)
+        rig.set_protection(node.id)
     rig.worker.jobs += creates
     rig.settle()
     assert (images(rig), rig.violations()) == (["old"] * 4, [])

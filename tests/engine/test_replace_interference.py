@@ -2,12 +2,13 @@
 
 import pytest
 
-from autoscaler.engine import operations
-from autoscaler.operations import hosts
-from autoscaler.operations.backup import backup
-from autoscaler.operations.restore import restore
-from tests.engine.test_replace import active, imaged
+from autoscaler.operations.actions import CancelAction
+from autoscaler.operations.backup import Backup
+from autoscaler.operations.clusters import Pause, Resume
+from autoscaler.operations.hosts import DrainHost
+from autoscaler.operations.restore import Restore
 from tests.helpers.fleets import cluster, host, policy
+from tests.helpers.scenarios import active, imaged
 
 HEAL = policy("heal", "health", unhealthy_for=120, max_unhealthy=3)
 
@@ -68,7 +69,7 @@ def test_cancel_retires_no_node_for_a_successor_that_was_never_listed(rig):
     boot_sick(rig)
     message = rig.send("replace", outdated=True, batch=2)
     listings = rig.worker.settle_holding(is_listing)
-    rig.order(operations.cancel, rig.action(message).id)
+    rig.run(CancelAction(rig.action(message).id))
     rig.worker.jobs += listings
     rig.wait(60)
     assert old <= rig.cloud.machines.keys()
@@ -78,12 +79,12 @@ def test_successor_that_sickens_during_a_pause_costs_no_old_node(rig):
     old = outdate(rig)
     rig.send("replace", outdated=True)
     creates = rig.worker.until_started("create")
-    rig.order(operations.pause)
+    rig.run(Pause("web"))
     rig.worker.jobs += creates
     rig.settle()
     rig.cloud.unhealthy |= successors(rig)
     rig.wait(300, step=60)
-    rig.order(operations.resume)
+    rig.run(Resume("web"))
     rig.settle()
     assert old <= rig.cloud.machines.keys()
 
@@ -117,7 +118,7 @@ def test_restore_does_not_delete_the_live_twin(rig, tmp_path, overwrite):
     (node,) = rig.nodes()
     rig.cloud.machines[node.id]["ref"] = "stale"
     rig.wait(60)
-    backup(rig.store, tmp_path / "backup")
+    rig.run(Backup(tmp_path / "backup"))
     rig.cloud.machines[node.id].update(ref="live", host="h3")
     rig.wait(180, step=60)
     rig.cloud.copy(node.id, node.host[0], "stale")
@@ -127,7 +128,7 @@ def test_restore_does_not_delete_the_live_twin(rig, tmp_path, overwrite):
     rig.cloud.broken["delete"] = set()
     if not overwrite:
         rig.flush()
-    restore(rig.store, tmp_path / "backup", overwrite=overwrite)
+    rig.run(Restore(tmp_path / "backup", overwrite=overwrite))
     rig.take_over()
     rig.wait(120, step=60)
     assert "live" in {machine["ref"] for machine in rig.cloud.machines.values()}
@@ -137,8 +138,7 @@ def test_drain_of_a_dead_host_replaces_all_its_nodes(rig):
     rig.apply(cluster(max_size=12)).scale(count=12)
     rig.cloud.unreachable, rig.cloud.broken["delete"] = {"h1"}, {"h1"}
     rig.wait(60)
-    hosts.drain(rig.store, "h1", hosts.hosts_named(rig.store, "h1", every=False))
-    rig.send("replace", host="h1")
+    rig.run(DrainHost("h1"))
     rig.wait(600, step=60)
     assert sum(n.status == "active" and not n.is_on("h1") for n in rig.nodes()) == 12
 
@@ -147,7 +147,7 @@ def pause_in_delete_first(rig):
     outdate(rig, size=2, min_size=2)
     rig.send("replace", outdated=True, delete_first=True, batch=2)
     deletes = rig.worker.until_started("delete")
-    rig.order(operations.pause)
+    rig.run(Pause("web"))
     rig.worker.jobs += deletes
     rig.settle()
 
@@ -218,16 +218,16 @@ def test_roll_out_with_room_for_one_batch_outlasts_a_stale_listing(rig):
 
 def test_restore_does_not_lift_a_pause_in_silence(rig, tmp_path):
     rig.apply(cluster()).scale(count=2)
-    backup(rig.store, tmp_path / "backup")
-    rig.order(operations.pause)
-    restore(rig.store, tmp_path / "backup", overwrite=True)
+    rig.run(Backup(tmp_path / "backup"))
+    rig.run(Pause("web"))
+    rig.run(Restore(tmp_path / "backup", overwrite=True))
     rig.take_over()
     assert rig.scale("scale_in").code == "paused"
 
 
 def test_stale_listing_does_not_bring_back_a_forgotten_machine(rig):
     rig.apply(cluster()).scale()
-    rig.order(operations.forget, rig.nodes()[0].id, unmarked=True)
+    rig.drop_node(rig.nodes()[0].id, unmarked=True)
     rig.wait(180, step=60)
     assert rig.nodes() == []
 

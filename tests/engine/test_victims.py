@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from autoscaler.engine import operations, victims
+from autoscaler.engine import victims
 from autoscaler.model.actions import Terms
 from autoscaler.model.lifecycle import Phase
 from autoscaler.model.nodes import Health, Node
@@ -57,7 +57,7 @@ def test_victims_are_those_of_the_reference(rig):
     @settings(max_examples=100, suppress_health_check=list(HealthCheck))
     @given(st.lists(traits, min_size=4, max_size=16), spreads, st.randoms(use_true_random=False))
     def check(drawn, spread, random):
-        ctx = operations.context_of(rig.store, rig.settings, rig.store.clusters.read("web"))
+        ctx = rig.context.inspect(rig.store.clusters.read("web"))
         nodes = [
             Node(f"n{number}", f"n{number}", Phase.ACTIVE, number, "lab", claim=Claim(on, on, {}),
                  health=health, profile=digest if current else "old", protected=not free)

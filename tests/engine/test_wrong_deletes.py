@@ -2,16 +2,13 @@
 
 import pytest
 
-from autoscaler.engine import operations
 from autoscaler.integrations.source import Reading
 from autoscaler.model.errors import BadInput
-from autoscaler.operations import reports, scaling
-from tests.engine.test_replace import imaged
+from autoscaler.operations.marks import AdoptMachines, ProtectNode
+from autoscaler.operations.nodes import ListNodes
+from autoscaler.operations.scaling import SendAlarm
 from tests.helpers.fleets import cluster, four_hosts, host, policy
-
-
-def is_listing(call):
-    return call.verb == "list"
+from tests.helpers.scenarios import by_prefix, imaged, is_listing, tracking
 
 
 def one_by_one(rig, size):
@@ -20,10 +17,6 @@ def one_by_one(rig, size):
         rig.scale()
         rig.skip(1)
     return sorted(rig.nodes(), key=lambda node: node.created_at)
-
-
-def tracking(kind, **more):
-    return policy("cpu", "target_tracking", metric="cpu", target=60, kind=kind, **more)
 
 
 def reachable(rig):
@@ -71,7 +64,7 @@ def test_reachable_nodes_stay_at_the_minimum_when_the_unreachable_are_protected(
     nodes = one_by_one(rig.apply(cluster()), 4)
     rig.apply(cluster(min_size=2))
     for node in nodes[:2]:
-        rig.order(operations.protect, node.id, True)
+        rig.set_protection(node.id)
     rig.cloud.unreachable = {node.host[0] for node in nodes[:2]}
     rig.wait(60)
     for _ in range(2):
@@ -135,11 +128,11 @@ def test_replacement_takes_only_the_old_node_or_its_successor(rig, size, adopted
     old = one_by_one(rig.apply(cluster()), size)
     rig.send("replace", nodes=[old[0].id])
     creates = rig.worker.until_started("create")
-    rig.machines().protect(old[0].id, protected)
+    rig.run(ProtectNode("web", old[0].id, protected))
     names = [f"pet{number}" for number in range(adopted)]
     for name in names:
         rig.cloud.put(name, "h4", cluster=None)
-    rig.machines().adopt(names, [], dry_run=False)
+    rig.run(AdoptMachines("web", names))
     rig.worker.jobs += creates
     rig.wait(120, step=60)
     kept = {*names, *(node.id for node in (old if protected else old[1:]))}
@@ -168,7 +161,7 @@ def test_machine_whose_id_was_once_deleted_can_be_adopted(rig, monkeypatch, days
             rig.settle()
 
     monkeypatch.setattr(rig.cloud, "mark", mark_while_listed)
-    (row,) = rig.machines().adopt(["restored"], [], dry_run=False)
+    (row,) = rig.run(AdoptMachines("web", ["restored"]))
     rig.worker.jobs += late
     rig.wait(180, step=60)
     assert (row["mark_error"], list(rig.cloud.machines)) == (None, [node.id])
@@ -179,21 +172,17 @@ def test_machine_whose_id_was_once_deleted_can_be_adopted(rig, monkeypatch, days
 def test_node_that_vanishes_and_returns_is_the_node_that_it_was(rig, listings, step):
     rig.cloud.can_mark = False
     node, _ = one_by_one(rig.apply(imaged("old")), 2)
-    rig.apply(imaged("new")).machines().protect(node.id, True)
-    before = reports.nodes(rig.store, "web")[0]
+    rig.apply(imaged("new")).run(ProtectNode("web", node.id, True))
+    before = rig.run(ListNodes("web"))[0]
     rig.cloud.hidden = {node.id}
     rig.wait(listings * step, step=step)
     rig.cloud.hidden = set()
     rig.take_over()
     rig.wait(60)
-    assert reports.nodes(rig.store, "web")[0] == before
+    assert rig.run(ListNodes("web"))[0] == before
     assert (before["protected"], before["outdated"]) == (True, True)
     rig.scale("resize", size=0)
     assert list(rig.cloud.machines) == [node.id]
-
-
-def by_prefix(machine, name):
-    return machine["cluster"].startswith(name)
 
 
 @pytest.mark.parametrize("redis", ["kept", "emptied"])
@@ -203,7 +192,7 @@ def test_machines_of_another_cluster_are_never_adopted(rig, belongs, redis):
     rig.apply(*clusters).scale(count=2)
     rig.scale(cluster="web-db", count=2)
     theirs = {node.id for node in rig.nodes("web-db")}
-    rig.order(operations.protect, min(theirs), True, cluster="web-db")
+    rig.set_protection(min(theirs), cluster="web-db")
     rig.cloud.belongs = belongs
     if redis == "emptied":
         rig.flush()
@@ -223,7 +212,7 @@ def test_machines_of_another_cluster_are_never_adopted(rig, belongs, redis):
 def test_machine_that_another_cluster_adopted_is_not_taken_whatever_its_name(rig, name):
     rig.apply(cluster(), cluster("web-db"))
     rig.cloud.put("0123456789abcdef", "h1", cluster=None, name=name)
-    rig.machines("web-db").adopt([name], [], dry_run=False)
+    rig.run(AdoptMachines("web-db", [name]))
     rig.cloud.belongs = by_prefix
     rig.wait(120, step=60)
     rig.scale("scale_in")
@@ -237,13 +226,13 @@ def test_machine_that_has_left_another_clusters_record_is_not_taken(rig, left, s
     id_ = "0123456789abcdef"
     rig.apply(cluster(), cluster("web-db")).scale("resize", cluster="web-db", size=siblings)
     rig.cloud.put(id_, "h1", cluster=None, name="pet")
-    rig.machines("web-db").adopt(["pet"], [], dry_run=False)
+    rig.run(AdoptMachines("web-db", ["pet"]))
     if left == "vanished":
         rig.cloud.belongs = lambda machine, name: (
             machine["cluster"] == name and machine["id"] != id_
         )
     else:
-        rig.order(lambda ctx: operations.forget(ctx, "pet", unmarked=False), cluster="web-db")
+        rig.drop_node("pet", unmarked=False, cluster="web-db")
     rig.wait(600, step=30)
     assert rig.size("web-db") == siblings
     rig.cloud.belongs = lambda machine, name: name == "web" or machine["id"] != id_
@@ -264,7 +253,7 @@ def namesakes(rig):
 def test_message_with_an_ambiguous_name_is_refused(namesakes, action):
     rig = namesakes
     with pytest.raises(BadInput, match="a, b"):
-        scaling.stamp(rig.store, {"cluster": "web", "action": action, "nodes": ["pet"]})
+        rig.run(SendAlarm({"cluster": "web", "action": action, "nodes": ["pet"]}))
     for nodes in (["pet"], ["a", "pet"]):
         refused = rig.scale(action, nodes=nodes)
         assert (refused.status, "a, b" in refused.reason) == ("rejected", True)
@@ -324,7 +313,7 @@ def test_running_copy_is_the_node_and_the_one_that_is_shut_off_stays(rig, destin
         rig.wait(60)
     rig.cloud.unhealthy = {node.id}
     rig.wait(600, step=60)
-    (row,) = [row for row in reports.nodes(rig.store, "web") if row["status"] == "active"]
+    (row,) = [row for row in rig.run(ListNodes("web")) if row["status"] == "active"]
     assert (row["id"], row["host"], row["health"]) == (node.id, destination, "healthy")
     assert (rig.cloud.count("create"), rig.cloud.count("delete")) == (1, 0)
     assert list(rig.conditions()) == ["listing_suspect"]

@@ -7,10 +7,10 @@ import sys
 from typing import Any, NamedTuple
 
 from autoscaler.operations.access import webhook_url
-from autoscaler.transport.rabbit.queue import Publisher
+from tests.helpers.deployment import TOKEN
 from tests.helpers.servers import LOOPBACK, free_port, wait_for
 
-TOKEN, KEY, OLD_KEY = "token-5f1c9b7e", "key-new-03d6a1", "key-old-77be42"
+KEY, OLD_KEY = "key-new-03d6a1", "key-old-77be42"
 BEARER = {"Authorization": f"Bearer {TOKEN}"}
 _MAIN = "from autoscaler.cli.main import main\n{}\nmain()"
 
@@ -64,5 +64,5 @@ class Api:
         return webhook_url(self.site.settings, cluster, action).partition(self.address)[2]
 
     def queued(self):
-        with Publisher(self.site.settings) as publisher:
+        with self.site.context.publisher() as publisher:
             return publisher.backlog()[0]

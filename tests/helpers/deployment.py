@@ -1,4 +1,8 @@
-"""A deployment for one test: a configuration, real service processes, and a plain AMQP client."""
+"""A deployment for one test: a configuration, real service processes, and a sender.
+
+With RabbitMQ the sender is a plain AMQP client. With no broker it records alarms as the command
+line does, the first worker is `serve`, and there are no separate filter workers.
+"""
 
 import json
 import os
@@ -7,15 +11,30 @@ import subprocess
 import sys
 
 import amqp
+import pytest
 import redis
 
 from autoscaler.config.load import load_settings
 from autoscaler.model.actions import Status
-from autoscaler.operations.fleet import apply_files
+from autoscaler.model.alarms import Message
+from autoscaler.operations.fleet import ApplyFleet
+from autoscaler.operations.scaling import QueueMessage
 from autoscaler.store.store import Store
 from tests.helpers.fleets import fleet
 from tests.helpers.lab import Lab
-from tests.helpers.servers import LOOPBACK, wait_for
+from tests.helpers.operator import Operated
+from tests.helpers.servers import LOOPBACK, free_port, wait_for
+
+# Given in place of a RabbitMQ server.
+NO_BROKER = False
+TRANSPORTS = "rabbit", "local"
+both_transports = pytest.mark.parametrize("transport", TRANSPORTS)
+TOKEN = "token-5f1c9b7e"
+_READY = {
+    "worker": "consuming alarms",
+    "filter-worker": "filter worker started",
+    "serve": "api started",
+}
 
 
 def write_config(path, sections):
@@ -26,11 +45,10 @@ def write_config(path, sections):
 
 
 def has_started(process):
-    ready = "consuming alarms" if process.service == "worker" else "filter worker started"
-    return ready in process.log.read_text()
+    return process.ready in process.log.read_text()
 
 
-class Deployment:
+class Deployment(Operated):
     """`sections` add to the configuration, and other keywords to its `[worker]` section."""
 
     def __init__(self, folder, redis_server, rabbit_server, namespace, sections=None, **worker):
@@ -38,11 +56,15 @@ class Deployment:
         folder.mkdir(exist_ok=True)
         self.lab = Lab(folder / "lab")
         config = {
-            "DEFAULT": {"transport_url": rabbit_server.transport_url, "namespace": namespace},
+            "DEFAULT": {"namespace": namespace},
             "redis": {"url": redis_server.url},
             "worker": worker,
             "driver:lab": {"type": "exec", "command": self.lab.command, "timeout": 60},
         }
+        if rabbit_server:
+            config["DEFAULT"]["transport_url"] = rabbit_server.transport_url
+        else:
+            config["api"] = {"bind": f"{LOOPBACK}:{free_port()}", "token": TOKEN}
         for name, options in (sections or {}).items():
             config[name] = config.get(name, {}) | options
         self.config = folder / "autoscaler.conf"
@@ -52,22 +74,27 @@ class Deployment:
         self.redis = redis.Redis.from_url(redis_server.url, decode_responses=True)
         self.command = [sys.executable, "-m", "autoscaler", "--config-file", str(self.config)]
         self.processes = []
-        # (cluster, id) of each alarm that the broker has confirmed.
+        # (cluster, id) of each alarm that the transport has confirmed.
         self.published = []
 
     def start(self, service, **environment):
+        program, ready = service, _READY.get(service)
+        if service == "worker" and not self.rabbit:
+            ready = "filter worker started"
+            if not any(each.args[-1] == "serve" for each in self.alive("worker")):
+                program, ready = "serve", _READY["serve"]
         log = self.folder / f"{service}-{len(self.processes)}.log"
         with log.open("wb") as output:
             process = subprocess.Popen(
-                [*self.command, service], stdout=output, stderr=output, env=os.environ | environment
+                [*self.command, program], stdout=output, stderr=output, env=os.environ | environment
             )
-        process.log, process.service = log, service
+        process.log, process.service, process.ready = log, service, ready
         self.processes.append(process)
         return process
 
     def up(self, workers=1, filter_workers=1):
         started = [self.start("worker") for _ in range(workers)]
-        started += [self.start("filter-worker") for _ in range(filter_workers)]
+        started += [self.start("filter-worker") for _ in range(filter_workers) if self.rabbit]
         for process in started:
             wait_for(lambda p=process: has_started(p) or p.poll() is not None, 60)
             assert process.poll() is None, process.log.read_text()
@@ -99,18 +126,31 @@ class Deployment:
     def apply(self, *clusters, prune=False, **parts):
         path = self.folder / "fleet.json"
         path.write_text(json.dumps(fleet(*clusters, **parts)))
-        apply_files(self.store, self.settings, [path], prune=prune)
+        self.run(ApplyFleet([path], prune))
         return self
 
     def publish(self, *bodies, **properties):
         """Sends bytes as they are and the rest as JSON, and waits until all are confirmed."""
+        raws = [each if isinstance(each, bytes) else json.dumps(each).encode() for each in bodies]
+        for index in (self._to_broker if self.rabbit else self._to_redis)(raws, **properties):
+            body = bodies[index]
+            if isinstance(body, dict) and "id" in body and "metric" not in body:
+                self.published.append((body["cluster"], body["id"]))
+
+    def _to_redis(self, bodies, message_id=None, timestamp=None):
+        for index, body in enumerate(bodies):
+            self.run(QueueMessage(Message(body, message_id, timestamp)))
+            yield index
+
+    def _to_broker(self, bodies, **properties):
+        """Yields the index of each body as it is confirmed."""
         with amqp.Connection(f"{LOOPBACK}:{self.rabbit.port}", read_timeout=20) as connection:
             channel, confirmed, unconfirmed = connection.channel(), [], set()
 
             def on_ack(tag, multiple):
                 done = {n for n in unconfirmed if n <= tag} if multiple else {tag}
                 unconfirmed.difference_update(done)
-                confirmed.extend(bodies[n - 1] for n in done)
+                confirmed.extend(n - 1 for n in sorted(done))
 
             def on_nack(_tag, _multiple):
                 raise ConnectionError("the broker refused a message")
@@ -118,20 +158,15 @@ class Deployment:
             channel.events["basic_ack"].add(on_ack)
             channel.events["basic_nack"].add(on_nack)
             channel.confirm_select()
-            try:
-                for number, body in enumerate(bodies, start=1):
-                    raw = body if isinstance(body, bytes) else json.dumps(body).encode()
-                    message = amqp.Message(raw, delivery_mode=2, **properties)
-                    # Without `mandatory`, a message that reached no queue is confirmed too.
-                    channel.basic_publish(message, "", f"{self.namespace}.alarms", mandatory=True)
-                    unconfirmed.add(number)
-                    while len(unconfirmed) >= 500 or (number == len(bodies) and unconfirmed):
-                        connection.drain_events(timeout=20)
-            finally:
-                named = [each for each in confirmed if isinstance(each, dict) and "id" in each]
-                self.published += [
-                    (each["cluster"], each["id"]) for each in named if "metric" not in each
-                ]
+            for number, body in enumerate(bodies, start=1):
+                message = amqp.Message(body, delivery_mode=2, **properties)
+                # Without `mandatory`, a message that reached no queue is confirmed too.
+                channel.basic_publish(message, "", f"{self.namespace}.alarms", mandatory=True)
+                unconfirmed.add(number)
+                while len(unconfirmed) >= 500 or (number == len(bodies) and unconfirmed):
+                    connection.drain_events(timeout=20)
+                    yield from confirmed
+                    confirmed.clear()
 
     def send(self, action="scale_out", cluster="web", **fields):
         body = {"cluster": cluster, "action": action, "id": secrets.token_hex(6), **fields}

@@ -1,7 +1,7 @@
 """The real engine on a real Redis, in one thread, with a clock that a test can move.
 
-There is no broker: messages go straight to the intake, and asks straight to a filter worker.
-The driver keeps its machines in memory. Nothing runs until the test says so.
+There is no broker: messages go straight to the intake, and placement requests straight to
+a filter worker. The driver keeps its machines in memory. Nothing runs until the test says so.
 """
 
 import functools
@@ -12,24 +12,25 @@ import time
 
 import redis
 import structlog
-from oslo_config.cfg import ConfigOpts
 
 from autoscaler import plugins
 from autoscaler.config.section import Entry, Section
 from autoscaler.config.settings import RedisSettings, Settings, WorkerSettings
 from autoscaler.drivers import Driver, DriverError, Listed, Listing
-from autoscaler.engine import executor, loop, operations
+from autoscaler.engine import executor, loop
 from autoscaler.engine.allocator import HostAllocator
 from autoscaler.integrations.hook import NodeHook
 from autoscaler.integrations.source import Reading, Source
 from autoscaler.model.alarms import Message
-from autoscaler.operations import nodes, reports
-from autoscaler.operations.fleet import apply_files
+from autoscaler.operations import marks
+from autoscaler.operations.clusters import ListClusters
+from autoscaler.operations.fleet import ApplyFleet
 from autoscaler.store import connection
 from autoscaler.store.store import Store
 from autoscaler.transport import intake
 from tests.helpers.fleets import fleet
 from tests.helpers.invariants import violations
+from tests.helpers.operator import Operated
 
 _SCRIPT = connection._script
 
@@ -203,13 +204,11 @@ class Worker:
         raise AssertionError(f"no {verb} started")
 
 
-class Rig:
+class Rig(Operated):
     def __init__(self, server, namespace, folder, monkeypatch, **worker):
         self.settings = Settings(
-            ConfigOpts(),
-            server.url,
             RedisSettings(server.url),
-            namespace,
+            namespace=namespace,
             worker=WorkerSettings(**worker),
             drivers={"lab": "noop", "other": "noop"},
             sections={
@@ -253,7 +252,7 @@ class Rig:
     def apply(self, *clusters, prune=False, settle=True, **parts):
         path = self._folder / "fleet.json"
         path.write_text(json.dumps(fleet(*clusters, **parts)))
-        apply_files(self.store, self.settings, [path], prune=prune)
+        self.run(ApplyFleet([path], prune))
         if settle:
             self.settle()
         return self
@@ -321,15 +320,17 @@ class Rig:
         self.skip(self.settings.worker.lease_ttl)
         return old
 
-    def order(self, order, *arguments, cluster="web", **options):
-        return operations.carry_out(
-            self.store, self.settings, cluster, lambda work: order(work, *arguments, **options)
-        )
+    def run(self, operation):
+        self._monkeypatch.setattr(marks, "load_drivers", lambda _: {"lab": self.cloud})
+        return super().run(operation)
 
-    def machines(self, cluster="web"):
-        """Gives the commands that call the driver: `adopt`, `protect` and `forget`."""
-        self._monkeypatch.setattr(nodes, "load_drivers", lambda _: {"lab": self.cloud})
-        return nodes.Machines(self.store, self.settings, cluster, lambda _warning: None)
+    def set_protection(self, name, protected=True, cluster="web"):
+        """Changes the record alone, and leaves the machine's mark as it is."""
+        self.context.edit(cluster, lambda ctx: marks.set_protection(ctx, name, protected))
+
+    def drop_node(self, name, *, unmarked, cluster="web"):
+        """Changes the record alone, as `forget` does once it has called the driver."""
+        self.context.edit(cluster, lambda ctx: marks.drop_node(ctx, name, unmarked=unmarked))
 
     def install(self, group, **classes):
         """Adds plug-ins to "policies" or "filters". Only a new `Worker` is sure to see a filter."""
@@ -341,7 +342,7 @@ class Rig:
 
     def conditions(self, cluster="web"):
         """Gives the conditions that `status` shows, by code."""
-        (row,) = reports.status(self.store, self.settings, cluster)
+        (row,) = self.run(ListClusters(cluster))
         return {each["code"]: each for each in row["conditions"]}
 
     def action(self, message_id, cluster="web"):

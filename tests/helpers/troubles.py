@@ -1,6 +1,7 @@
 """A running deployment in which several things are wrong at once."""
 
-from autoscaler.operations import reports, scaling
+from autoscaler.operations.clusters import ListClusters, Pause, Resume
+from autoscaler.operations.nodes import ListNodes
 from tests.helpers.fleets import cluster, host
 from tests.helpers.servers import wait_for
 
@@ -22,7 +23,7 @@ def troubled(site):
         site.apply(*clusters, hosts=hosts)
 
     def codes():
-        rows = reports.status(site.store, site.settings)
+        rows = site.run(ListClusters())
         return [each["code"] for row in rows for each in row["conditions"]]
 
     site.config.write_text(
@@ -32,14 +33,14 @@ def troubled(site):
     )
     apply(web=1)
     site.up()
-    wait_for(lambda: [row["status"] for row in reports.nodes(site.store)] == ["active"] * 3)
+    wait_for(lambda: [row["status"] for row in site.run(ListNodes())] == ["active"] * 3)
     site.lab.rule("list", "unreachable", on=AWAY)
     site.lab.rule("list", "unhealthy", on="h2")
     wait_for(lambda: codes() == ["nodes_unhealthy", "host_unreachable"])
     apply(web=2)
     wait_for(lambda: "below_min" in codes())
     # Each further try would add a node to the size for a moment.
-    scaling.pause(site.store, site.settings, "web", "")
+    site.run(Pause("web"))
     wait_for(lambda: not site.store.clusters.read("web").actions)
     key = site.store.redis.key("cluster", "torn")
     state = site.redis.hget(key, "state")
@@ -55,6 +56,6 @@ def troubled(site):
         site.redis.hset(key, "state", state)
         apply(web=1)
         site.lab.lift()
-        scaling.resume(site.store, site.settings, "web")
+        site.run(Resume("web"))
 
     return mend

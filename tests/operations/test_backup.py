@@ -8,15 +8,16 @@ from pathlib import Path
 
 import pytest
 
-from autoscaler.engine import operations
 from autoscaler.model.actions import Code
 from autoscaler.model.errors import BadInput, Unavailable
-from autoscaler.operations import reports
-from autoscaler.operations.backup import backup
-from autoscaler.operations.restore import restore
+from autoscaler.operations.backup import Backup
+from autoscaler.operations.clusters import ListCooldowns, Pause
+from autoscaler.operations.hosts import ListHosts
+from autoscaler.operations.nodes import ListNodes
+from autoscaler.operations.restore import Restore
 from autoscaler.store import backup as stored
 from autoscaler.store.clock import monotonic_clock_id
-from tests.cli.test_commands import refusal, rows, run
+from tests.helpers.cli import refusal, rows, run
 from tests.helpers.fleets import cluster, host, policy, scaling
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "backup-1.json"
@@ -36,12 +37,12 @@ def shown(rig):
     store = rig.store
     history = {name: store.history.of(name) for name in store.clusters.names()}
     letters = list(store.inbox.dead_letters()), store.inbox.counts()["dead_letter"]
-    return store.fleets.read().fleet, reports.nodes(store), reports.hosts(store), history, letters
+    return store.fleets.read().fleet, rig.run(ListNodes()), rig.run(ListHosts()), history, letters
 
 
 def recover(rig, file):
     rig.flush()
-    restore(rig.store, file)
+    rig.run(Restore(file))
     rig.take_over()
     rig.settle()
 
@@ -51,7 +52,7 @@ def lived_in(rig):
     rig.scale("resize", size=3)
     rig.scale("scale_in", id="once")
     rig.scale()
-    rig.order(operations.pause, "upgrade", cluster="db")
+    rig.run(Pause("db", "upgrade"))
     rig.deliver({"cluster": "nowhere", "action": "scale_out"})
     rig.settle()
     return rig
@@ -61,11 +62,11 @@ def test_everything_arrives_in_another_namespace(make_rig, file):
     old = lived_in(make_rig())
     old.skip(100)
     old.redis.set(old.store.cooldown_key("web", "grow"), "by hand", keepttl=True)
-    backup(old.store, file)
+    old.run(Backup(file))
     assert stat.S_IMODE(file.stat().st_mode) == 0o600
 
     new = make_rig()
-    restore(new.store, file)
+    new.run(Restore(file))
     assert shown(new) == shown(old)
     # A kind of key that is added to the store must be added to the backup.
     assert contents(old).keys() - contents(new).keys() == {
@@ -77,7 +78,7 @@ def test_everything_arrives_in_another_namespace(make_rig, file):
     assert after.state.pause.reason == "upgrade"
     assert before.revision != after.revision
     assert before.fleet_version != after.fleet_version
-    (cooldown,) = reports.cooldowns(new.store)
+    (cooldown,) = new.run(ListCooldowns())
     assert cooldown["since"] == "by hand"
     assert 150 < cooldown["seconds_left"] <= 200
 
@@ -92,8 +93,8 @@ def test_unknown_fields_survive(rig, file):
     (node,) = rig.nodes()
     key, extra = rig.store.redis.key("nodes", "web"), '"later":[[],{},1.10,12345678901234567890]'
     rig.redis.hset(key, node.id, f"{{{extra},{rig.redis.hget(key, node.id)[1:]}")
-    backup(rig.store, file)
-    restore(rig.store, file, overwrite=True)
+    rig.run(Backup(file))
+    rig.run(Restore(file, overwrite=True))
     assert extra in rig.redis.hget(key, node.id)
 
 
@@ -104,7 +105,7 @@ def test_unfinished_actions_are_not_run_again(rig, file, verb, went_on):
     first = rig.send(count=2)
     held = rig.worker.until_started(verb)
     second = rig.send("scale_in")
-    backup(rig.store, file)
+    rig.run(Backup(file))
     if went_on:
         rig.worker.jobs += held
         rig.settle()
@@ -120,20 +121,20 @@ def test_unfinished_actions_are_not_run_again(rig, file, verb, went_on):
 def test_nodes_that_have_gone_since_do_not_count_towards_a_scale_in(rig, file):
     rig.apply(cluster(min_size=1))
     rig.scale("resize", size=4)
-    backup(rig.store, file)
+    rig.run(Backup(file))
     rig.scale("resize", size=1)
     rig.flush()
-    restore(rig.store, file)
+    rig.run(Restore(file))
     assert rig.scale("scale_in").code is Code.BELOW_MIN
     assert len(rig.cloud.machines) == rig.size() == 1
 
 
 def test_no_host_is_claimed_until_every_cluster_is_listed(rig, file):
     rig.apply(cluster(), cluster("db"), hosts=[host("h1", vcpus=2)])
-    backup(rig.store, file)
+    rig.run(Backup(file))
     rig.scale(cluster="db")
     rig.flush()
-    restore(rig.store, file)
+    rig.run(Restore(file))
     rig.store.clusters.lease({"db": "a slow worker"})
     wanted = rig.send()
     rig.settle()
@@ -145,7 +146,7 @@ def test_no_host_is_claimed_until_every_cluster_is_listed(rig, file):
 def test_a_maximum_that_was_being_lowered_shrinks_nothing(rig, file):
     rig.apply(cluster()).scale(count=3)
     rig.apply(cluster(max_size=1), settle=False)
-    backup(rig.store, file)
+    rig.run(Backup(file))
     recover(rig, file)
     assert len(rig.cloud.machines) == 3
 
@@ -157,14 +158,14 @@ def test_a_removal_finishes_unless_the_machine_is_back_in_service(rig, file, ado
     rig.scale("scale_in")
     rig.send("scale_in")
     rig.worker.until_started("delete")
-    backup(rig.store, file)
+    rig.run(Backup(file))
     # One has a tombstone, and the other is being deleted.
     rig.cloud.machines = everything
     rig.flush()
     rig.take_over()
     if adopted_since:
         rig.apply(cluster())
-    restore(rig.store, file, overwrite=adopted_since)
+    rig.run(Restore(file, overwrite=adopted_since))
     rig.settle()
     assert len(rig.cloud.machines) == (2 if adopted_since else 0)
     assert rig.violations(lost_writes=True) == []
@@ -187,8 +188,8 @@ def test_each_backup_of_a_busy_cluster_is_consistent(make_rig, file):
     try:
         sizes = []
         while len(sizes) < 30 or (len(set(sizes)) == 1 and thread.is_alive()):
-            backup(busy.store, file)
-            restore(spare.store, file, overwrite=True)
+            busy.run(Backup(file))
+            spare.run(Restore(file, overwrite=True))
             sizes.append(spare.size())
             assert sum(action.change for action in spare.history()) == sizes[-1]
     finally:
@@ -206,11 +207,11 @@ def test_an_apply_during_a_backup_is_not_half_in_it(rig, file, monkeypatch):
         return real(*arguments)
 
     monkeypatch.setattr(stored, "_dump_cluster", overtaken)
-    assert {"hosts": 5, "clusters": 2}.items() <= backup(rig.store, file).items()
+    assert {"hosts": 5, "clusters": 2}.items() <= rig.run(Backup(file)).items()
 
 
 def test_a_bad_file_writes_nothing(rig, file):
-    backup(lived_in(rig).store, file)
+    lived_in(rig).run(Backup(file))
     good, before = file.read_bytes(), contents(rig)
     state = json.dumps(json.loads(good)["state"]).replace("active", "asleep")
     checksum = hashlib.sha256(state.encode()).hexdigest()
@@ -226,22 +227,22 @@ def test_a_bad_file_writes_nothing(rig, file):
     ]:
         file.write_bytes(bad)
         with pytest.raises(BadInput, match=complaint):
-            restore(rig.store, file, overwrite=True)
+            rig.run(Restore(file, overwrite=True))
     assert contents(rig) == before
 
 
 def test_half_a_restore_is_used_by_nobody(rig, file, monkeypatch):
-    backup(lived_in(rig).store, file)
+    lived_in(rig).run(Backup(file))
     expected, commands = shown(rig), stored._commands
     rig.flush()
     with monkeypatch.context() as patch:
         patch.setattr(stored, "_commands", lambda *given: [*commands(*given), ("NO-SUCH",)])
         with pytest.raises(Unavailable):
-            restore(rig.store, file)
-    for use in rig.send, lambda: rig.apply(cluster()), lambda: backup(rig.store, file):
+            rig.run(Restore(file))
+    for use in rig.send, lambda: rig.apply(cluster()), lambda: rig.run(Backup(file)):
         with pytest.raises(Unavailable, match="unfinished-restore"):
             use()
-    restore(rig.store, file, overwrite=True)
+    rig.run(Restore(file, overwrite=True))
     assert shown(rig) == expected
 
 
@@ -273,7 +274,7 @@ def test_the_commands_and_a_backup_of_format_1(deploy, file):
 
 
 def test_a_failed_write_keeps_the_last_backup(rig, file, monkeypatch):
-    backup(rig.apply(cluster()).store, file)
+    rig.apply(cluster()).run(Backup(file))
     last, listed = file.read_bytes(), set(file.parent.iterdir())
 
     def full(_):
@@ -281,17 +282,17 @@ def test_a_failed_write_keeps_the_last_backup(rig, file, monkeypatch):
 
     monkeypatch.setattr("os.fsync", full)
     with pytest.raises(BadInput, match="No space"):
-        backup(rig.store, file)
+        rig.run(Backup(file))
     assert (file.read_bytes(), set(file.parent.iterdir())) == (last, listed)
 
 
 def test_a_machine_that_was_let_go_since_is_not_deleted(rig, file):
     rig.apply(cluster("web", policy("slow", "deletion", grace_period=100))).scale()
     rig.scale("scale_in")
-    backup(rig.store, file)
+    rig.run(Backup(file))
     (machine,) = rig.cloud.machines.values()
     machine["cluster"] = None
-    rig.order(operations.forget, machine["id"], unmarked=True)
-    restore(rig.store, file, overwrite=True)
+    rig.drop_node(machine["id"], unmarked=True)
+    rig.run(Restore(file, overwrite=True))
     rig.wait(300, step=60)
     assert (rig.cloud.count("delete"), rig.nodes()) == (0, [])

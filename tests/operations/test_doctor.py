@@ -7,12 +7,13 @@ from pathlib import Path
 import pytest
 
 from autoscaler.cli.main import main
-from autoscaler.engine import conditions, operations
+from autoscaler.engine import conditions
 from autoscaler.model.placement import Claim
 from autoscaler.operations import doctor
+from autoscaler.operations.clusters import Resume
 from autoscaler.store import consistency
 from autoscaler.store.encoding import encode_claim, usage_field
-from tests.cli.test_commands import rows, run
+from tests.helpers.cli import rows, run
 from tests.helpers.fleets import cluster, host, scaling
 from tests.helpers.servers import LOOPBACK, RedisServer, free_port, wait_for
 
@@ -37,7 +38,7 @@ def rewrite(deployment, old, new):
 def troubles(rig):
     """The findings on clusters and hosts, which need no broker."""
     store, settings = rig.store, rig.settings
-    problems = *doctor._cluster(store, settings, "web"), *doctor._hosts(store, settings)
+    problems = *doctor._cluster(rig.context, "web"), *doctor._hosts(store, settings)
     return {finding.check: finding.problem for finding in map(doctor._finding, problems)}
 
 
@@ -150,12 +151,12 @@ def test_a_failing_driver(rig):
 
 def test_a_cluster_below_its_minimum_is_one_finding_which_is_unsafe_once_a_try_has_failed(rig):
     def bounds():
-        found = map(doctor._finding, doctor._cluster(rig.store, rig.settings, "web"))
+        found = map(doctor._finding, doctor._cluster(rig.context, "web"))
         return [(each.severity, each.condition) for each in found if "min" in str(each)]
 
     rig.apply(cluster(min_size=1, paused=True), hosts=[])
     assert (troubles(rig).keys(), bounds()) == ({"bounds"}, [("warning", None)])
-    rig.order(operations.resume)
+    rig.run(Resume("web"))
     rig.settle()
     assert troubles(rig).keys() == {"bounds", "no_capacity"}
     assert bounds() == [("unsafe", "below_min")]

@@ -7,8 +7,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from autoscaler import plugins
-from autoscaler.operations import fleet as applying
-from tests.cli.test_commands import rows, run
+from tests.helpers.cli import rows, run
+from tests.helpers.deployment import NO_BROKER
 
 
 def one(*values):
@@ -116,10 +116,8 @@ def fleets(draw, kind):
 
 
 @pytest.mark.parametrize("kind", sorted(plugins.policy_types()))
-def test_export_then_apply_changes_nothing(deploy, quick_redis, tmp_path, monkeypatch, kind):
-    site = deploy(quick_redis, sections={"hook:lb": {"command": "true"}})
-    # The broker plays no part, and connecting to it would take most of the time.
-    monkeypatch.setattr(applying, "_declare_queue", lambda _: None)
+def test_export_then_apply_changes_nothing(deploy, quick_redis, tmp_path, kind):
+    site = deploy(quick_redis, NO_BROKER, sections={"hook:lb": {"command": "true"}})
     given_file, exported = tmp_path / "given.json", tmp_path / "exported.yaml"
 
     @settings(max_examples=12, suppress_health_check=list(HealthCheck))

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tests.cli.test_commands import fleet_file, rows, run
+from tests.helpers.cli import fleet_file, rows, run
 from tests.helpers.fleets import cluster, policy
 
 

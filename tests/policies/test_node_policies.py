@@ -7,8 +7,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from autoscaler.engine import operations
-from tests.engine.test_crashes import Fuse, play
+from tests.helpers.crashes import Fuse, play
 from tests.helpers.fleets import cluster, policy
 
 BALANCER = policy("lb", "hook", hook="lb", timeout=30)
@@ -51,7 +50,7 @@ def test_victims_are_never_protected_and_keep_zones_balanced(make_rig, criteria,
     rig = make_rig().apply(cluster("web", zones, deletion(criteria=criteria), min_size=8))
     kept = {min(rig.nodes(), key=lambda node: node.created_at).id} if protect else set()
     for id_ in kept:
-        rig.order(operations.protect, id_, True)
+        rig.set_protection(id_)
     rig.apply(cluster("web", zones, deletion(criteria=criteria))).scale("scale_in", count=count)
     in_first = sum(host in ("h1", "h2") for host in rig.cloud.hosts())
     assert kept <= rig.cloud.machines.keys()

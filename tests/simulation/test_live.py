@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from tests.helpers.fleets import cluster, host, policy, scaling
-from tests.simulation.test_replay import simulate, tracking
+from tests.helpers.simulation import simulate, tracking
 
 pytestmark = pytest.mark.slow
 

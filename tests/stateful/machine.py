@@ -10,14 +10,15 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 from autoscaler import plugins
-from autoscaler.engine import operations
 from autoscaler.engine.allocator import HostAllocator
 from autoscaler.engine.loop import Engine
 from autoscaler.model.alarms import Message
 from autoscaler.model.errors import AutoscalerError
 from autoscaler.model.nodes import maker_of
-from autoscaler.operations import hosts as draining
-from autoscaler.operations import nodes
+from autoscaler.operations.actions import CancelAction
+from autoscaler.operations.clusters import Pause
+from autoscaler.operations.hosts import DrainHost, UndrainHost
+from autoscaler.operations.marks import AdoptMachines, ForgetNodes, ProtectNode
 from autoscaler.transport import intake
 from tests.helpers.fleets import cluster, host, policy, scaling
 from tests.helpers.rig import Rig
@@ -120,7 +121,6 @@ class EngineMachine(RuleBasedStateMachine):
         self.cloud, self.other = Cloud(can_mark), plugins.installed("drivers")["noop"]()
         self.faults, self.gauges = self.cloud.faults, Gauges(self.cloud.faults)
         self.patch.setitem(plugins.installed("policies"), "moody", moody_policy(self.faults))
-        self.patch.setattr(nodes, "load_drivers", lambda _: {"lab": self.cloud})
         self.workers = [Worker(self) for _ in range(workers)]
         self.checker, self.web_max = promises.Checker(rig, self.cloud, self.gauges), 5
         self.numbers, self.skew, self.orphans = itertools.count(), 0, []
@@ -196,12 +196,9 @@ class EngineMachine(RuleBasedStateMachine):
         declared = [host(name, 2 * ROOM, zone=f"az{n % 2}") for n, name in enumerate(HOSTS)]
         self.rig.apply(*fleet(self.web_max), hosts=declared, settle=False)
 
-    def operate(self, name, operation, *arguments, **options):
+    def operate(self, command):
         with suppress(AutoscalerError):
-            return self.rig.order(operation, *arguments, cluster=name, **options)
-
-    def machines(self, name):
-        return nodes.Machines(self.rig.store, self.rig.settings, name, lambda _: None)
+            return self.rig.run(command)
 
     def pick(self, name, number):
         vms = self.cloud.of(name)
@@ -249,13 +246,11 @@ class EngineMachine(RuleBasedStateMachine):
 
     @rule(name=hosts, drained=st.booleans(), then=afterwards)
     def drain(self, name, drained, then):
-        store = self.rig.store
-        found = draining.hosts_named(store, name, every=False)
         if drained:
-            for each in draining.drain(store, name, found):
-                self.send(each, "replace", host=name)
+            for sent in self.rig.run(DrainHost(name)):
+                self.checker.sending(sent.summary() | {"id": sent.alarm.id})
         else:
-            draining.undrain(store, self.rig.settings, name, found)
+            self.rig.run(UndrainHost(name))
         self.go_on(then)
 
     @rule(
@@ -264,7 +259,7 @@ class EngineMachine(RuleBasedStateMachine):
     def protect(self, name, number, protected, then):
         if vm := self.pick(name, number):
             with suppress(AutoscalerError):
-                self.machines(name).protect(vm.id, protected)
+                self.rig.run(ProtectNode(name, vm.id, protected))
                 vm.protected = protected
         self.go_on(then)
 
@@ -275,7 +270,7 @@ class EngineMachine(RuleBasedStateMachine):
             self.cloud.vms.append(Vm(f"old{number}", f"old-{number}", where, None))
         self.cloud.misled = True
         with suppress(AutoscalerError):
-            self.machines(name).adopt([self.cloud.of(None)[0].id], (), dry_run=False)
+            self.rig.run(AdoptMachines(name, [self.cloud.of(None)[0].id]))
         self.go_on(then)
 
     @rule(name=clusters, number=picks, then=afterwards)
@@ -292,18 +287,18 @@ class EngineMachine(RuleBasedStateMachine):
                     jobs.remove(job)
                     job()
             with suppress(AutoscalerError):
-                self.machines(name).forget([vm.id], 10)
+                self.rig.run(ForgetNodes(name, [vm.id], 10))
         self.go_on(then)
 
     @rule(name=clusters, number=picks, then=afterwards)
     def cancel(self, name, number, then):
         if open_ := list(self.rig.store.clusters.read(name).actions):
-            self.operate(name, operations.cancel, open_[number % len(open_)])
+            self.operate(CancelAction(open_[number % len(open_)]))
         self.go_on(then)
 
     @rule(name=clusters, seconds=st.sampled_from([100, 400]), then=afterwards)
     def pause(self, name, seconds, then):
-        self.operate(name, operations.pause, seconds=seconds)
+        self.operate(Pause(name, seconds=seconds))
         self.checker.disturbed(seconds)
         self.go_on(then)
 
@@ -448,7 +443,7 @@ class EngineMachine(RuleBasedStateMachine):
         for vm in self.moved_unrecorded:
             if vm.cluster:
                 with suppress(AutoscalerError):
-                    self.machines(vm.cluster).adopt([vm.id], (), dry_run=False)
+                    self.rig.run(AdoptMachines(vm.cluster, [vm.id]))
 
     def remove_surplus(self):
         """Nothing deletes an adopted or protected machine unasked, so an operator has to."""
@@ -457,7 +452,7 @@ class EngineMachine(RuleBasedStateMachine):
             if record.nodes.size > record.cluster.max_size and not record.actions:
                 for vm in self.cloud.of(name):
                     with suppress(AutoscalerError):
-                        self.machines(name).protect(vm.id, False)
+                        self.rig.run(ProtectNode(name, vm.id, False))
                         vm.protected = False
                 self.send(name, "resize", size=record.cluster.max_size)
             # Likewise a second copy that has no id of its own on the back end.

@@ -5,7 +5,7 @@ from collections import Counter
 from itertools import takewhile
 
 from autoscaler.model.actions import Status
-from autoscaler.operations import reports
+from autoscaler.operations.clusters import ListClusters
 from autoscaler.store import consistency
 from autoscaler.store.encoding import decode_action
 from tests.helpers.invariants import violations
@@ -112,7 +112,7 @@ class Checker:
         store, cloud = self._rig.store, self._cloud
         assert not cloud.wrongs, cloud.wrongs[0]
         assert consistency.drift(store) == ({}, {}), "promise 2: claims differ from the nodes"
-        shown = {row["name"]: row for row in reports.status(store, self._rig.settings)}
+        shown = {row["name"]: row for row in self._rig.run(ListClusters())}
         for name in _CLUSTERS:
             record, history = store.clusters.read(name), store.history.of(name)
             recorded = Counter(action.request.id for action in history)
@@ -194,14 +194,14 @@ class Checker:
 
     def unsettled(self):
         """What keeps the deployment from being at rest, within its bounds and with no condition."""
-        store, settings = self._rig.store, self._rig.settings
+        store = self._rig.store
         ledger = [vars(vm) for vm in self._cloud.vms]
         left = [
             each
             for each in violations(store, [], ledger, lost_writes=True)
             if "bystander" not in each
         ]
-        for row in reports.status(store, settings):
+        for row in self._rig.run(ListClusters()):
             left += [
                 f"{row['name']}: {each['code']}: {each['message']}" for each in row["conditions"]
             ]

@@ -5,10 +5,10 @@ from autoscaler.model.alarms import Message
 from autoscaler.operations import dead_letters
 from autoscaler.transport import intake
 from autoscaler.transport.rabbit.queue import Consumer
-from tests.alarms.test_senders import WEB, alert, group, raw
+from tests.helpers.bad_messages import LOST, failing, hidden_nesting
 from tests.helpers.fleets import cluster
+from tests.helpers.senders import WEB, alert, group, raw
 from tests.helpers.servers import wait_for
-from tests.transport.test_intake import LOST, failing, hidden_nesting
 
 
 def test_a_worker_outlives_bad_messages(deploy):

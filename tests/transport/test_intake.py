@@ -16,10 +16,20 @@ from autoscaler.alarms.routes import Routes
 from autoscaler.model.alarms import Alarm, Message
 from autoscaler.model.errors import BadInput
 from autoscaler.transport.intake import MAX_LETTERS_PER_MESSAGE, items_of
-from tests.alarms.test_grafana_values import FIRED, measured
-from tests.alarms.test_senders import NOW, OUT, ROUTES, WEB, alert, aodh, group, notice, raw
-
-LOST = {"cluster": "gone", "action": "scale_out"}
+from tests.helpers.bad_messages import LOST, failing, hidden_nesting
+from tests.helpers.senders import (
+    FIRED,
+    NOW,
+    OUT,
+    ROUTES,
+    WEB,
+    alert,
+    aodh,
+    group,
+    measured,
+    notice,
+    raw,
+)
 
 
 def items(body, **properties):
@@ -30,16 +40,6 @@ def reason(body):
     [item] = items(body)
     assert item.letter.message.body == raw(body)
     return item.letter.reason
-
-
-def hidden_nesting(levels):
-    """Returns a body whose alert nests this deep, in the second value of a repeated key."""
-    inner = "[" * (levels - 3) + "]" * (levels - 3)
-    return raw(group(alert(**LOST) | {"x": "?"})).replace(b'"?"', f'1, "x": {inner}'.encode())
-
-
-def failing(*_, **__):
-    raise OverflowError("\ud800" + "x" * 5000)
 
 
 def test_a_repeated_key_hides_no_nesting():

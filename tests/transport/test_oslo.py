@@ -20,8 +20,8 @@ from autoscaler.transport.rabbit import notifications, placement
 from autoscaler.transport.rabbit.notifications import Notifier
 from autoscaler.transport.rabbit.placement import PlacementClient, PlacementServer
 from autoscaler.transport.rabbit.queue import Consumer, Publisher
+from tests.helpers.broker import settings_for, take
 from tests.helpers.servers import RabbitServer, free_port, wait_for
-from tests.transport.test_queue import settings_for, take
 
 ASK = PlacementRequest(
     "web", ("n1",), HostQuery(Demand("shop", "kvm", {"vcpus": 2}), frozenset({("a", "a")}))

@@ -14,29 +14,14 @@ import redis
 from oslo_config import cfg
 
 from autoscaler.alarms.read import read
-from autoscaler.config.load import load_settings
 from autoscaler.model.alarms import Message
 from autoscaler.model.errors import ConfigError, Unavailable
 from autoscaler.transport.rabbit import queue
 from autoscaler.transport.rabbit.queue import Consumer, Publisher
+from tests.helpers.broker import settings_for, take
 from tests.helpers.servers import free_port, wait_for
 
 GOOD = b'{"cluster": "web", "action": "scale_out"}'
-
-
-def settings_for(folder, namespace, url, extra=""):
-    path = folder / "autoscaler.conf"
-    path.write_text(
-        f"[DEFAULT]\ntransport_url = {url}\nnamespace = {namespace}\n"
-        f"[redis]\nurl = redis://127.0.0.1:{free_port()}/0\n{extra}"
-    )
-    return load_settings(path)
-
-
-def take(consumer, count):
-    messages = []
-    wait_for(lambda: messages.extend(consumer.receive(0.1)) or len(messages) >= count)
-    return messages
 
 
 @pytest.fixture

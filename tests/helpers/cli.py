@@ -1,0 +1,32 @@
+"""Runs the command line in this process."""
+
+import json
+
+from click.testing import CliRunner
+
+from autoscaler.cli.main import main
+from tests.helpers.fleets import fleet
+
+
+def run(deployment, *words, status=0):
+    config = ["--config-file", deployment.config] if deployment else []
+    result = CliRunner().invoke(main, [*map(str, [*config, *words])], catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result
+
+
+def rows(deployment, *words, status=0):
+    return json.loads(run(deployment, *words, "--json", status=status).stdout)
+
+
+def refusal(deployment, *words, status=2):
+    result = run(deployment, *words, status=status)
+    assert result.stdout == ""
+    (line,) = result.stderr.splitlines()
+    return line
+
+
+def fleet_file(folder, *clusters, **parts):
+    path = folder / "given.json"
+    path.write_text(json.dumps(fleet(*clusters, **parts)))
+    return path

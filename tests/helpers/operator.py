@@ -1,0 +1,15 @@
+"""What an operator can do to a test's deployment, through the operations layer."""
+
+from autoscaler.operations.access import local_caller
+from autoscaler.operations.base import Context
+
+
+class Operated:
+    """Is mixed into a class that has `settings` and `store`."""
+
+    @property
+    def context(self):
+        return Context(self.settings, local_caller(), lambda _warning: None, self.store)
+
+    def run(self, operation):
+        return self.context.run(operation)
