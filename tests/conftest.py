@@ -7,6 +7,8 @@ from tests.helpers.deployment import NO_BROKER, Deployment
 from tests.helpers.rig import Rig
 from tests.helpers.servers import RabbitServer, RedisServer
 
+pytest_plugins = ["tests.helpers.standalone", "tests.helpers.systemd"]
+
 settings.register_profile(
     "quick",
     max_examples=60,
@@ -46,21 +48,34 @@ def namespace():
     return f"test{secrets.token_hex(4)}"
 
 
-@pytest.fixture
-def transport():
-    """Is replaced in tests that are marked `both_transports`."""
-    return "rabbit"
+def pytest_generate_tests(metafunc):
+    marked = metafunc.definition.get_closest_marker
+    if marked("both_transports") and "transport" in metafunc.fixturenames:
+        transports = ["rabbit"] if marked("rabbit_only") else ["rabbit", "local"]
+        metafunc.parametrize("transport", transports, indirect=True, scope="module")
+
+
+@pytest.fixture(scope="module")
+def transport(request):
+    return getattr(request, "param", "rabbit")
+
+
+@pytest.fixture(scope="module")
+def broker(request, transport):
+    return request.getfixturevalue("rabbit_server") if transport == "rabbit" else NO_BROKER
 
 
 @pytest.fixture
 def deploy(request, tmp_path, namespace, transport):
-    """Makes a `Deployment`, on the shared servers unless it is given others."""
+    """Makes a `Deployment`, on the shared servers unless it is given others.
+
+    It asks for `transport` so that `both_transports` can vary that.
+    """
     made = []
 
     def make(redis=None, rabbit=None, **options):
         redis = redis or request.getfixturevalue("redis_server")
-        if rabbit is None:
-            rabbit = NO_BROKER if transport == "local" else request.getfixturevalue("rabbit_server")
+        rabbit = request.getfixturevalue("broker") if rabbit is None else rabbit
         made.append(
             Deployment(tmp_path / f"deployment{len(made)}", redis, rabbit, namespace, **options)
         )

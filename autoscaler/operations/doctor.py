@@ -40,8 +40,11 @@ CHECKS: dict[str, tuple[Severity, str]] = {
     "no_fleet": ("down", "If Redis has lost its data, `autoscaler restore FILE` is better still."),
     "schema": ("down", "Run `autoscaler migrate`, or install the newer release that wrote it."),
     "restore": ("down", "Let it finish, or run `autoscaler restore FILE --replace`."),
-    "worker": ("down", "Run systemctl start autoscaler, or autoscaler-worker@1"),
-    "filter_worker": ("down", "Run systemctl start autoscaler, or autoscaler-filter-worker@1"),
+    "worker": ("down", "Run systemctl start autoscaler, or systemctl start autoscaler-worker@1"),
+    "filter_worker": (
+        "down",
+        "Run systemctl start autoscaler, or systemctl start autoscaler-filter-worker@1",
+    ),
     "stalled": ("down", "Read the workers' logs, and restart them."),
     "appendonly": ("unsafe", "Run CONFIG SET appendonly yes, and then put it in redis.conf."),
     "eviction": ("unsafe", "Set maxmemory-policy noeviction."),

@@ -27,7 +27,6 @@ from tests.helpers.api import TOKEN, Api
 from tests.helpers.deployment import has_started
 from tests.helpers.fleets import cluster, four_hosts, host, policy, scaling
 from tests.helpers.servers import LOOPBACK, RedisServer, find_program, free_port, wait_for
-from tests.helpers.standalone import standalone  # noqa: F401
 
 pytestmark = pytest.mark.slow
 
@@ -149,7 +148,7 @@ def test_an_api_without_a_broker_says_so(deploy):
     assert (now("up", server="broker"), now("queued_messages"), now("cluster_size")) == (0, None, 0)
 
 
-def test_standalone_serves_the_metrics_of_all_its_services(standalone, tmp_path):  # noqa: F811
+def test_standalone_serves_the_metrics_of_all_its_services(standalone, tmp_path):
     start, rows = standalone
     start()
     assert rows("scale-out", "web", "--wait")["code"] == "ok"

@@ -22,12 +22,11 @@ from tests.helpers.api import BEARER, KEY, OLD_KEY, TOKEN, Api
 from tests.helpers.fleets import cluster
 from tests.helpers.servers import RedisServer, find_program, wait_for
 from tests.helpers.standalone import AUTOSCALER, FLEET
-from tests.helpers.systemd import manager  # noqa: F401
 
 OUT = "/v1/clusters/web/scale-out"
 HEAD = f"POST {OUT} HTTP/1.1\r\nHost: a\r\n"
 LET_IN = f"{HEAD}Authorization: Bearer {TOKEN}\r\n"
-IMPATIENT = "from autoscaler.services.api import routes; routes.CLIENT_SECONDS = 1"
+IMPATIENT = "from autoscaler.api import routes; routes.CLIENT_SECONDS = 1"
 
 
 def basic(password):
@@ -119,9 +118,7 @@ def refusals(api):
 
 
 def test_malformed_requests_are_refused_alike_and_cannot_flood_the_log(deploy):
-    api = Api(deploy).start(
-        "from autoscaler.services.api import server; server._REMIND_EVERY = 1e9"
-    )
+    api = Api(deploy).start("from autoscaler.api import server; server._REMIND_EVERY = 1e9")
     starts = "GET /healthz", "PUT /healthz", "GET /nowhere", "GET /v1/clusters", f"POST {OUT}"
     cases = [(f"{start} HTTP/1.1\r\nExpect: hush{x}", 417) for start in starts for x in "\xffa"]
     cases += [
@@ -191,7 +188,7 @@ def test_a_frozen_broker_gives_everyone_503_and_each_202_is_queued(deploy, rabbi
     assert "guest:guest" not in api.site.logs()
 
 
-def test_alarms_are_queued_while_redis_is_away(deploy, tmp_path, manager):  # noqa: F811
+def test_alarms_are_queued_while_redis_is_away(deploy, tmp_path, manager):
     with RedisServer(tmp_path / "redis") as redis:
         api = Api(deploy, redis).start(**manager.environment)
         assert [manager.next(), manager.next()] == ["READY=1", "WATCHDOG=1"]

@@ -8,7 +8,7 @@ import tracemalloc
 
 from autoscaler import Planner
 from autoscaler.engine.allocator import HostAllocator
-from autoscaler.model.placement import Demand, HostQuery, PlacementRequest, PoolNames
+from autoscaler.model.placement import Demand, HostQuery, PoolNames
 from tests.benchmarks import nova_peer
 from tests.benchmarks.measuring import PROFILE, Row, in_turns, inventory, timed
 
@@ -61,11 +61,11 @@ def _bytes_kept(build):
 
 def rows(deploy):
     small, middle, large = Sides(1000), Sides(10_000), Sides(100_000)
-    yield small.against_nova("HostAllocator 1 node on 1,000 hosts; Nova", 1, 15, 300)
-    yield middle.against_nova("HostAllocator 1 node on 10,000 hosts; Nova", 1, 9, 2000)
-    yield middle.against_nova("HostAllocator 100 nodes on 10,000 hosts; Nova", 100, 3, 3000)
+    yield small.against_nova("Placing 1 node on 1,000 hosts; Nova", 1, 15, 300)
+    yield middle.against_nova("Placing 1 node on 10,000 hosts; Nova", 1, 9, 2000)
+    yield middle.against_nova("Placing 100 nodes on 10,000 hosts; Nova", 100, 3, 3000)
     times = in_turns(9, timed(lambda: large.ours(1), 100), timed(lambda: middle.ours(1), 1000))
-    yield Row("HostAllocator 1 node on 100,000 hosts; on 10,000", *times, "ms", "most", 15)
+    yield Row("Placing 1 node on 100,000 hosts; on 10,000", *times, "ms", "most", 15)
 
     with deploy() as deployment:
         deployment.apply({"name": "web", "profile": PROFILE}, **middle.inventory)
@@ -73,7 +73,8 @@ def rows(deploy):
 
         def filter_worker():
             placing = HostAllocator(deployment.store, PoolNames())
-            assert placing.preview(PlacementRequest("web", (), request), 1).claims
+            placing.refresh()
+            assert placing._choose(request, 1).claims
             return placing
 
         sides = filter_worker, lambda: nova_peer.host_states(middle.inventory, middle.used)

@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 import amqp
 import psutil
 
+from autoscaler.model.errors import Unavailable
 from tests.chaos import ledger
 from tests.helpers.deployment import Deployment, has_started
 from tests.helpers.invariants import violations
@@ -88,10 +89,10 @@ class Site(Deployment):
         return None
 
     def confirms(self, *bodies):
-        """Publishes, and says whether the broker was there to confirm."""
+        """Publishes, and says whether the transport was there to confirm."""
         try:
             self.publish(*bodies)
-        except (OSError, amqp.AMQPError):
+        except (OSError, amqp.AMQPError, Unavailable):
             return False
         return True
 
@@ -102,8 +103,11 @@ class Site(Deployment):
 
     def await_services(self):
         """Every process is back at work, and none has ended by itself."""
-        wanted = [(0, len(self.alive(service))) for service in ("worker", "filter-worker")]
-        becomes(lambda: [self.queue("alarms"), self.queue("placement")], wanted, 60)
+        if self.rabbit:
+            wanted = [(0, len(self.alive(service))) for service in ("worker", "filter-worker")]
+            becomes(lambda: [self.queue("alarms"), self.queue("placement")], wanted, 60)
+        else:
+            becomes(lambda: self.serving("worker"), self.alive("worker"), 60)
         assert {p for p in self.processes if p.poll() is not None} == self._killed
 
     def violations(self, **options):

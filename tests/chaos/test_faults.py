@@ -1,23 +1,28 @@
 """Each fault once, on two workers and two filter workers that are never restarted to recover."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 
 import pytest
 
 from tests.chaos import drills, faults
 from tests.chaos.site import Site
 from tests.chaos.traffic import populate, probe, traffic
+from tests.helpers.deployment import NO_BROKER
 from tests.helpers.servers import RabbitServer, RedisServer, wait_for
+
+pytestmark = pytest.mark.both_transports
 
 CLUSTERS = 4
 
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory):
+def site(tmp_path_factory, transport):
     folder = tmp_path_factory.mktemp("faults")
     with (
         RedisServer(folder / "redis") as redis,
-        RabbitServer(folder / "rabbit") as rabbit,
+        RabbitServer(folder / "rabbit")
+        if transport == "rabbit"
+        else nullcontext(NO_BROKER) as rabbit,
         Site(folder / "site", redis, rabbit) as site,
     ):
         site.clusters = populate(site, CLUSTERS)
@@ -62,6 +67,7 @@ def test_worker_that_wakes_past_its_lease_changes_nothing(site, busy):
     site.settle()
 
 
+@pytest.mark.rabbit_only
 def test_request_held_by_a_killed_or_frozen_filter_worker_is_asked_again(site):
     doomed, sleeper = site.alive("filter-worker")
     with faults.frozen(sleeper):
@@ -81,10 +87,17 @@ def test_request_held_by_a_killed_or_frozen_filter_worker_is_asked_again(site):
     site.settle()
 
 
-@pytest.mark.parametrize("fault", [faults.kill_redis, faults.fill_redis, faults.kill_rabbitmq])
-def test_work_resumes_after_an_outage(site, busy, rng, fault):
+@pytest.mark.parametrize("fault", [faults.kill_redis, faults.fill_redis])
+def test_work_resumes_after_an_outage_of_redis(site, busy, rng, fault):
     with busy:
         drills.outage(site, fault(site, rng))
+    site.settle()
+
+
+@pytest.mark.rabbit_only
+def test_work_resumes_after_an_outage_of_rabbitmq(site, busy, rng):
+    with busy:
+        drills.outage(site, faults.kill_rabbitmq(site, rng))
     site.settle()
 
 

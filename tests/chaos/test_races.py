@@ -9,11 +9,13 @@ from tests.chaos.site import Site
 from tests.helpers.fleets import cluster, host, scaling
 from tests.helpers.servers import wait_for
 
+pytestmark = pytest.mark.both_transports
+
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory, redis_server, rabbit_server):
+def site(tmp_path_factory, redis_server, broker):
     folder = tmp_path_factory.mktemp("races")
-    with Site(folder, redis_server, rabbit_server, lease_ttl=15, reconcile_interval=60) as site:
+    with Site(folder, redis_server, broker, lease_ttl=15, reconcile_interval=60) as site:
         yield site.apply().up(workers=4, filter_workers=3)
 
 

@@ -1,6 +1,7 @@
 """Adopting, protecting, draining and rolling out, through the commands."""
 
 import json
+import secrets
 import subprocess
 from collections import Counter
 from functools import partial
@@ -15,6 +16,8 @@ from tests.helpers.invariants import violations
 from tests.helpers.nova import OPTIONS, Nova
 from tests.helpers.servers import wait_for
 
+pytestmark = pytest.mark.both_transports
+
 pytestmark = pytest.mark.slow
 
 
@@ -25,10 +28,12 @@ def nova(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def live(tmp_path_factory, redis_server, rabbit_server, nova):
+def live(tmp_path_factory, redis_server, broker, nova):
     """Each test has its own clusters and hosts on it."""
     folder, sections = tmp_path_factory.mktemp("living"), {"driver:nova": nova.section()}
-    site = Deployment(folder, redis_server, rabbit_server, "living", sections, lease_ttl=2)
+    site = Deployment(
+        folder, redis_server, broker, f"live{secrets.token_hex(4)}", sections, lease_ttl=2
+    )
     try:
         yield site.apply().up()
     finally:

@@ -1,6 +1,7 @@
 """The command line beside running services. Each test has its own cluster and its own hosts."""
 
 import json
+import secrets
 import signal
 import subprocess
 
@@ -13,10 +14,14 @@ from tests.helpers.deployment import Deployment
 from tests.helpers.fleets import cluster, host, scaling
 from tests.helpers.servers import RedisServer, wait_for
 
+pytestmark = pytest.mark.both_transports
+
 
 @pytest.fixture(scope="module")
-def live(tmp_path_factory, redis_server, rabbit_server):
-    deployment = Deployment(tmp_path_factory.mktemp("cli"), redis_server, rabbit_server, "cli")
+def live(tmp_path_factory, redis_server, broker):
+    deployment = Deployment(
+        tmp_path_factory.mktemp("cli"), redis_server, broker, f"cli{secrets.token_hex(4)}"
+    )
     try:
         yield deployment.apply().up()
     finally:

@@ -1,11 +1,14 @@
 """`standalone` and `demo`, with a real Redis and with the stand-in."""
 
+import json
 import subprocess
 import urllib.request
 
 import psutil
 
-from tests.helpers.servers import wait_for
+from autoscaler.config.load import load_settings
+from tests.helpers.deployment import write_config
+from tests.helpers.servers import free_port, wait_for
 from tests.helpers.standalone import AUTOSCALER, environment
 
 
@@ -48,3 +51,27 @@ def test_standalone_serves_a_second_terminal_and_keeps_its_state(standalone, tmp
     wait_for(lambda: survivors(tmp_path) == [])
     start()
     assert rows("scale-out", "web", "--wait")["code"] == "cooldown"
+
+
+def test_standalone_keeps_its_secrets_and_names_each_option_that_it_ignores(standalone, tmp_path):
+    start, _ = standalone
+    given, secrets = tmp_path / "given.conf", []
+    write_config(
+        given,
+        {
+            "DEFAULT": {"transport_url": "rabbit://me:hush@unused.invalid/", "namespace": "kept"},
+            "redis": {"url": "redis://unused.invalid", "wait_for_replicas": 1},
+            "api": {"bind": f"0.0.0.0:{free_port()}", "public_url": "https://unused.invalid"},
+        },
+    )
+    for _ in range(2):
+        process = start("--config-file", given)
+        api = load_settings(tmp_path / "autoscaler" / "autoscaler.conf").api
+        secrets.append((api.token, api.webhook_keys))
+        process.terminate()
+        assert process.wait() == 0
+    assert secrets[0] == secrets[1]
+    log = (tmp_path / "standalone.log").read_text()
+    ignored = {json.loads(line)["option"] for line in log.splitlines() if "ignores" in line}
+    assert ignored == {"transport_url", "url", "wait_for_replicas", "bind", "public_url"}
+    assert not any(secret in log for secret in ("hush", api.token))

@@ -8,6 +8,7 @@ import pytest
 
 from autoscaler.model.actions import Code
 from tests.helpers.cli import fleet_file
+from tests.helpers.deployment import NO_BROKER
 from tests.helpers.fleets import cluster, policy
 from tests.helpers.invariants import violations
 from tests.helpers.servers import find_program, wait_for
@@ -57,9 +58,9 @@ def test_a_unit_is_valid_and_hardened(unit, tmp_path):
     assert rated.returncode == 0, rated.stdout + rated.stderr
 
 
-@pytest.mark.parametrize("service", ["worker", "filter-worker"])
+@pytest.mark.parametrize("service", ["worker", "filter-worker", "serve"])
 def test_ready_watchdog_and_stopping(deploy, manager, service):
-    web = deploy().apply(cluster())
+    web = deploy(rabbit=NO_BROKER if service == "serve" else None).apply(cluster())
     process = web.start(service, **manager.environment)
     assert [manager.next(), manager.next()] == ["READY=1", "WATCHDOG=1"]
     process.terminate()

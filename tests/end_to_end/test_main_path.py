@@ -1,4 +1,4 @@
-"""From a message on RabbitMQ to a machine, through two workers and two filter workers."""
+"""From a message to a machine, through two workers and two filter workers."""
 
 import json
 import secrets
@@ -14,16 +14,18 @@ from tests.helpers.deployment import Deployment
 from tests.helpers.fleets import cluster, four_hosts, host, scaling
 from tests.helpers.servers import LOOPBACK, wait_for
 
+pytestmark = pytest.mark.both_transports
+
 
 @pytest.fixture(scope="module")
-def live(tmp_path_factory, redis_server, rabbit_server):
+def live(tmp_path_factory, redis_server, broker):
     """Tests share it, each with a cluster of its own."""
-    sections = {"oslo_messaging_notifications": {"driver": "messagingv2"}}
+    sections = {"oslo_messaging_notifications": {"driver": "messagingv2"}} if broker else {}
     folder, namespace = tmp_path_factory.mktemp("live"), f"live{secrets.token_hex(4)}"
-    deployment = Deployment(folder, redis_server, rabbit_server, namespace, sections)
+    deployment = Deployment(folder, redis_server, broker, namespace, sections)
     try:
         yield deployment.apply().up(workers=2, filter_workers=2)
-        assert len(deployment.alive("worker")) == len(deployment.alive("filter-worker")) == 2
+        assert all(process.poll() is None for process in deployment.processes)
         assert "Traceback" not in deployment.logs()
     finally:
         deployment.close()
@@ -55,6 +57,7 @@ def test_each_log_line_of_an_action_names_it_and_its_cluster(live):
     assert {(line["cluster"], line["action"]) for line in lines} == {("logged", action.id)}
 
 
+@pytest.mark.rabbit_only
 def test_oslo_notifier_scales(live):
     live.apply(cluster("notified"))
     conf = cfg.ConfigOpts()
@@ -68,6 +71,7 @@ def test_oslo_notifier_scales(live):
     assert wait_for(lambda: live.hosts_of("notified"))
 
 
+@pytest.mark.rabbit_only
 def test_finished_action_is_announced(live):
     live.apply(cluster("announced"))
     action = live.scale(cluster="announced")
@@ -142,6 +146,7 @@ def test_rubbish_becomes_dead_letters_that_can_be_replayed(live):
     assert live.rows("dead-letters") == []
 
 
+@pytest.mark.rabbit_only
 def test_hostile_properties_stop_no_worker(live):
     live.apply(cluster("sturdy"))
     body = {"cluster": "sturdy", "action": "scale_out"}

@@ -11,6 +11,8 @@ from tests.helpers.endpoint import SECRET, Endpoint
 from tests.helpers.fleets import cluster, policy, scaling
 from tests.helpers.servers import wait_for
 
+pytestmark = pytest.mark.both_transports
+
 pytestmark = pytest.mark.slow
 
 
@@ -21,11 +23,11 @@ def endpoint():
 
 
 @pytest.fixture(scope="module")
-def live(tmp_path_factory, redis_server, rabbit_server, endpoint):
+def live(tmp_path_factory, redis_server, broker, endpoint):
     folder, namespace = tmp_path_factory.mktemp("live"), f"live{secrets.token_hex(4)}"
     sections = {"hook:lb": {"url": endpoint.url}}
     deployment = Deployment(
-        folder, redis_server, rabbit_server, namespace, sections, reconcile_interval=0.5
+        folder, redis_server, broker, namespace, sections, reconcile_interval=0.5
     )
     try:
         yield deployment.apply().up()

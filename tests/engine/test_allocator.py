@@ -124,4 +124,7 @@ def test_index_chooses_what_a_plain_loop_would(make_rig, first, steps):
             rig.scale("resize", step[1], size=step[2])
         nodes = {name: rig.nodes(name) for name in ("web", "db")}
         expected = plain_loop(rig.store.fleets.read().fleet, nodes, request, count)
-        assert onlooker.preview(PlacementRequest("web", (), request), count).hosts == expected
+        onlooker.refresh()
+        peers = {node.id: node.host for node in nodes["web"]}
+        query = PlacementRequest("web", (), request).query(peers, frozenset())
+        assert onlooker._choose(query, count).hosts == expected

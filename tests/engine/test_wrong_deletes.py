@@ -4,7 +4,7 @@ import pytest
 
 from autoscaler.integrations.source import Reading
 from autoscaler.model.errors import BadInput
-from autoscaler.operations.marks import AdoptMachines, ProtectNode
+from autoscaler.operations.marks import AdoptMachines, ForgetNodes, ProtectNode
 from autoscaler.operations.nodes import ListNodes
 from autoscaler.operations.scaling import SendAlarm
 from tests.helpers.fleets import cluster, four_hosts, host, policy
@@ -265,10 +265,10 @@ def test_message_with_an_ambiguous_name_is_refused(namesakes, action):
 @pytest.mark.parametrize(
     "command",
     [
-        lambda machines: machines.protect("pet", True),
-        lambda machines: machines.protect("pet", False),
-        lambda machines: machines.forget(["pet"], 10),
-        lambda machines: machines.adopt(["free"], [], dry_run=False),
+        ProtectNode("web", "pet", True),
+        ProtectNode("web", "pet", False),
+        ForgetNodes("web", ["pet"], 10),
+        AdoptMachines("web", ["free"]),
     ],
 )
 def test_command_with_an_ambiguous_name_is_refused(namesakes, command):
@@ -276,8 +276,12 @@ def test_command_with_an_ambiguous_name_is_refused(namesakes, command):
         namesakes.cloud.put(id_, "h2", cluster=None, name="free")
     before = namesakes.nodes(), repr(namesakes.cloud.machines)
     with pytest.raises(BadInput, match="give an id"):
-        command(namesakes.machines())
+        namesakes.run(command)
     assert (namesakes.nodes(), repr(namesakes.cloud.machines)) == before
+
+
+def test_forgetting_an_empty_list_of_nodes_forgets_none(namesakes):
+    assert (namesakes.run(ForgetNodes("web", [], 10)), namesakes.size()) == ([], 2)
 
 
 @pytest.mark.parametrize("batch", [2, 3])

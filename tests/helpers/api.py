@@ -21,13 +21,13 @@ class Answer(NamedTuple):
 
 
 class Api:
-    """`make` is the fixture `deploy`, and `options` add to `[api]`."""
+    """`make` is the fixture `deploy`, `worker` adds to `[worker]`, and `options` to `[api]`."""
 
-    def __init__(self, make, redis=None, rabbit=None, **options):
+    def __init__(self, make, redis=None, rabbit=None, worker=None, **options):
         self.port = free_port()
         self.address = f"{LOOPBACK}:{self.port}"
         api = {"bind": self.address, "token": TOKEN, "webhook_keys": f"{KEY}, {OLD_KEY}"}
-        self.site = make(redis, rabbit, sections={"api": api | options})
+        self.site = make(redis, rabbit, sections={"api": api | options}, **worker or {})
 
     def start(self, patch="", **environment):
         """`patch` is Python that runs first. The log is at its most talkative."""
@@ -65,4 +65,4 @@ class Api:
 
     def queued(self):
         with self.site.context.publisher() as publisher:
-            return publisher.backlog()[0]
+            return publisher.backlog()

@@ -11,7 +11,6 @@ import subprocess
 import sys
 
 import amqp
-import pytest
 import redis
 
 from autoscaler.config.load import load_settings
@@ -27,8 +26,6 @@ from tests.helpers.servers import LOOPBACK, free_port, wait_for
 
 # Given in place of a RabbitMQ server.
 NO_BROKER = False
-TRANSPORTS = "rabbit", "local"
-both_transports = pytest.mark.parametrize("transport", TRANSPORTS)
 TOKEN = "token-5f1c9b7e"
 _READY = {
     "worker": "consuming alarms",

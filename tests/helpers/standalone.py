@@ -31,9 +31,10 @@ def standalone(tmp_path):
     config = tmp_path / "autoscaler" / "autoscaler.conf"
     started = []
 
-    def start():
-        words = [*AUTOSCALER, "standalone", str(FLEET)]
-        started.append(subprocess.Popen(words, stdout=subprocess.PIPE, **options))
+    def start(*before):
+        words = [*AUTOSCALER, *map(str, before), "standalone", str(FLEET)]
+        with (tmp_path / "standalone.log").open("a") as log:
+            started.append(subprocess.Popen(words, stdout=subprocess.PIPE, stderr=log, **options))
         started[-1].greeting = started[-1].stdout.readline()
         return started[-1]
 

@@ -119,6 +119,7 @@ class EngineMachine(RuleBasedStateMachine):
             self.redis, f"state{secrets.token_hex(4)}", self.folder, self.patch, **settings
         )
         self.cloud, self.other = Cloud(can_mark), plugins.installed("drivers")["noop"]()
+        rig.cloud = self.cloud
         self.faults, self.gauges = self.cloud.faults, Gauges(self.cloud.faults)
         self.patch.setitem(plugins.installed("policies"), "moody", moody_policy(self.faults))
         self.workers = [Worker(self) for _ in range(workers)]
