@@ -16,13 +16,12 @@ from tests.helpers.invariants import violations
 from tests.helpers.nova import OPTIONS, Nova
 from tests.helpers.servers import wait_for
 
-pytestmark = pytest.mark.both_transports
-
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.both_transports]
 
 
 @pytest.fixture(scope="module")
-def nova(tmp_path_factory):
+def nova(tmp_path_factory, transport):
+    """Each transport gets a new one, as their tests use the same names."""
     with Nova(tmp_path_factory.mktemp("nova")) as server:
         yield server
 
@@ -236,7 +235,7 @@ def test_protection_survives_an_emptied_redis(live):
     add(live, "keep")
     *_, newest = grow(live, "keep", 2)
     run(live, "protect", "keep", newest)
-    live.redis.delete(*live.redis.keys("living:*"))
+    live.redis.delete(*live.redis.keys(f"{live.namespace}:*"))
     assert refusal(live, "export", status=1)
     add(live, "keep")
     assert rows(live, "scale-in", "keep", "--count", 2, "--wait")["count"] == 1

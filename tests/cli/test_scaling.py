@@ -70,7 +70,8 @@ def test_a_cooldown_is_explained_and_can_be_forced(live):
     assert rows(live, "scale-out", "cool", "--dry-run", status=1)["code"] == "cooldown"
     refused = rows(live, "scale-out", "cool", "--wait", "--reason", "CPU at 91%", status=1)
     text = run(live, "explain", refused["id"]).stdout
-    for part in "CPU at 91%", "reject (cooldown)", "DEL cli:cooldown:cool:grow", "--clear cool":
+    key = f"{live.namespace}:cooldown:cool:grow"
+    for part in "CPU at 91%", "reject (cooldown)", f"DEL {key}", "--clear cool":
         assert part in text
     assert rows(live, "scale-out", "cool", "--wait", "--force")["size_after"] == 2
     assert rows(live, "scale-out", "cool", "--wait", "--policy", "x", status=1)["code"] == (

@@ -11,9 +11,7 @@ from tests.helpers.endpoint import SECRET, Endpoint
 from tests.helpers.fleets import cluster, policy, scaling
 from tests.helpers.servers import wait_for
 
-pytestmark = pytest.mark.both_transports
-
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.both_transports]
 
 
 @pytest.fixture(scope="module")
