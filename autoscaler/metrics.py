@@ -1,4 +1,4 @@
-"""What this process has done, counted for Prometheus. docs/monitoring.md lists it.
+"""What this process has done, counted for Prometheus. docs/reference/metrics.md lists it.
 
 A label's values come from the code, the configuration or the fleet, and never from a message.
 """

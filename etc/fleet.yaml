@@ -1,4 +1,4 @@
-# An example fleet; docs/fleet.md is the reference.
+# An example fleet; docs/reference/fleet.md is the reference.
 # `autoscaler standalone etc/fleet.yaml` runs it as it is. Its driver `local` starts a small web
 # server for each node. For real machines, name a driver from your autoscaler.conf.
 

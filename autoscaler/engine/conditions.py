@@ -13,7 +13,7 @@ from autoscaler.model.values import duration, plural, some
 
 Severity = Literal["unsafe", "warning"]
 
-# Each code's severity and what to do about it, the worst first. docs/runbook.md has more.
+# Each code's severity and what to do about it, the worst first. docs/how-to/runbook.md has more.
 CODES: dict[str, tuple[Severity, str]] = {
     "fault": ("unsafe", "Mend the part that it names; the workers' logs have the details."),
     "below_min": ("unsafe", "Mend what made the last try fail; it is tried again unaided."),

@@ -1,4 +1,4 @@
-# Alerts about the autoscaler itself, for people. docs/monitoring.md says what to scrape.
+# Alerts about the autoscaler itself, for people. docs/how-to/monitor.md says what to scrape.
 # Every API reports the whole deployment, hence `without (instance)`.
 groups:
   - name: autoscaler
@@ -42,7 +42,7 @@ groups:
             {{ $labels.cluster }} has {{ $labels.code }}.
             Run autoscaler status {{ $labels.cluster }}.
           # Put the address of your copy of the docs in front.
-          runbook_url: "docs/runbook.md#{{ $labels.code }}"
+          runbook_url: "docs/how-to/runbook.md#{{ $labels.code }}"
       # This takes every other code, so that one which a later release adds is not missed.
       - alert: AutoscalerClusterWarning
         expr: >-

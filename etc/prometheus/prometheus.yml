@@ -1,4 +1,4 @@
-# The least that Prometheus needs to drive the cluster `web`. docs/api.md explains the parts.
+# The least that Prometheus needs to drive the cluster `web`. docs/reference/http.md explains the parts.
 global:
   scrape_interval: 15s
   evaluation_interval: 15s

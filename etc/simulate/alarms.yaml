@@ -1,4 +1,4 @@
-# One node more or fewer for each alarm. Compare it with tracking.yaml; docs/simulate.md says how.
+# One node more or fewer for each alarm. Compare it with tracking.yaml; docs/how-to/simulate.md says how.
 
 hosts:
   - &kvm {name: kvm-01, zone: az1, resources: {vcpus: 16}}

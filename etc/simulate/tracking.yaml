@@ -1,4 +1,4 @@
-# Holds each node at 70% busy. Compare it with alarms.yaml; docs/simulate.md says how.
+# Holds each node at 70% busy. Compare it with alarms.yaml; docs/how-to/simulate.md says how.
 
 hosts:
   - &kvm {name: kvm-01, zone: az1, resources: {vcpus: 16}}

@@ -218,7 +218,7 @@ def test_each_condition_fires_one_alert_with_its_severity_and_runbook_entry(tmp_
             "exp_labels": labels | {"severity": label},
             "exp_annotations": {
                 "summary": f"web has {code}. Run autoscaler status web.",
-                "runbook_url": f"docs/runbook.md#{code}",
+                "runbook_url": f"docs/how-to/runbook.md#{code}",
             },
         }
         selector = ", ".join(f'{key}="{value}"' for key, value in labels.items())

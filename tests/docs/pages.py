@@ -54,3 +54,12 @@ def rows(text, first_column):
 def quoted(text):
     """Returns all that stands between backticks."""
     return re.findall(r"`([^`]+)`", text)
+
+
+def links(page):
+    """Yields the text, file and anchor of each link that stays in the repository."""
+    pattern = r"\[((?:[^\[\]]|\[[^\]]*\])*)\]\(([^)\s]+)\)"
+    for text, target in re.findall(pattern, prose(page.read_text())):
+        if not target.startswith("https://"):
+            path, _, anchor = target.partition("#")
+            yield text, (page.parent / path).resolve() if path else page, anchor

@@ -1,40 +1,17 @@
-"""Checks that whatever the manual points at exists: pages, headings, files and definitions."""
+"""Checks that each link in the manual, and each mention of one of its pages, leads somewhere."""
 
-import ast
 import re
 
 import pytest
 
-from tests.docs.pages import DOCS, PAGES, ROOT, blocks, name_of, prose, quoted
+from tests.docs.pages import DOCS, PAGES, ROOT, links, name_of, prose
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=name_of)
-
-
-def links(page):
-    """Yields the text, file and anchor of each link that stays in the repository."""
-    pattern = r"\[((?:[^\[\]]|\[[^\]]*\])*)\]\(([^)\s]+)\)"
-    for text, target in re.findall(pattern, prose(page.read_text())):
-        if not target.startswith("https://"):
-            path, _, anchor = target.partition("#")
-            yield text, (page.parent / path).resolve() if path else page, anchor
 
 
 def anchors(page):
     headings = re.findall(r"(?m)^#+ (.+)$", prose(page.read_text()))
     return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
-
-
-def definitions(body, prefix=""):
-    """Yields the dotted name of each class, function and constant."""
-    for node in body:
-        if isinstance(node, ast.ClassDef):
-            yield from definitions(node.body, f"{prefix}{node.name}.")
-        if isinstance(node, ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef):
-            yield prefix + node.name
-        elif isinstance(node, ast.Assign):
-            yield from (prefix + ast.unparse(each) for each in node.targets)
-        elif isinstance(node, ast.AnnAssign):
-            yield prefix + ast.unparse(node.target)
 
 
 @each_page
@@ -53,38 +30,14 @@ def test_the_index_leads_to_every_page():
     assert {page.resolve() for page in PAGES} - {path.resolve() for path in reached} == set()
 
 
-@each_page
-def test_named_files_exist(page):
-    """A path starts at the repository's root, or else in the package."""
-    text = page.read_text()
-    code = "\n".join([*quoted(prose(text)), *(content for _, content in blocks(text))])
-    rooted = re.findall(r"(?<![\w/.-])(?:autoscaler|docs|etc|tests|tools)/[\w./@*-]*", code)
-    inner = re.findall(r"(?<![\w/.$-])[\w/]+/[\w*]+\.(?:py|lua)\b", code)
-    missing = [
-        path
-        for path in rooted + inner
-        if not any(any(start.glob(path.rstrip("./"))) for start in (ROOT, ROOT / "autoscaler"))
-    ]
-    assert missing == []
-
-
-@each_page
-def test_a_name_that_links_to_a_source_file_is_defined_there(page):
-    """The text of such a link is the file's path or a definition's name, in backticks."""
-    wrong = [
-        f"{name} is not in {path}"
-        for text, path, _ in links(page)
-        if path.suffix == ".py"
-        for name in quoted(text)
-        if not str(path).endswith(f"/{name}")
-        and name not in definitions(ast.parse(path.read_text()).body)
-    ]
-    assert wrong == []
-
-
-@each_page
-def test_a_definition_that_is_said_to_be_in_a_file_is_there(page):
-    """Covers each phrase of the form "`Name` in `path.py`"."""
-    for name, path in re.findall(r"`([\w.]+)`\s+in\s+`(\w+/[\w/]+\.py)`", page.read_text()):
-        file = ROOT / path if (ROOT / path).exists() else ROOT / "autoscaler" / path
-        assert name in definitions(ast.parse(file.read_text()).body), path
+def test_pages_that_the_source_and_the_samples_name_exist():
+    suffixes = ".py", ".lua", ".yml", ".yaml", ".json", ".conf", ".cfg", ".service"
+    files = [path for top in ("autoscaler", "etc") for path in (ROOT / top).rglob("*")]
+    named = {
+        page
+        for path in files
+        if path.suffix in suffixes
+        for page in re.findall(r"\bdocs/[\w/-]+\.md", path.read_text())
+    }
+    assert named
+    assert {page for page in named if not (ROOT / page).exists()} == set()

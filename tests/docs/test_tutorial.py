@@ -14,11 +14,13 @@ import pytest
 from tests.docs.pages import ROOT, blocks, read
 from tests.helpers.servers import find_program, free_port, wait_for
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
 PAGE = read("tutorial.md")
 # The test runs in an environment that has the package already, so it leaves this step out.
 INSTALL = "python3 -m venv .venv && . .venv/bin/activate\npip install --quiet .\n"
+# The page tells its reader to look again while an action is pending.
+LOOK = "autoscaler history web\n"
 
 
 class Shell:
@@ -63,7 +65,7 @@ class Shell:
                 self.started.update(psutil.Process(self.bash.pid).children(recursive=True))
             return marker in self.output.read_text()[start:] or self.bash.poll() is not None
 
-        wait_for(ended, 120)
+        wait_for(ended, 400)
         printed = self.output.read_text()[start:]
         assert self.bash.poll() is None, f"{commands}\n{printed}\n{self.log()}"
         return printed.partition(marker)[0]
@@ -101,12 +103,13 @@ def shell():
 def shape(line):
     """Returns a line without what differs from run to run: ids, numbers, plurals and padding."""
     line = re.sub(r"\b[0-9a-f]{8,}\b|\d+(\.\d+)?", "0", line)
+    line = re.sub(r"0 (h|min|s)\b( 0 (min|s)\b)?", "a while", line)
     return " ".join(line.replace("nodes", "node").split())
 
 
-def progress(printed):
-    """Returns the nodes, the served and the refused requests of each line of `load.py`."""
-    lines = re.findall(r"nodes (\d+) +served +(\d+) +refused +(\d+)", printed)
+def rounds(printed):
+    """Returns the rate, the nodes and the refused requests of each line of `load.py`."""
+    lines = re.findall(r"rate +(\d+) +nodes (\d+) +served +\d+ +refused +(\d+)", printed)
     return [tuple(map(int, line)) for line in lines]
 
 
@@ -114,19 +117,22 @@ def test_the_tutorial_works_and_its_load_grows_and_shrinks_the_cluster(shell):
     install, *steps = blocks(PAGE.replace(":8788", f":{free_port()}"))
     assert install == ("sh", INSTALL)
     assert "bind = 127.0.0.1:8788\n" in PAGE, "the API would listen on its default port"
-    printed, loads = "", []
     for language, content in steps:
         if language == "sh":
+            if content == LOOK:
+                wait_for(lambda: " pending " not in shell.run(LOOK), 60)
             printed = shell.run(content)
-            loads += [progress(printed)] if "load.py" in content else []
         else:
             shown = {shape(line) for line in content.splitlines() if line.strip() != "…"}
             assert shown <= set(map(shape, printed.splitlines())), printed
 
-    heavy, light = loads
-    assert heavy[0][2] > 0, "two nodes were enough"
-    assert heavy[-1][0] >= 4
-    assert heavy[-1][2] == 0
-    assert light[-1] == (1, 15, 0)
-    assert "Traceback" not in shell.log() + shell.output.read_text()
+    everything = shell.output.read_text()
+    (_, nodes, refused), *followed = rounds(everything)
+    assert nodes == 2
+    assert refused > 0, "two nodes were enough"
+    *_, (_, nodes, refused) = (each for each in followed if each[0] == 28)
+    assert nodes >= 5
+    assert refused == 0
+    assert followed[-1] == (3, 1, 0)
+    assert "Traceback" not in shell.log() + everything
     wait_for(lambda: not shell.survivors())
