@@ -6,15 +6,7 @@ from collections.abc import Iterable, Iterator
 import click
 
 from autoscaler.cli.base import Deployment, command, json_option
-from autoscaler.cli.output import (
-    Columns,
-    Row,
-    moment,
-    print_json,
-    print_rows,
-    print_table,
-    say,
-)
+from autoscaler.cli.output import Columns, Row, moment, print_json, print_rows, print_table, say
 
 _STATUSES = "pending", "succeeded", "partial", "failed", "rejected", "skipped"
 _HISTORY_LINES = 20

@@ -3,11 +3,7 @@
 import click
 
 from autoscaler.cli.base import Deployment, command, json_option
-from autoscaler.cli.output import (
-    Columns,
-    moment,
-    print_rows,
-)
+from autoscaler.cli.output import Columns, moment, print_rows
 
 _BODY_SHOWN = 50
 

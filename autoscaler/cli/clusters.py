@@ -3,15 +3,7 @@
 import click
 
 from autoscaler.cli.base import Deployment, command, json_option
-from autoscaler.cli.output import (
-    Columns,
-    Row,
-    moment,
-    print_json,
-    print_rows,
-    print_table,
-    say,
-)
+from autoscaler.cli.output import Columns, Row, moment, print_json, print_rows, print_table, say
 
 
 @command("status", "status web --json")

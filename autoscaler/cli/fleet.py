@@ -8,13 +8,7 @@ from pathlib import Path
 import click
 
 from autoscaler.cli.base import PATH, Deployment, command, json_option
-from autoscaler.cli.output import (
-    Row,
-    print_file,
-    print_json,
-    say,
-    warn,
-)
+from autoscaler.cli.output import Row, print_file, print_json, say, warn
 
 _MOST_NAMED = 10
 

@@ -7,15 +7,7 @@ import click
 
 from autoscaler.cli.actions import headline, print_preview
 from autoscaler.cli.base import Deployment, command, json_option
-from autoscaler.cli.output import (
-    Columns,
-    Row,
-    moment,
-    print_json,
-    print_rows,
-    say,
-    warn,
-)
+from autoscaler.cli.output import Columns, Row, moment, print_json, print_rows, say, warn
 from autoscaler.cli.scaling import batch_option, exit_status, sending, wait_for
 
 _every = click.option("--all", "every", is_flag=True, help="Every host of this name.")

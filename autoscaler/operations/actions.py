@@ -5,10 +5,7 @@ from functools import partial
 from msgspec.structs import asdict
 
 from autoscaler.alarms.fields import spelling
-from autoscaler.engine import (
-    completion,
-    queue,
-)
+from autoscaler.engine import completion, queue
 from autoscaler.engine.context import StepContext
 from autoscaler.model.actions import Action, Code, Failure, Status
 from autoscaler.model.alarms import Event

@@ -4,12 +4,7 @@ import math
 from collections.abc import Iterable, Mapping
 
 from autoscaler.alarms.fields import reason_of
-from autoscaler.engine import (
-    backoff,
-    conditions,
-    pause,
-    vanishing,
-)
+from autoscaler.engine import backoff, conditions, pause, vanishing
 from autoscaler.engine.conditions import Condition
 from autoscaler.engine.context import StepContext
 from autoscaler.model import state

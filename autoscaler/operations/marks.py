@@ -8,11 +8,7 @@ from itertools import chain
 from autoscaler.drivers import validation
 from autoscaler.drivers.base import Driver, DriverError, Scope, Unsupported
 from autoscaler.drivers.load import load_drivers
-from autoscaler.engine import (
-    adoption,
-    pause,
-    victims,
-)
+from autoscaler.engine import adoption, pause, victims
 from autoscaler.engine.context import StepContext
 from autoscaler.model.actions import Code, Failure
 from autoscaler.model.alarms import Event

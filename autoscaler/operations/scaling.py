@@ -9,9 +9,7 @@ from msgspec.structs import replace
 
 from autoscaler.alarms import native
 from autoscaler.alarms.read import read
-from autoscaler.engine import (
-    victims,
-)
+from autoscaler.engine import victims
 from autoscaler.model.actions import Action, Code, Status
 from autoscaler.model.alarms import Alarm, Event, Message
 from autoscaler.model.errors import AutoscalerError, Unavailable

@@ -15,7 +15,8 @@ pytestmark = [pytest.mark.slow, pytest.mark.both_transports]
 
 
 @pytest.fixture(scope="module")
-def endpoint():
+def endpoint(transport):
+    """Each transport gets a new one, which has heard nothing yet."""
     with Endpoint() as server:
         yield server
 

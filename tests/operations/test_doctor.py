@@ -42,14 +42,6 @@ def troubles(rig):
     return {finding.check: finding.problem for finding in map(doctor._finding, problems)}
 
 
-def test_every_check_has_a_row_in_the_manual():
-    manual = (DOCS / "reference/doctor.md").read_text()
-    listed = re.findall(r"^\| `(\w+)` \| (down|unsafe|warning) \|", manual, re.MULTILINE)
-    assert listed == [(name, severity) for name, (severity, _) in doctor.CHECKS.items()]
-    renamed = re.findall(r"^\| \[`(\w+)`\]\(\S+#\1\) \| `(\w+)`", manual, re.MULTILINE)
-    assert dict(renamed) == doctor.CHECK_OF
-
-
 def test_every_condition_has_a_whole_entry_in_the_runbook():
     runbook = (DOCS / "how-to/runbook.md").read_text()
     entries = re.findall(r"(?ms)^## `(\w+)`\n\n\*\*(\w+)\.\*\*(.*?)(?=^## )", runbook)

@@ -12,15 +12,7 @@ import structlog
 from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis.stateful import run_state_machine_as_test
 
-from autoscaler.engine import (
-    adoption,
-    clock_jumps,
-    conditions,
-    gate,
-    lifecycle,
-    vanishing,
-    victims,
-)
+from autoscaler.engine import adoption, clock_jumps, conditions, gate, lifecycle, vanishing, victims
 from autoscaler.engine.dispatch import _Dispatcher
 from autoscaler.model.nodes import Node
 from autoscaler.policies.target_tracking import TargetTracking
