@@ -58,9 +58,14 @@ def take_queued_messages(
         properties, body = stored["properties"], base64.b64decode(stored["body"])
         record([Message(body, properties.get("message_id"), properties.get("timestamp"))])
 
-    for tag, text in redis.call("HGETALL", unacked).items():
-        take(json.loads(text)[0])
+    # The hash has no order, and this index has the time at which each message was delivered.
+    index = redis.key("bus", "unacked_index")
+    order = {tag: place for place, tag in enumerate(redis.call("ZRANGE", index, 0, -1))}
+    delivered = redis.call("HGETALL", unacked)
+    for tag in sorted(delivered, key=lambda tag: order.get(tag, -1)):
+        take(json.loads(delivered[tag])[0])
         redis.call("HDEL", unacked, tag)
+    redis.call("DEL", index)
     while text := redis.call("LINDEX", queue, -1):
         take(json.loads(text))
         redis.call("RPOP", queue)

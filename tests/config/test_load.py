@@ -11,6 +11,7 @@ from autoscaler.drivers.exec import ExecDriver
 from autoscaler.drivers.load import load_drivers
 from autoscaler.drivers.process import ProcessDriver
 from autoscaler.model.errors import ConfigError
+from autoscaler.transport.rabbit.oslo import load_conf
 
 ROOT = Path(__file__).parents[2]
 SAMPLE = ROOT / "etc/autoscaler.conf"
@@ -40,6 +41,19 @@ def test_values_are_typed(read):
     assert "hunter2" not in repr(settings)
 
 
+@pytest.mark.parametrize(
+    ("line", "has_broker"),
+    [
+        ("", False),
+        ("transport_url =", False),
+        ("transport_url = redis://db/0", False),
+        ("transport_url = rabbit://mq/", True),
+    ],
+)
+def test_the_broker_is_optional(read, line, has_broker):
+    assert read(f"[DEFAULT]\n{line}\n[redis]\nurl = redis://db").has_broker is has_broker
+
+
 @pytest.mark.parametrize("url", ["", "url = rediss://:secret@/2"])
 def test_sentinels_stand_in_for_the_host(read, url):
     redis = read(f"{BROKER}[redis]\nsentinels = a:1, [::1]:2\nservice_name = main\n{url}").redis
@@ -63,13 +77,12 @@ def test_sentinels_stand_in_for_the_host(read, url):
 def test_a_file_as_people_save_it(read, retype):
     settings = read(retype(LEAST + "[worker]\nlease_ttl = 7\n"))
     assert settings.worker.lease_ttl == 7
-    assert TransportURL.parse(settings.conf).hosts[0].hostname == "mq"
+    assert TransportURL.parse(load_conf(settings)).hosts[0].hostname == "mq"
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("[redis]\nurl = redis://db", r"\[DEFAULT\] transport_url is required"),
         (BROKER, r"\[redis\] url is required"),
         (LEAST.replace("@mq", "@"), r"line 2: \[DEFAULT\] transport_url must be rabbit://"),
         (LEAST.replace("@mq", "@mq,"), "transport_url must be"),
@@ -131,16 +144,23 @@ def test_oslo_messaging_reads_the_same_text(read, monkeypatch):
         + "[oslo_messaging_notifications]\ndriver = log\ndriver = noop\n"
         + "[DEFAULT]\nrpc_response_timeout = 9"
     )
-    for group, options in opts.list_opts():
-        settings.conf.register_opts(options, group)
-    assert settings.conf.transport_url == settings.transport_url
-    assert [host.password for host in TransportURL.parse(settings.conf).hosts] == [password, "w"]
-    assert settings.conf.oslo_messaging_notifications.driver == ["log", "noop"]
-    assert settings.conf.rpc_response_timeout == 9
+    conf = load_conf(settings)
+    assert conf.transport_url == settings.transport_url
+    assert [host.password for host in TransportURL.parse(conf).hosts] == [password, "w"]
+    assert conf.oslo_messaging_notifications.driver == ["log", "noop"]
+    assert conf.rpc_response_timeout == 9
     assert {option.name for option in dict(opts.list_opts())[None]} <= {
         "transport_url",
         *load.OSLO_MESSAGING_OPTIONS,
     }
+
+
+def test_oslo_messaging_takes_the_url_over_the_file_over_our_defaults(read):
+    text = LEAST.replace("@mq/", "@mq/?rabbit_interval_max=7")
+    options = "[oslo_messaging_rabbit]\nrabbit_interval_max = 5\nrabbit_retry_backoff = 5"
+    rabbit = load_conf(read(text + options)).oslo_messaging_rabbit
+    assert (rabbit.rabbit_interval_max, rabbit.rabbit_retry_backoff) == (7, 5)
+    assert rabbit.rabbit_quorum_queue is True
 
 
 def test_drivers_get_their_options(read):

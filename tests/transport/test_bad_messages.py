@@ -2,21 +2,23 @@
 
 from autoscaler.alarms import alertmanager
 from autoscaler.model.alarms import Message
-from autoscaler.operations import dead_letters
+from autoscaler.operations.dead_letters import ListDeadLetters, ReplayDeadLetters
 from autoscaler.transport import intake
 from autoscaler.transport.rabbit.queue import Consumer
 from tests.helpers.bad_messages import LOST, failing, hidden_nesting
+from tests.helpers.deployment import both_transports
 from tests.helpers.fleets import cluster
 from tests.helpers.senders import WEB, alert, group, raw
 from tests.helpers.servers import wait_for
 
 
+@both_transports
 def test_a_worker_outlives_bad_messages(deploy):
     site = deploy().apply(cluster()).up()
     site.publish(hidden_nesting(600))
     site.publish(group(alert(**LOST), alert(**WEB)), message_id="\ud800")
     assert site.scale().code == "ok"
-    deep, lost = dead_letters.listed(site.store)
+    deep, lost = site.run(ListDeadLetters())
     assert "32 levels" in deep["reason"]
     assert (lost["reason"], lost["message_id"]) == ("there is no cluster 'gone'", "\\ud800")
     assert len(site.nodes()) == 2
@@ -30,7 +32,7 @@ def test_an_unforeseen_error_stops_neither_a_batch_nor_a_replay(deploy, monkeypa
     batch = [Message(raw(group(alert(**LOST)))), Message(raw(WEB)), Message(b"?", "\ud800" * 85)]
     assert intake.record(site.store, batch) == {"web"}
     with Consumer(site.settings) as consumer:
-        first, second = dead_letters.replay(site.store, site.settings)
+        first, second = site.run(ReplayDeadLetters())
         assert first["note"].startswith("it will come back: the message caused an unexpected")
         assert second["note"].startswith("it will come back: the message is not JSON")
         replayed = []

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import socket
-import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import Mock
@@ -18,8 +17,8 @@ from autoscaler.model.errors import ConfigError, Unavailable
 from autoscaler.model.placement import Claim, Demand, HostQuery, PlacementRequest, PlacementResult
 from autoscaler.transport.rabbit import notifications, placement
 from autoscaler.transport.rabbit.notifications import Notifier
-from autoscaler.transport.rabbit.placement import PlacementClient, PlacementServer
-from autoscaler.transport.rabbit.queue import Consumer, Publisher
+from autoscaler.transport.rabbit.placement import PlacementServer, RabbitPlacement
+from autoscaler.transport.rabbit.queue import Consumer, RabbitPublisher
 from tests.helpers.broker import settings_for, take
 from tests.helpers.servers import RabbitServer, free_port, wait_for
 
@@ -36,7 +35,7 @@ def answer(asks):
 
 @contextlib.contextmanager
 def pool_of(settings, *handlers):
-    client = PlacementClient(settings)
+    client = RabbitPlacement(settings)
     servers = [PlacementServer(settings, each, f"s{n}") for n, each in enumerate(handlers)]
     try:
         for server in servers:
@@ -59,7 +58,7 @@ def listening(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def test_standalone_places_a_batch_and_reports_failures(tmp_path, namespace):
+def test_a_filter_worker_places_a_batch_and_reports_failures(tmp_path, namespace, rabbit_server):
     def handler(asks):
         if failure := {"away": Unavailable("Redis is away"), "bug": KeyError()}.get(
             asks[0].cluster
@@ -67,9 +66,10 @@ def test_standalone_places_a_batch_and_reports_failures(tmp_path, namespace):
             raise failure
         return answer(asks)
 
-    settings = settings_for(tmp_path, namespace, f"redis://127.0.0.1:{free_port()}/0")
+    settings = settings_for(tmp_path, namespace, rabbit_server.transport_url)
     with pool_of(settings, handler) as client:
-        client.warm()
+        client.connect()
+        assert wait_for(lambda: try_placing(client)) == [ANSWER]
         assert client.place([ASK, PlacementRequest("db", (), ASK.request)]) == [
             ANSWER,
             PlacementResult(),
@@ -106,9 +106,9 @@ def test_unanswered_calls_end_without_piling_up_and_renew_the_client_once(tmp_pa
     release = threading.Event()
     connect = Mock()
     connect.return_value.call.side_effect = lambda *_, **__: release.wait()
-    monkeypatch.setattr(PlacementClient, "_new_client", connect)
+    monkeypatch.setattr(RabbitPlacement, "_new_client", connect)
     monkeypatch.setattr(placement, "TIMEOUT", 0.01)
-    client = PlacementClient(settings_for(tmp_path, "x", f"rabbit://127.0.0.1:{free_port()}/"))
+    client = RabbitPlacement(settings_for(tmp_path, "x", f"rabbit://127.0.0.1:{free_port()}/"))
     for _ in range(3 * placement.MAX_CALLS):
         with pytest.raises(Unavailable, match="no filter worker answered"):
             client.place([ASK])
@@ -150,12 +150,20 @@ def test_an_unknown_notification_driver_is_named(tmp_path):
         Notifier(settings_for(tmp_path, "x", url, NOTIFY.replace("= messaging", "= rabbit")))
 
 
+@pytest.mark.parametrize("url", ["", "redis://db/0"])
+def test_with_no_broker_outcomes_can_be_logged_but_not_sent(tmp_path, caplog, url):
+    with pytest.raises(ConfigError, match="transport_url is required, as there is no broker"):
+        Notifier(settings_for(tmp_path, "x", url, NOTIFY))
+    sender = Notifier(settings_for(tmp_path, "x", url, NOTIFY.replace("= messaging", "= log")))
+    with caplog.at_level("INFO", "oslo.messaging.notification"):
+        sender.send({"id": "a1"})
+        wait_for(lambda: '"payload": {"id": "a1"}' in caplog.text)
+    sender.close()
+
+
 @pytest.mark.slow
-def test_tls_fail_over_and_a_restart_with_awkward_names(tmp_path, namespace):
-    key, certificate, port = tmp_path / "key.pem", tmp_path / "certificate.pem", free_port()
-    command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=localhost -addext"
-    arguments = "subjectAltName=DNS:localhost", "-keyout", key, "-out", certificate
-    subprocess.run([*command.split(), *arguments], check=True, capture_output=True)
+def test_tls_fail_over_and_a_restart_with_awkward_names(tmp_path, namespace, localhost_tls):
+    (certificate, key), port = localhost_tls, free_port()
     password, vhost = "p/@:?%41,;+$x", "a/b?%41"
     broker = RabbitServer(
         tmp_path / "rabbit",
@@ -174,10 +182,10 @@ def test_tls_fail_over_and_a_restart_with_awkward_names(tmp_path, namespace):
         return settings_for(tmp_path, namespace, url, f"[oslo_messaging_rabbit]\nssl=true\n{trust}")
 
     settings = reach(f"127.0.0.1:{free_port()}", f"localhost:{port}")
-    with broker, Publisher(settings) as publisher, pool_of(settings, answer) as client:
+    with broker, RabbitPublisher(settings) as publisher, pool_of(settings, answer) as client:
         for distrustful in reach(f"127.0.0.1:{port}"), reach(f"localhost:{port}", trust=""):
             with pytest.raises(Unavailable, match="certificate verify failed"):
-                Publisher(distrustful).declare()
+                RabbitPublisher(distrustful).backlog()
         publisher.publish(Message(b"before"))
         assert wait_for(lambda: try_placing(client)) == [ANSWER]
 

@@ -1,6 +1,8 @@
-"""The alarm queue, on a real RabbitMQ and on the Redis that standalone uses."""
+"""The alarm queue, on a real RabbitMQ."""
 
+import contextlib
 import json
+import socket
 import subprocess
 import sys
 import time
@@ -10,14 +12,13 @@ from concurrent.futures import ThreadPoolExecutor
 import amqp
 import oslo_messaging
 import pytest
-import redis
 from oslo_config import cfg
 
 from autoscaler.alarms.read import read
 from autoscaler.model.alarms import Message
 from autoscaler.model.errors import ConfigError, Unavailable
 from autoscaler.transport.rabbit import queue
-from autoscaler.transport.rabbit.queue import Consumer, Publisher
+from autoscaler.transport.rabbit.queue import Consumer, RabbitPublisher
 from tests.helpers.broker import settings_for, take
 from tests.helpers.servers import free_port, wait_for
 
@@ -30,60 +31,48 @@ def rabbit(tmp_path, namespace, rabbit_server):
 
 
 @pytest.fixture
-def standalone(tmp_path, namespace, redis_server):
-    return settings_for(tmp_path, namespace, redis_server.url)
-
-
-@pytest.fixture(params=["rabbit", "standalone"])
-def either(request):
-    return request.getfixturevalue(request.param)
-
-
-@pytest.fixture
 def channel(rabbit_server):
-    with amqp.Connection(f"127.0.0.1:{rabbit_server.port}", confirm_publish=True) as connection:
-        yield connection.channel()
+    with amqp.Connection(f"127.0.0.1:{rabbit_server.port}", confirm_publish=True) as client:
+        yield client.channel()
 
 
-def test_messages_come_back_until_they_are_acknowledged(either):
+def test_messages_come_back_until_they_are_acknowledged(rabbit):
     sent = [Message(b"\xff\x00", "é1", 1_700_000_000), Message(b""), Message(GOOD)]
-    with Publisher(either) as publisher:
+    with RabbitPublisher(rabbit) as publisher:
         for message in sent:
             publisher.publish(message)
-        wait_for(lambda: publisher.backlog() == (3, 0))
-        with Consumer(either) as consumer:
+        wait_for(lambda: publisher.backlog() == 3)
+        with Consumer(rabbit) as consumer:
             assert take(consumer, 3) == sent
-        with Consumer(either) as consumer:
+        with Consumer(rabbit) as consumer:
             assert set(take(consumer, 3)) == set(sent)
             consumer.acknowledge()
         publisher.publish(Message(b"last"))
-        with Consumer(either) as consumer:
+        with Consumer(rabbit) as consumer:
             assert take(consumer, 1) == [Message(b"last")]
             assert consumer.receive(0.05) == []
 
 
-def test_threads_share_a_publisher(either):
+def test_threads_share_a_publisher(rabbit):
     sent = [Message(b"%d" % number) for number in range(40)]
-    with Publisher(either) as publisher, ThreadPoolExecutor(8) as pool:
+    with RabbitPublisher(rabbit) as publisher, ThreadPoolExecutor(8) as pool:
         list(pool.map(publisher.publish, sent))
-    with Consumer(either) as consumer:
+    with Consumer(rabbit) as consumer:
         assert set(take(consumer, 40)) == set(sent)
 
 
-def test_a_batch_holds_what_has_arrived_up_to_its_bytes(standalone, monkeypatch):
+def test_a_batch_holds_what_has_arrived_up_to_its_bytes(rabbit, monkeypatch):
+    def arrived():
+        with contextlib.suppress(TimeoutError):
+            return consumer._broker.socket.recv(2**16, socket.MSG_PEEK).count(body)
+
+    body = b"0123456789"
     monkeypatch.setattr(queue, "BATCH_BYTES", 30)
-    with Publisher(standalone) as publisher, Consumer(standalone) as consumer:
+    with RabbitPublisher(rabbit) as publisher, Consumer(rabbit) as consumer:
         for _ in range(5):
-            publisher.publish(Message(b"x" * 10))
+            publisher.publish(Message(body))
+        wait_for(lambda: arrived() == 5)
         assert [len(consumer.receive(10)), len(consumer.receive(10))] == [3, 2]
-
-
-def test_standalone_keeps_to_its_namespace(standalone, redis_server, namespace):
-    client = redis.Redis.from_url(redis_server.url, decode_responses=True)
-    before = set(client.keys())
-    with Publisher(standalone) as publisher:
-        publisher.publish(Message(GOOD))
-    assert {key.split(":")[0] for key in set(client.keys()) - before} == {namespace}
 
 
 def test_no_delivery_holds_up_the_next(rabbit, channel, namespace):
@@ -131,8 +120,8 @@ def test_an_oslo_notifier_raises_an_alarm(rabbit, namespace, tmp_path, driver):
 
 
 def test_a_deleted_queue_ends_the_consumer_and_is_declared_again(rabbit, channel, namespace):
-    with Publisher(rabbit) as publisher:
-        publisher.declare()
+    with RabbitPublisher(rabbit) as publisher:
+        publisher.backlog()
         with Consumer(rabbit) as consumer:
             channel.queue_delete(f"{namespace}.alarms")
             with pytest.raises(Unavailable):
@@ -144,11 +133,10 @@ def test_a_deleted_queue_ends_the_consumer_and_is_declared_again(rabbit, channel
         assert take(consumer, 1) == [Message(GOOD)]
 
 
-@pytest.mark.parametrize("url", ["rabbit://me:hunter2@{}/", "redis://:hunter2@{}/0"])
-def test_a_server_that_is_down_is_named_without_its_password(tmp_path, url):
+def test_a_server_that_is_down_is_named_without_its_password(tmp_path):
     address = f"127.0.0.1:{free_port()}"
-    settings = settings_for(tmp_path, "down", url.format(address))
-    for attempt in Publisher(settings).declare, Consumer(settings).__enter__:
+    settings = settings_for(tmp_path, "down", f"rabbit://me:hunter2@{address}/")
+    for attempt in RabbitPublisher(settings).backlog, Consumer(settings).__enter__:
         with pytest.raises(Unavailable, match=f"{address}: .*refused") as caught:
             attempt()
         assert "hunter2" not in str(caught.value)
@@ -157,14 +145,14 @@ def test_a_server_that_is_down_is_named_without_its_password(tmp_path, url):
 def test_a_wrong_password_is_named(tmp_path, rabbit_server):
     settings = settings_for(tmp_path, "x", rabbit_server.transport_url.replace(":guest", ":no"))
     with pytest.raises(Unavailable, match="ACCESS_REFUSED"):
-        Publisher(settings).declare()
+        RabbitPublisher(settings).backlog()
 
 
 def test_a_frozen_broker_is_given_up_on(rabbit, rabbit_server, monkeypatch):
     monkeypatch.setattr(queue, "_HEARTBEAT", 1)
-    with Publisher(rabbit) as publisher, Consumer(rabbit) as consumer:
-        publisher.declare()
-        monkeypatch.setattr(queue, "PATIENCE", 0.3)
+    with RabbitPublisher(rabbit) as publisher, Consumer(rabbit) as consumer:
+        publisher.backlog()
+        monkeypatch.setattr(queue, "OPERATION_TIMEOUT", 0.3)
         with rabbit_server.frozen():
             for _ in "connected", "connecting":
                 with pytest.raises(Unavailable, match="no answer in time"):
@@ -184,15 +172,15 @@ def test_a_frozen_broker_is_given_up_on(rabbit, rabbit_server, monkeypatch):
 def test_bad_broker_options_are_named(tmp_path, query, options, named):
     url = f"rabbit://127.0.0.1:{free_port()}/{query}"
     with pytest.raises(ConfigError, match=named):
-        Publisher(settings_for(tmp_path, "x", url, f"[oslo_messaging_rabbit]\n{options}"))
+        RabbitPublisher(settings_for(tmp_path, "x", url, f"[oslo_messaging_rabbit]\n{options}"))
 
 
 def test_publishing_does_not_pay_for_importing_oslo_messaging(rabbit, tmp_path):
     script = """if True:
         import pathlib, sys
-        from autoscaler.transport.rabbit.queue import Publisher
         from autoscaler.config.load import load_settings
-        Publisher(load_settings(pathlib.Path("autoscaler.conf"))).declare()
+        from autoscaler.transport.rabbit.queue import RabbitPublisher
+        RabbitPublisher(load_settings(pathlib.Path("autoscaler.conf"))).backlog()
         assert "oslo_messaging" not in sys.modules
     """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)

@@ -89,7 +89,7 @@ def connection_options(settings: Settings) -> dict[str, Any]:
         "keyfile": rabbit.ssl_key_file or None,
     }
     for bound in "tls_minimum_version", "tls_maximum_version":
-        if version := rabbit.get(bound) if bound in rabbit else None:
+        if version := rabbit[bound]:
             tls[bound] = ssl.TLSVersion[f"TLSv{version.replace('.', '_')}"]
     return {"ssl": rabbit.ssl and tls, "login_method": rabbit.rabbit_login_method}
 

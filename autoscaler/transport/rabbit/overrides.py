@@ -23,7 +23,7 @@ UNDECODABLE = "undecodable"
 class VerifyingTransport(pyamqp.Transport):
     """Makes TLS always check the certificate, against the host that is being tried.
 
-    Left alone, kombu checks nothing without a CA file, and keeps the first host's name for all.
+    Left alone, kombu checks no host name. Asked to, it keeps the first host's name for all.
     """
 
     def establish_connection(self) -> Any:
@@ -77,8 +77,8 @@ def replace_host_urls(url_of: Callable[[Any, str], str]) -> None:
 def rpc_server_class(run: Callable[[Callable[[], None]], None]) -> type:
     """Returns an RPC server that hands each request to `run`, and takes no more until that returns.
 
-    The stock server takes every request and queues it, so a busy filter worker would keep them
-    from an idle one. At exit it also waits for its threads, which may wait for a dead broker.
+    The stock server takes a request for each of its threads, so a busy filter worker would keep
+    requests from an idle one. At exit it also waits for them, and they may wait for a dead broker.
     """
     from oslo_messaging.rpc.server import RPCServer
 
