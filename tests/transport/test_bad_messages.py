@@ -1,18 +1,19 @@
 """A bad message harms only itself, in a worker and in a replay."""
 
+import pytest
+
 from autoscaler.alarms import alertmanager
 from autoscaler.model.alarms import Message
 from autoscaler.operations.dead_letters import ListDeadLetters, ReplayDeadLetters
 from autoscaler.transport import intake
 from autoscaler.transport.rabbit.queue import Consumer
 from tests.helpers.bad_messages import LOST, failing, hidden_nesting
-from tests.helpers.deployment import both_transports
 from tests.helpers.fleets import cluster
 from tests.helpers.senders import WEB, alert, group, raw
 from tests.helpers.servers import wait_for
 
 
-@both_transports
+@pytest.mark.both_transports
 def test_a_worker_outlives_bad_messages(deploy):
     site = deploy().apply(cluster()).up()
     site.publish(hidden_nesting(600))

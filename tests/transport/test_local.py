@@ -17,7 +17,7 @@ from tests.helpers.senders import WEB, raw
 from tests.helpers.servers import LOOPBACK, RedisServer, wait_for
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def transport():
     return "local"
 

@@ -13,7 +13,7 @@ from tests.helpers.fleets import cluster
 from tests.helpers.senders import WEB, raw
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def transport():
     return "local"
 
