@@ -156,37 +156,37 @@ def _metrics(ctx: StepContext) -> _Found:
 
 def _nodes(ctx: StepContext) -> _Found:
     record, listing = ctx.record, ctx.record.state.listing
-    # Most nodes are active and healthy, and are filtered out here once.
+    # For speed, `troubled` leaves out the many nodes that are active, healthy and listed.
     healthy, unusual = Health.HEALTHY, record.nodes.changing.keys() | record.shared
-    suspects = (
+    found = (
         node
         for node in record.nodes.values()
         if node.health is not healthy or node.missing_since or node.id in unusual
     )
-    nodes = sorted(suspects, key=lambda node: node.name)
-    if unknown := [node for node in nodes if node.health is Health.UNKNOWN]:
+    troubled = sorted(found, key=lambda node: node.name)
+    if unknown := [node for node in troubled if node.health is Health.UNKNOWN]:
         hosts = sorted({node.claim.host for node in unknown if node.claim})
         since = min((listing.unreachable.get(name, listing.good_at) for name in hosts), default=0)
         message = f"listings cannot reach {some(hosts) or 'some hosts'}, with {_names(unknown)}"
         yield "host_unreachable", since or listing.good_at, message
-    if unhealthy := [node for node in nodes if node.phase is Phase.ACTIVE and not node.healthy]:
+    if unhealthy := [node for node in troubled if node.phase is Phase.ACTIVE and not node.healthy]:
         since = min(node.health_since or node.since for node in unhealthy)
         yield "nodes_unhealthy", since, f"the driver lists as unhealthy: {_names(unhealthy)}"
     if stuck := [
-        node for node in nodes if node.undeleted or (node.phase is Phase.DELETING and node.error)
+        node for node in troubled if node.undeleted or (node.phase is Phase.DELETING and node.error)
     ]:
         error = stuck[0].error or "its delete succeeded, but it was still listed"
         since = min(node.retired_at for node in stuck)
         yield "deletes_failing", since, f"{_names(stuck)} cannot be deleted: {error}"
-    missing = [n.missing_since for n in nodes if n.phase is Phase.ACTIVE and n.missing_since]
+    missing = [n.missing_since for n in troubled if n.phase is Phase.ACTIVE and n.missing_since]
     if missing[1:] and len(missing) == record.nodes.size - record.nodes.creating:
         message = f"the last listing lacked all {len(missing)} of its nodes"
         yield "listing_suspect", min(missing), message
-    if strays := [node for node in nodes if node.copy_of]:
+    if strays := [node for node in troubled if node.copy_of]:
         places = some([f"{node.name} on {node.host and node.host[0]}" for node in strays])
         since = min(node.since for node in strays)
         yield "listing_suspect", since, f"a second copy is listed of {places}"
-    if shared := [node for node in nodes if node.id in record.shared]:
+    if shared := [node for node in troubled if node.id in record.shared]:
         message = f"another cluster has {_names(shared)} on record too, so neither may delete"
         yield "listing_suspect", min(node.since for node in shared), message
 
