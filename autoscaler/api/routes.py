@@ -47,7 +47,7 @@ _CLUSTER = "/v1/clusters/{cluster:[A-Za-z0-9._-]{1,63}}"
 routes = web.RouteTableDef()
 
 
-async def _not_yet(_request: web.Request) -> None:
+async def _defer_expect(_request: web.Request) -> None:
     """Left alone, aiohttp would answer `Expect` by inviting the body before any check."""
 
 
@@ -61,8 +61,8 @@ async def description(_request: web.Request) -> web.Response:
     return web.json_response(_description())
 
 
-@routes.post("/v1/alarms", expect_handler=_not_yet)
-@routes.post(_CLUSTER + "/{action:scale-out|scale-in}", name=SIGNED, expect_handler=_not_yet)
+@routes.post("/v1/alarms", expect_handler=_defer_expect)
+@routes.post(_CLUSTER + "/{action:scale-out|scale-in}", name=SIGNED, expect_handler=_defer_expect)
 async def alarm(request: web.Request) -> web.Response:
     body = await _body(request)
     deadline = time.monotonic() + _QUEUE_SECONDS
@@ -119,9 +119,9 @@ async def hosts(request: web.Request) -> web.Response:
 async def metrics(request: web.Request) -> web.Response:
     backends = request.app[BACKENDS]
     found = await asyncio.gather(
-        _unless_away(backends.read_cached(GetOverview(), _CLUSTERS_KEPT)),
-        _unless_away(backends.read_cached(GetHostOverview(), _HOSTS_KEPT)),
-        _unless_away(backends.queued()),
+        _unless_unavailable(backends.read_cached(GetOverview(), _CLUSTERS_KEPT)),
+        _unless_unavailable(backends.read_cached(GetHostOverview(), _HOSTS_KEPT)),
+        _unless_unavailable(backends.queued()),
     )
     body = await asyncio.to_thread(generate_latest, Scrape(*found))
     return web.Response(body=body, content_type="text/plain; version=0.0.4", charset="utf-8")
@@ -134,7 +134,7 @@ async def page(_request: web.Request) -> web.Response:
     return web.Response(text=html, content_type="text/html", headers=headers)
 
 
-async def _unless_away(answer: Awaitable[T]) -> T | None:
+async def _unless_unavailable(answer: Awaitable[T]) -> T | None:
     with suppress(Unavailable):
         return await answer
     return None

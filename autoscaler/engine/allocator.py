@@ -1,4 +1,4 @@
-"""A filter worker's job: choose hosts from memory, and claim them in Redis."""
+"""Does a filter worker's job: chooses hosts from memory, and claims them in Redis."""
 
 import threading
 from collections.abc import Sequence
@@ -73,7 +73,7 @@ class HostAllocator:
                 continue
             claims = dict(zip(status.waiting, placement.claims, strict=False))
             results[i] = PlacementResult(status.claimed | claims, placement.stages)
-            attempts[i] = ClaimAttempt(request.cluster, query.driver, status.stamp, claims)
+            attempts[i] = ClaimAttempt(request.cluster, query.driver, status.claims_version, claims)
             if len(requests) > 1:
                 taken += placement.claims
                 for claim in placement.claims:

@@ -38,11 +38,11 @@ log = structlog.get_logger()
 Spawn = Callable[[Callable[[], None]], None]
 InventoryOf = Callable[[Call], Inventory]
 
-# Asks that arrive while this many placement calls are out share the next one.
+# Requests that arrive while this many placement calls are out share the next one.
 _PLACEMENTS_AT_ONCE = 3
-# One call must be answered well within the RPC's timeout. An ask costs as much as some nodes.
+# One call must be answered well within the RPC's timeout. A request costs as much as 10 nodes.
 _NODES_IN_ONE_CALL = 1000
-_COST_OF_AN_ASK = 10
+_COST_OF_A_REQUEST = 10
 _PLACEMENT_TIMEOUT = 30
 # A call that fails this close to its deadline is taken to have run out of time.
 _TIMEOUT_SLACK = 0.05
@@ -112,7 +112,7 @@ class CallExecutor:
         for call in wanted:
             if isinstance(call, PlaceCall):
                 starting += [call] if room > 0 else []
-                room -= len(call.ask.nodes) + _COST_OF_AN_ASK
+                room -= len(call.ask.nodes) + _COST_OF_A_REQUEST
             elif not self._is_limited(call) or ticket(call) in granted:
                 starting.append(call)
         return starting
@@ -128,16 +128,17 @@ class CallExecutor:
         return pools
 
     def start(self, calls: Sequence[Call], inventory: InventoryOf) -> None:
-        if asks := [call for call in calls if isinstance(call, PlaceCall)]:
-            self._placements.append(asks)
-            self._spawn(lambda: self._ask(asks))
+        if placements := [call for call in calls if isinstance(call, PlaceCall)]:
+            self._placements.append(placements)
+            self._spawn(lambda: self._find_hosts(placements))
         for call in calls:
             if isinstance(self._backends.get(call.backend), NoopDriver):
+                # It returns at once, and a thread would cost more than the call.
                 self._deliver([Result(call)])
             elif not isinstance(call, PlaceCall):
                 self._spawn(functools.partial(self._run, call, inventory))
 
-    def _ask(self, calls: list[PlaceCall]) -> None:
+    def _find_hosts(self, calls: list[PlaceCall]) -> None:
         try:
             answers = self._place([call.ask for call in calls])
             results = [Result(c, answer=answer) for c, answer in zip(calls, answers, strict=True)]

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from autoscaler.engine.context import StepContext
 from autoscaler.model.lifecycle import FINAL, TRANSITIONS, Phase, Signal
-from autoscaler.model.nodes import HookEvent, Node, Operation, generated_name
+from autoscaler.model.nodes import HookEvent, Node, StartedCall, generated_name
 from autoscaler.model.values import new_id
 
 # For how long an action waits for a listing to confirm what it has done.
@@ -126,7 +126,7 @@ def begin(ctx: StepContext, node: Node, timeout: float) -> Node:
     earlier = node.operation.deadline if node.operation and node.phase is Phase.CREATING else 0
     return ctx.update_node(
         node,
-        operation=Operation(new_id(), ctx.now, ctx.now + timeout),
+        operation=StartedCall(new_id(), ctx.now, ctx.now + timeout),
         hook_deadline=hook_deadline(ctx, node) if node.next_hook else None,
         unsettled_until=max(node.unsettled_until, earlier),
     )

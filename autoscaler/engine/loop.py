@@ -272,7 +272,7 @@ class Engine:
         session.results = []
         session.running.update((ticket(call), call) for call in started)
         session.wanted = [call for call in session.wanted if ticket(call) not in session.running]
-        session.wake_at = session.next_beat(now)
+        session.wake_at = session.next_step_time(now)
         if record.arrivals or record.unannounced or (waited and not record.claims_wait):
             session.wake_at = 0
         elif record.claims_wait or self._stop_by is not None:

@@ -54,8 +54,8 @@ def placements(ctx: StepContext) -> Iterator[tuple[str, list[Node]]]:
 
 def place_call(ctx: StepContext, action_id: str, nodes: Collection[Node]) -> PlaceCall:
     plan, ids = ctx.plan(action_id), tuple(node.id for node in nodes)
-    ask = placement_request(ctx, plan.profile, plan.spread, ids, plan.tried)
-    return PlaceCall(cluster=ask.cluster, action=action_id, ask=ask)
+    request = placement_request(ctx, plan.profile, plan.spread, ids, plan.tried)
+    return PlaceCall(cluster=request.cluster, action=action_id, ask=request)
 
 
 def placement_request(
@@ -68,5 +68,5 @@ def placement_request(
     cluster, table = ctx.record.cluster, ctx.record.nodes
     tried |= {host for host in backoff.stuck_hosts(ctx) if host} | vanishing.avoided(ctx).keys()
     leaving = {node.id for node in table.changing.values() if node.goal is Goal.GONE}
-    request = HostQuery(Demand.of(cluster, spread, profile), tried, driver=profile.driver)
-    return PlacementRequest(cluster.name, nodes, request, frozenset({*leaving, *table.successors}))
+    query = HostQuery(Demand.of(cluster, spread, profile), tried, driver=profile.driver)
+    return PlacementRequest(cluster.name, nodes, query, frozenset({*leaving, *table.successors}))

@@ -49,15 +49,15 @@ def admit(ctx: StepContext) -> None:
 
 
 def shed(ctx: StepContext) -> None:
-    """Ends the oldest undecided alarms beyond `max_pending`, and likewise the oldest commands."""
+    """Ends the oldest undecided requests beyond `max_pending`. Resizes and replaces count apart."""
     limit = ctx.settings.worker.max_pending
     if len(ctx.record.actions) <= limit:
         return
     queued = ctx.queued()
-    alarms = [action for action in queued if not admission.is_command(action.request)]
-    commands = [action for action in queued if admission.is_command(action.request)]
-    resizes = [action for action in commands if isinstance(action.request, ResizeTo)]
-    for action in alarms[:-limit] + commands[:-limit]:
+    alarms = [action for action in queued if not admission.is_resize_or_replace(action.request)]
+    others = [action for action in queued if admission.is_resize_or_replace(action.request)]
+    resizes = [action for action in others if isinstance(action.request, ResizeTo)]
+    for action in alarms[:-limit] + others[:-limit]:
         if isinstance(action.request, ResizeTo) and action is not resizes[-1]:
             ctx.end(action, Code.SUPERSEDED, f"a newer resize arrived (action {resizes[-1].id})")
         elif not isinstance(action.request, ResizeTo):

@@ -207,7 +207,7 @@ class ClusterSession:
         calls = (*self.wanted, *self.running.values())
         return bool(self._place_at) or any(isinstance(call, PlaceCall) for call in calls)
 
-    def next_beat(self, now: float) -> float:
+    def next_step_time(self, now: float) -> float:
         """Returns when to take the next step at the latest, which also renews the lease."""
         assert self.ctx
         return min(now + self.ctx.settings.worker.lease_ttl / 3, self.due or math.inf)

@@ -52,7 +52,7 @@ class HookCall(Value, frozen=True):
         return f"{self.event} hook {self.hook}"
 
 
-class Operation(Value, frozen=True):
+class StartedCall(Value, frozen=True):
     """Records a call for one node before it starts, since the call may outlive its worker."""
 
     id: str
@@ -92,7 +92,7 @@ class Node(Value, frozen=True, gc=False):
     goal: Goal = Goal.SERVING
     # When it entered its phase.
     since: Time = 0
-    operation: Operation | None = None
+    operation: StartedCall | None = None
     # The hooks that it has yet to call, and the wait before its delete.
     hooks: tuple[HookCall, ...] = ()
     grace: float = 0
@@ -114,7 +114,7 @@ class Node(Value, frozen=True, gc=False):
     # When a failing hook is given up.
     hook_deadline: Time | None = None
     # A create that was given up while it ran, and the last deadline of any earlier such create.
-    abandoned: Operation | None = None
+    abandoned: StartedCall | None = None
     unsettled_until: Time = 0
     # How often a listing has shown it after a delete that succeeded.
     undeleted: int = 0

@@ -30,12 +30,12 @@ class Placer:
 
         self._filters_for = filters_for
 
-    def place(self, request: HostQuery, count: int) -> Placement:
+    def place(self, query: HostQuery, count: int) -> Placement:
         index = self.index
         passing, left = np.ones(len(index), dtype=bool), len(index)
         stages = []
-        for name, rule in self._filters_for(msgspec.json.encode(request.demand)).items():
-            before, passing = passing, passing & rule.mask(index, request)
+        for name, rule in self._filters_for(msgspec.json.encode(query.demand)).items():
+            before, passing = passing, passing & rule.mask(index, query)
             rejected = left - int(np.count_nonzero(passing))
             left -= rejected
             example = ""
@@ -43,4 +43,4 @@ class Placer:
                 row = int((before ^ passing).argmax())
                 example = f"{host_label(index.hosts[row].key)}: {rule.explain(index, row)}"
             stages.append(Stage(name, rejected, left, example))
-        return Placement(tuple(choose(index, request, passing, count)), tuple(stages))
+        return Placement(tuple(choose(index, query, passing, count)), tuple(stages))

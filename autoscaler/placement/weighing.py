@@ -29,11 +29,11 @@ class _Rank(NamedTuple):
     row: int
 
 
-def choose(index: HostIndex, request: HostQuery, passing: Mask, count: int) -> Iterator[Claim]:
+def choose(index: HostIndex, query: HostQuery, passing: Mask, count: int) -> Iterator[Claim]:
     """Yields a claim for each node that fits, weighing again after each. Changes nothing."""
-    demand, spread = request.demand, request.demand.spread
-    ranker = _Ranker(index, request, passing)
-    if spread.affinity is Affinity.TOGETHER and not request.peers:
+    demand, spread = query.demand, query.demand.spread
+    ranker = _Ranker(index, query, passing)
+    if spread.affinity is Affinity.TOGETHER and not query.peers:
         # The first node fixes the host, so it should be one with room for them all.
         roomy = passing & index.fits(demand.resources, count)
         passing = roomy if roomy.any() else passing
@@ -51,23 +51,23 @@ def choose(index: HostIndex, request: HostQuery, passing: Mask, count: int) -> I
         host = index.hosts[rank.row]
         yield Claim(host.name, host.nodename, demand.resources, host.connection, ranker.why(rank))
         in_zone[zone] += 1
-        if spread.affinity is Affinity.TOGETHER and not request.peers:
+        if spread.affinity is Affinity.TOGETHER and not query.peers:
             heaps = {zone: []}
         if left and ranker.take(rank.row) and spread.affinity is not Affinity.APART:
             heapq.heappush(heaps[zone], ranker.rank(rank.row))
 
 
 class _Ranker:
-    """Ranks hosts for one request, counting the nodes that it has placed so far."""
+    """Ranks hosts for one query, counting the nodes that it has placed so far."""
 
-    def __init__(self, index: HostIndex, request: HostQuery, passing: Mask) -> None:
-        self._index, self._demand = index, request.demand
+    def __init__(self, index: HostIndex, query: HostQuery, passing: Mask) -> None:
+        self._index, self._demand = index, query.demand
         self._passed = int(np.count_nonzero(passing))
-        self._penalized = {row for row in index.rows_of(request.penalized) if passing[row]}
+        self._penalized = {row for row in index.rows_of(query.penalized) if passing[row]}
         self._taken: dict[int, int] = {}
-        self._sign = 1 if request.demand.weigher is Weigher.PACK else -1
-        self._pull = request.demand.spread.pull
-        self.peers = Counter(index.rows_of(request.peers))
+        self._sign = 1 if query.demand.weigher is Weigher.PACK else -1
+        self._pull = query.demand.spread.pull
+        self.peers = Counter(index.rows_of(query.peers))
 
     def shortlist(self, mask: Mask, count: int) -> list[_Rank]:
         """Returns a heap of all the hosts in `mask` that could be chosen for `count` nodes."""

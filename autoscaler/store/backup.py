@@ -18,7 +18,7 @@ from autoscaler.store.hosts import Hosts
 
 # `schema` starts so during a restore, which keeps workers and `apply` off half a state.
 UNFINISHED = "unfinished-restore"
-# What belongs to running processes, and not to the state. `bus` is standalone's queue.
+# What belongs to running processes, and not to the state. `bus` is format 1's standalone queue.
 _LIVE = "presence", "services", "permits", "bus"
 # What a restore keeps of the data that it replaces. It outlasts one that is cut short.
 _KEPT = "restore-kept"

@@ -26,7 +26,7 @@ class ClaimStatus(NamedTuple):
     """
 
     # Changes with any claim of the cluster.
-    stamp: str
+    claims_version: str
     claimed: dict[str, Claim]
     waiting: list[str]
     # The hosts of all the cluster's nodes, if the request has a spread.

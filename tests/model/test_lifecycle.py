@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from autoscaler.model.lifecycle import FINAL, TRANSITIONS, Goal, Phase
-from autoscaler.model.nodes import Node, Operation
+from autoscaler.model.nodes import Node, StartedCall
 from autoscaler.model.state import ClusterState, ListingState, Pause
 from autoscaler.model.times import shifted
 from autoscaler.store.node_table import NodeTable
@@ -28,10 +28,10 @@ def test_every_phase_leads_to_an_end_and_no_end_leads_on():
 
 
 def test_times_move_and_lengths_and_unset_times_do_not():
-    call = Operation("call", 10, 20)
+    call = StartedCall("call", 10, 20)
     node = Node("a", "a", Phase.GRACE, 5, "lab", {"since": 1}, operation=call, grace=60)
     moved = shifted(node, 100)
-    assert (moved.created_at, moved.operation) == (105, Operation("call", 110, 120))
+    assert (moved.created_at, moved.operation) == (105, StartedCall("call", 110, 120))
     assert (moved.options, moved.grace, moved.not_before) == ({"since": 1}, 60, 0)
     state = ClusterState(3, Pause(until=7), ListingState(unreachable={"h1": 8}))
     assert shifted(state, -2) == ClusterState(

@@ -32,7 +32,7 @@ class ReplaceHandler(Handler[Replace]):
             return True
         return self.queue_key(request) in self._busy_keys(ctx)
 
-    def targets(self, ctx: StepContext, request: Replace) -> list[Node]:
+    def _targets(self, ctx: StepContext, request: Replace) -> list[Node]:
         """Returns the nodes that a request picks, oldest first. A wrong name is `BadInput`."""
         members, digest = ctx.record.members, ctx.record.cluster.profile.digest
         if request.nodes:
@@ -44,7 +44,7 @@ class ReplaceHandler(Handler[Replace]):
         self, ctx: StepContext, request: Replace, cooldowns: Mapping[str, float]
     ) -> Decision:
         try:
-            nodes = self.targets(ctx, request)
+            nodes = self._targets(ctx, request)
         except BadInput as error:
             return Decision(Code.UNKNOWN_NODE, str(error))
         if not nodes:
@@ -65,7 +65,7 @@ class ReplaceHandler(Handler[Replace]):
 
     def start(self, ctx: StepContext, action: Action, decision: Decision) -> None:
         """Fixes which nodes go, so that a successor is never replaced by the same action."""
-        nodes = self.targets(ctx, self.request(action))
+        nodes = self._targets(ctx, self.request(action))
         rollout = Rollout(tuple(node.id for node in nodes if not gate.refusal(ctx, node)))
         ctx.update_plan(action.id, rollout=rollout)
         reason = "waiting for its nodes to be ready"
