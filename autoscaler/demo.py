@@ -1,4 +1,4 @@
-"""A tour of a throw-away standalone, made of the commands that an operator would type."""
+"""Gives a tour of a throw-away standalone, with the commands that an operator would type."""
 
 import json
 import shlex

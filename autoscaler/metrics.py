@@ -1,4 +1,4 @@
-"""What this process has done, counted for Prometheus. docs/reference/metrics.md lists it.
+"""Counts for Prometheus what this process has done. docs/reference/metrics.md lists it.
 
 A label's values come from the code, the configuration or the fleet, and never from a message.
 """
@@ -64,7 +64,7 @@ def serve(bind: str | None) -> None:
 
 
 def start_from_zero(backends: Iterable[str]) -> None:
-    """`increase()` misses the first event of a series that appears with it."""
+    """Creates each series at 0, since `increase()` misses the event that creates one."""
     for event, code, change in product(_ASKED, Code, (0, 1)):
         status = Action(
             "", AuditEntry(cluster="", action=event, time=0), 0, code=code, change=change
@@ -89,7 +89,7 @@ def finished(action: Action) -> None:
 def _outcome(
     event: Event, status: Status, code: Code
 ) -> tuple[prometheus.Counter, prometheus.Histogram]:
-    """Looking labels up costs more than counting, and a storm repeats the same few."""
+    """Returns an outcome's series. It is cached, as a look-up costs more than counting."""
     return _ACTIONS.labels(event, status, code), _ACTION_TIME.labels(status)
 
 

@@ -1,1 +1,1 @@
-"""The HTTP API: who may ask, what each route does, and the server around them."""
+"""Serves the HTTP API: its routes, who may call them, and the server around them."""

@@ -48,7 +48,7 @@ routes = web.RouteTableDef()
 
 
 async def _defer_expect(_request: web.Request) -> None:
-    """Left alone, aiohttp would answer `Expect` by inviting the body before any check."""
+    """Ignores `Expect`, which aiohttp would answer by inviting the body before any check."""
 
 
 @routes.get("/healthz", name="health")

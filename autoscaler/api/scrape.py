@@ -1,4 +1,4 @@
-"""The whole deployment as Prometheus metrics. What a server did not tell is left out, not zero."""
+"""Reports the deployment as Prometheus metrics. What a server did not tell is left out."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -68,7 +68,7 @@ def _deployment(whole: Row) -> Iterator[Metric]:
 
 
 def _family(name: str, meaning: str, values: Mapping[Any, float], *labels: str) -> Metric:
-    """The keys of `values` are the label's values, or tuples of the labels' values."""
+    """Builds one metric. Each key of `values` is a label's value, or a tuple of several."""
     name = f"autoscaler_{name}"
     kind = "counter" if name.endswith("_total") else "gauge"
     family = Metric(name.removesuffix("_total"), meaning, kind)

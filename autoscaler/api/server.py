@@ -1,4 +1,4 @@
-"""The HTTP server: its socket, its limits, who may come in, and what it logs."""
+"""Runs the HTTP server, which limits, authenticates, counts and logs requests."""
 
 import asyncio
 import logging
@@ -85,13 +85,13 @@ def _tls(settings: Settings) -> ssl.SSLContext | None:
 
 
 def _quotes_no_request(record: logging.LogRecord) -> bool:
-    """A parser's error holds the offending line, which may be the one with the credential."""
+    """Drops a parser's errors from the log: the line that they quote may hold a credential."""
     error = record.exc_info[1] if record.exc_info else None
     return not isinstance(error, HttpProcessingError | web.RequestPayloadError)
 
 
 class _Connection(web.RequestHandler):
-    """A client's connection, which refuses what it cannot parse as it does any other request."""
+    """Handles one client, and refuses what it cannot parse like any other bad request."""
 
     def __init__(self, app: web.Application, server: web.Server) -> None:
         super().__init__(
@@ -155,7 +155,7 @@ async def _count(request: web.Request, handler: Handler) -> web.StreamResponse:
 
 
 def _route(request: web.Request) -> str | None:
-    """The pattern, which holds no text of the client's."""
+    """Returns the route's pattern, which holds no text of the client's."""
     resource = request.match_info.route.resource
     return None if resource is None else resource.canonical
 

@@ -1,1 +1,1 @@
-"""The commands and their output."""
+"""Parses the command line, runs operations, and prints their results."""

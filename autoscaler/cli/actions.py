@@ -1,4 +1,4 @@
-"""Commands on actions, and how an action is printed."""
+"""Defines `history`, `explain` and `cancel`, and prints actions."""
 
 import itertools
 from collections.abc import Iterable, Iterator

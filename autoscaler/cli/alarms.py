@@ -1,4 +1,4 @@
-"""Commands on what senders have sent."""
+"""Defines `alarms` and `dead-letters`."""
 
 import click
 

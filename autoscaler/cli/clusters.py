@@ -1,4 +1,4 @@
-"""Commands that show clusters, and that pause, resume or clear one."""
+"""Defines `status`, `cooldowns`, `pause` and `resume`."""
 
 import click
 

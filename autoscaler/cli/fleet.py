@@ -1,4 +1,4 @@
-"""Commands on fleet files."""
+"""Defines `validate`, `apply`, `export` and `discover`."""
 
 import itertools
 from collections.abc import Sequence

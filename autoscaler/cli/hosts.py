@@ -1,4 +1,4 @@
-"""Commands on hosts."""
+"""Defines `hosts`, `drain` and `undrain`."""
 
 from collections.abc import Sequence
 from typing import Any

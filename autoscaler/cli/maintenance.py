@@ -1,4 +1,4 @@
-"""Commands that check, back up, restore and migrate a deployment."""
+"""Defines `doctor`, `backup`, `restore` and `migrate`."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Commands on nodes and machines."""
+"""Defines `nodes`, `adopt`, `forget`, `protect` and `unprotect`."""
 
 import click
 

@@ -1,4 +1,4 @@
-"""Commands that send an alarm."""
+"""Defines the commands that send an alarm, such as `scale-out` and `resize`."""
 
 import math
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Commands that run services."""
+"""Defines the commands that run a service, and `webhook-url`."""
 
 from pathlib import Path
 

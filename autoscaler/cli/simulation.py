@@ -1,4 +1,4 @@
-"""The command that tries fleet files on a load history."""
+"""Defines `simulate`, which tries fleet files on a load history."""
 
 import sys
 from collections.abc import Callable, Iterator

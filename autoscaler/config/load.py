@@ -32,7 +32,7 @@ _OPEN_SECTION = re.compile(r"(driver|hook|source):[A-Za-z0-9._-]{1,63}|oslo_mess
 
 
 def default_state_dir() -> Path:
-    """Where `standalone` keeps its state and the `autoscaler.conf` that leads to it."""
+    """Returns where `standalone` keeps its state, and the `autoscaler.conf` that leads to it."""
     base = Path(os.environ.get("XDG_STATE_HOME", ""))
     return (base if base.is_absolute() else Path.home() / ".local/state") / "autoscaler"
 

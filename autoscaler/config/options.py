@@ -1,4 +1,4 @@
-"""The types that an option can have. A class declares an option by annotating an attribute."""
+"""Defines the types of options. A class declares an option by annotating an attribute."""
 
 import re
 import shlex
@@ -17,7 +17,7 @@ _ESCAPE_HINT = "with any of / ? # , or a space in the password percent-encoded"
 
 @dataclass(frozen=True)
 class Syntax:
-    """How an option is spelt. `parse` refuses a text by raising ValueError or returning None."""
+    """Says how an option is spelt. `parse` refuses a text with ValueError, or with None."""
 
     allowed: str
     parse: Callable[[str], object]

@@ -1,4 +1,4 @@
-"""One section of the file, and how it becomes a typed object."""
+"""Turns one section of the configuration file into a typed object."""
 
 from collections.abc import Collection
 from contextlib import suppress
@@ -18,7 +18,7 @@ class Entry(NamedTuple):
 
 
 def options_of(cls: type, but: Collection[str] = ()) -> dict[str, Syntax]:
-    """The options that a class declares: its public, annotated attributes."""
+    """Returns the options that a class declares: its public, annotated attributes."""
     return {
         name: PLAIN.get(hint) or _syntax_in(hint)
         for name, hint in get_type_hints(cls, include_extras=True).items()
@@ -35,7 +35,7 @@ def _syntax_in(hint: object) -> Syntax:
 
 @dataclass(frozen=True)
 class Section:
-    """No error quotes a value, since a password can be mistyped into any of them."""
+    """Holds a section's options. No error quotes a value, since any could be a password."""
 
     file: str
     name: str

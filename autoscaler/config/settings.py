@@ -1,4 +1,4 @@
-"""The settings, as values that are passed to whatever needs them. Each default stands here."""
+"""Defines the settings and their defaults, as values that are passed to whatever needs them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -27,7 +27,7 @@ MAX_NODES_PER_CLUSTER = 1000
 
 @dataclass(frozen=True)
 class RedisSettings:
-    """The `[redis]` section. With sentinels, the host and port of `url` are not used."""
+    """Holds the `[redis]` section. With sentinels, the host and port of `url` are not used."""
 
     url: RedisUrl = field(default="redis://", repr=False)
     sentinels: Addresses = ()
@@ -49,7 +49,7 @@ class RedisSettings:
 
 @dataclass(frozen=True)
 class WorkerSettings:
-    """The `[worker]` section."""
+    """Holds the `[worker]` section."""
 
     lease_ttl: Seconds = 15
     alarm_max_age: Seconds = 600
@@ -70,7 +70,7 @@ class WorkerSettings:
 
 @dataclass(frozen=True)
 class ApiSettings:
-    """The `[api]` section."""
+    """Holds the `[api]` section."""
 
     bind: Address = ("127.0.0.1", 8788)
     token: Text = field(default="", repr=False)
@@ -86,7 +86,7 @@ class ApiSettings:
 
 @dataclass(frozen=True)
 class Settings:
-    """The whole configuration. The options of `[DEFAULT]` are its own attributes."""
+    """Holds the whole configuration. The options of `[DEFAULT]` are its own attributes."""
 
     redis: RedisSettings
     transport_url: TransportUrl = field(default="", repr=False)
@@ -102,5 +102,5 @@ class Settings:
 
     @property
     def has_broker(self) -> bool:
-        """Whether alarms and placement go through RabbitMQ. `redis://` is a spelling of none."""
+        """Returns whether RabbitMQ is used. A `redis://` transport means no broker."""
         return self.transport_url.startswith("rabbit://")

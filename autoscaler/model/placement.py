@@ -1,4 +1,4 @@
-"""What a worker asks of a filter worker, and what it gets back."""
+"""Defines what a worker asks of a filter worker, and what it gets back."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -14,7 +14,7 @@ NODES = ""
 
 
 class PoolNames(Value, frozen=True):
-    """How reservation pools are recognised. The names are those of Blazar's options."""
+    """Says how reservation pools are recognised. The names are those of Blazar's options."""
 
     aggregate_freepool_name: str = "freepool"
     blazar_az_prefix: str = "blazar_"
@@ -29,14 +29,14 @@ class Affinity(StrEnum):
 
 
 class Spread(Value, frozen=True):
-    """How a cluster's nodes stand to one another. It holds as they come and as they go."""
+    """Holds a cluster's zones and affinity, which steer both placement and scale-in."""
 
     # The weight of each zone that may be used. None allows any, and balances nothing.
     zones: dict[str, int] | None = None
     affinity: Affinity | None = None
 
     def load(self, zone: str | None, nodes: int) -> float:
-        """How far that many nodes fill a zone's share. The lowest grows, the highest shrinks."""
+        """Returns how full a zone's share is. The lowest zone grows, and the highest shrinks."""
         if self.zones is None:
             return 0
         # Sainte-Laguë's rule: every size is in proportion, and no step ever moves a node.
@@ -44,7 +44,7 @@ class Spread(Value, frozen=True):
 
     @property
     def pull(self) -> int:
-        """1 if nodes draw one another to a host, -1 if they repel one another, else 0."""
+        """Returns 1 for affinity, -1 for anti-affinity, and 0 for neither."""
         if self.affinity is None:
             return 0
         return 1 if self.affinity in (Affinity.TOGETHER, Affinity.RATHER_TOGETHER) else -1
@@ -54,7 +54,7 @@ ANYWHERE = Spread()
 
 
 class Demand(Value, frozen=True):
-    """What each node of a cluster needs of its host."""
+    """Says what each node of a cluster needs of its host."""
 
     project_id: str
     hypervisor: str
@@ -68,7 +68,7 @@ class Demand(Value, frozen=True):
     def of(
         cls, cluster: Cluster, spread: Spread = ANYWHERE, profile: Profile | None = None
     ) -> "Demand":
-        """`profile` stands in for the cluster's own, which may change during an action."""
+        """Returns a cluster's demand. A running action gives the `profile` that it began with."""
         profile = profile or cluster.profile
         return cls(
             cluster.project_id,
@@ -82,7 +82,7 @@ class Demand(Value, frozen=True):
 
 
 class HostQuery(Value, frozen=True):
-    """All that the filters and the weigher go by when they choose hosts for a cluster."""
+    """Holds all that the filters and the weigher read when they choose hosts for a cluster."""
 
     demand: Demand
     tried: frozenset[HostKey] = frozenset()
@@ -97,7 +97,7 @@ class HostQuery(Value, frozen=True):
 
 
 class Claim(Value, frozen=True):
-    """A node's share of a host."""
+    """Records the resources that a node holds on its host."""
 
     host: str
     nodename: str
@@ -116,7 +116,7 @@ class Claim(Value, frozen=True):
 
 
 class Stage(Value, frozen=True):
-    """What one filter did. `example` says why it turned down one of the hosts."""
+    """Records what one filter did. `example` says why it turned down one of the hosts."""
 
     filter: str
     rejected: int
@@ -125,7 +125,7 @@ class Stage(Value, frozen=True):
 
 
 class Placement(Value, frozen=True):
-    """One claim for each node that fits, and the hosts left after each filter."""
+    """Holds one claim for each node that fits, and the hosts left after each filter."""
 
     claims: tuple[Claim, ...]
     stages: tuple[Stage, ...]
@@ -159,7 +159,7 @@ class PlacementRequest(Value, frozen=True):
 
 
 class PlacementResult(Value, frozen=True):
-    """The claims by node id. A node without one fits nowhere, unless there is an `error`."""
+    """Holds the claims by node id. A node without one fits nowhere, unless `error` is set."""
 
     claims: dict[str, Claim] = {}
     stages: tuple[Stage, ...] = ()
