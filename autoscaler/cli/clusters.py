@@ -3,7 +3,7 @@
 import click
 
 from autoscaler.cli.base import Deployment, command, json_option
-from autoscaler.cli.output import Columns, Row, moment, print_json, print_rows, print_table, say
+from autoscaler.cli.output import Columns, Row, moment, print_result, print_rows, print_table, say
 
 
 @command("status", "status web --json")
@@ -55,10 +55,8 @@ def cooldowns(deployment: Deployment, clear: str | None, as_json: bool) -> None:
 
     if clear is not None:
         lifted = deployment.run(ClearCooldowns(clear))
-        if as_json:
-            print_json({"cluster": clear, "lifted": lifted})
-        else:
-            say(f"Lifted {', '.join(lifted) or 'nothing'} in {clear}.")
+        done = f"Lifted {', '.join(lifted) or 'nothing'} in {clear}."
+        print_result({"cluster": clear, "lifted": lifted}, done, as_json=as_json)
         return
     columns: Columns = {
         "cluster": "cluster",

@@ -28,8 +28,7 @@ def validate(deployment: Deployment, files: tuple[Path, ...], as_json: bool) -> 
 
     configured = deployment.is_configured
     report = validate_files(deployment.settings if configured else None, files)
-    for warning in report["warnings"]:
-        warn(warning)
+    warn(*report["warnings"])
     if as_json:
         print_json(report)
         return
@@ -52,8 +51,7 @@ def apply(
     from autoscaler.operations.fleet import ApplyFleet
 
     report = deployment.run(ApplyFleet(files, prune, dry_run))
-    for warning in report["warnings"]:
-        warn(warning)
+    warn(*report["warnings"])
     if as_json:
         print_json(report)
         return

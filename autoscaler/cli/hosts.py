@@ -8,7 +8,7 @@ import click
 from autoscaler.cli.actions import headline, print_preview
 from autoscaler.cli.base import Deployment, command, json_option
 from autoscaler.cli.output import Columns, Row, moment, print_json, print_rows, say, warn
-from autoscaler.cli.scaling import batch_option, exit_status, sending, wait_for
+from autoscaler.cli.scaling import batch_option, dry_run_option, exit_status, sending, wait_for
 
 _every = click.option("--all", "every", is_flag=True, help="Every host of this name.")
 
@@ -68,8 +68,7 @@ def drain(
     else:
         messages = deployment.run(DrainHost(host, every, fields))
         actions += [sent.summary() for sent in messages]
-        for warning in {sent.warning for sent in messages if sent.warning}:
-            warn(warning)
+        warn(*{sent.warning for sent in messages if sent.warning})
     left = [node for node in deployment.run(ListNodes(host=host)) if ended or node["protected"]]
     if as_json:
         print_json({"host": host, "actions": actions, "left": left})
@@ -102,7 +101,7 @@ def _print_drain(
 @command("undrain kvm-01")
 @click.argument("host")
 @_every
-@click.option("--dry-run", is_flag=True, help="Say what would happen, and change nothing.")
+@dry_run_option
 def undrain(deployment: Deployment, host: str, every: bool, dry_run: bool) -> None:
     """Let a drained host take new nodes again. None moves back."""
     from autoscaler.model.fleet import host_label

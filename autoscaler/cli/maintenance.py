@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from autoscaler.cli.base import PATH, Deployment, command, json_option
-from autoscaler.cli.output import Row, moment, note, print_json, say
+from autoscaler.cli.output import Row, moment, note, print_json, print_result, say
 
 
 @command("doctor", "doctor --mend")
@@ -44,10 +44,7 @@ def backup(deployment: Deployment, file: Path, as_json: bool) -> None:
     from autoscaler.operations.backup import Backup
 
     saved = deployment.run(Backup(file))
-    if as_json:
-        print_json(saved)
-    else:
-        say(f"Saved {_contents(saved)} to {file}.")
+    print_result(saved, f"Saved {_contents(saved)} to {file}.", as_json=as_json)
 
 
 @command("restore /var/backups/autoscaler.json")
@@ -63,11 +60,9 @@ def restore(deployment: Deployment, file: Path, replace: bool, as_json: bool) ->
     from autoscaler.operations.restore import Restore
 
     saved = deployment.run(Restore(file, replace))
-    if as_json:
-        print_json(saved)
-        return
-    say(f"Restored {_contents(saved)}, as of {moment(saved['taken_at'])}.")
-    if saved["pending"]:
+    restored = f"Restored {_contents(saved)}, as of {moment(saved['taken_at'])}."
+    print_result(saved, restored, as_json=as_json)
+    if saved["pending"] and not as_json:
         say(f"Cancelled {plural(saved['pending'], 'unfinished action')}.")
 
 
@@ -81,14 +76,8 @@ def migrate(deployment: Deployment, as_json: bool) -> None:
     from autoscaler.operations.storage import Migrate
 
     result = deployment.run(Migrate())
-    if as_json:
-        print_json(result)
-    else:
-        say(
-            f"Migrated to format {result['format']}."
-            if result["migrated"]
-            else "Nothing to migrate."
-        )
+    done = f"Migrated to format {result['format']}."
+    print_result(result, done if result["migrated"] else "Nothing to migrate.", as_json=as_json)
 
 
 def _contents(saved: Row) -> str:

@@ -9,6 +9,7 @@ from autoscaler.cli.output import (
     moment,
     note,
     print_json,
+    print_result,
     print_rows,
     print_table,
     say,
@@ -122,10 +123,8 @@ def forget(
     for row in rows:
         if row["mark_error"]:
             warn(f"{row['name']} is forgotten, but may keep its mark: {row['mark_error']}")
-    if as_json:
-        print_json(rows)
-    else:
-        say(f"Forgot {plural(len(rows), 'node')} of {cluster}. No machine was deleted.")
+    done = f"Forgot {plural(len(rows), 'node')} of {cluster}. No machine was deleted."
+    print_result(rows, done, as_json=as_json)
 
 
 @command("protect web web-3f9a1c07b2d4")

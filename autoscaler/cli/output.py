@@ -34,8 +34,9 @@ def note(text: str) -> None:
     print(escape(text), file=sys.stderr, flush=True)
 
 
-def warn(text: str) -> None:
-    note(f"warning: {text}")
+def warn(*texts: str) -> None:
+    for text in texts:
+        note(f"warning: {text}")
 
 
 def print_file(text: str) -> None:
@@ -51,6 +52,13 @@ def print_json(value: object) -> None:
 
     # `json` escapes every control character, and msgspec indents many times faster.
     click.echo(msgspec.json.format(json.dumps(value), indent=2))
+
+
+def print_result(value: object, sentence: str, *, as_json: bool) -> None:
+    if as_json:
+        print_json(value)
+    else:
+        say(sentence)
 
 
 def print_rows(rows: Sequence[Row], columns: Columns, *, as_json: bool, empty: str) -> None:

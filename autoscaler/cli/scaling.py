@@ -44,7 +44,7 @@ batch_option = click.option(
     help="Nodes of a cluster to replace at once. Default: 1.",
 )
 _force = click.option("--force", is_flag=True, help="Skip cooldowns, and nothing else.")
-_dry_run = click.option(
+dry_run_option = click.option(
     "--dry-run", is_flag=True, help="Say what would happen, and change nothing."
 )
 _stepping = _together(
@@ -59,7 +59,7 @@ _stepping = _together(
 sending = _together(
     click.option("--id", metavar="ID", help="The message's id. One id scales once."),
     click.option("--reason", metavar="TEXT", help="Why, for `explain`."),
-    _dry_run,
+    dry_run_option,
     click.option("--wait", is_flag=True, help="Follow the action to its end."),
     click.option(
         "--timeout",
@@ -120,7 +120,7 @@ def replace(deployment: Deployment, **options: Any) -> int:
 @click.argument("cluster")
 @click.argument("metric")
 @click.argument("value", type=float, callback=_finite)
-@_dry_run
+@dry_run_option
 @json_option
 def measure(deployment: Deployment, **options: Any) -> int:
     """Give a cluster's policies a measurement."""

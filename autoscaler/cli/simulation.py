@@ -67,8 +67,7 @@ def simulate(
 
     settings = deployment.settings if deployment.config_file else None
     comparison = Comparison(history_file, files, report, settings, **options)
-    for warning in comparison.warnings:
-        warn(warning)
+    warn(*comparison.warnings)
     for line in (*comparison.description, ""):
         (note if as_json else say)(line)
     with _bar(comparison.seconds) as advance:
