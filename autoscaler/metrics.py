@@ -13,7 +13,7 @@ import prometheus_client as prometheus
 
 from autoscaler.config.options import Address
 from autoscaler.engine.calls import Result, Verb
-from autoscaler.model.actions import Action, Code, Status
+from autoscaler.model.actions import Action, Code, Status, status_of
 from autoscaler.model.alarms import Event
 from autoscaler.model.errors import AutoscalerError, BadInput
 from autoscaler.model.placement import Place, PlacementRequest, PlacementResult
@@ -65,11 +65,8 @@ def serve(bind: str | None) -> None:
 
 def start_from_zero(backends: Iterable[str]) -> None:
     """Creates each series at 0, since `increase()` misses the event that creates one."""
-    for event, code, change in product(_ASKED, Code, (0, 1)):
-        status = Action(
-            "", AuditEntry(cluster="", action=event, time=0), 0, code=code, change=change
-        ).status
-        if status is not Status.PENDING:
+    for event, code, had_effect in product(_ASKED, Code, (False, True)):
+        if (status := status_of(code, had_effect=had_effect)) is not Status.PENDING:
             _outcome(event, status, code)
     for backend in backends:
         for verb in _VERBS.get(backend.rpartition(":")[0], [Verb.CREATE, Verb.DELETE, Verb.LIST]):

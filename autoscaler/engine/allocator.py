@@ -116,8 +116,7 @@ class HostAllocator:
         index = self._placer.index
         states = snapshot.states
         if usage is None:
-            index.clear_usage()
-            index.clear_states()
+            index.reset()
             states = [(state, True) for state in self._store.hosts.states()]
         for state, holds in states:
             index.set_state(state, holds)

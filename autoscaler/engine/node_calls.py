@@ -53,20 +53,11 @@ def placements(ctx: StepContext) -> Iterator[tuple[str, list[Node]]]:
 
 
 def place_call(ctx: StepContext, action_id: str, nodes: Collection[Node]) -> PlaceCall:
-    plan, ids = ctx.plan(action_id), tuple(node.id for node in nodes)
-    request = placement_request(ctx, plan.profile, plan.spread, ids, plan.tried)
-    return PlaceCall(cluster=request.cluster, action=action_id, ask=request)
-
-
-def placement_request(
-    ctx: StepContext,
-    profile: Profile,
-    spread: Spread,
-    nodes: tuple[str, ...] = (),
-    tried: frozenset[HostKey] = frozenset(),
-) -> PlacementRequest:
-    cluster, table = ctx.record.cluster, ctx.record.nodes
-    tried |= {host for host in backoff.stuck_hosts(ctx) if host} | vanishing.avoided(ctx).keys()
+    cluster, table, plan = ctx.record.cluster, ctx.record.nodes, ctx.plan(action_id)
+    avoided = {host for host in backoff.stuck_hosts(ctx) if host} | vanishing.avoided(ctx).keys()
+    demand = Demand.of(cluster, plan.spread, plan.profile)
+    query = HostQuery(demand, plan.tried | avoided, driver=plan.profile.driver)
     leaving = {node.id for node in table.changing.values() if node.goal is Goal.GONE}
-    query = HostQuery(Demand.of(cluster, spread, profile), tried, driver=profile.driver)
-    return PlacementRequest(cluster.name, nodes, query, frozenset({*leaving, *table.successors}))
+    ids = tuple(node.id for node in nodes)
+    request = PlacementRequest(cluster.name, ids, query, frozenset({*leaving, *table.successors}))
+    return PlaceCall(cluster=cluster.name, action=action_id, ask=request)

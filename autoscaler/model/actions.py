@@ -62,9 +62,14 @@ _STATUS = {
 }
 
 
+def status_of(code: Code, *, had_effect: bool = False) -> Status:
+    status = _STATUS.get(code, Status.REJECTED)
+    return Status.PARTIAL if status is Status.FAILED and had_effect else status
+
+
 def is_refusal(code: Code) -> bool:
     """Returns whether an action that has done nothing can end with this code."""
-    return _STATUS.get(code) not in (Status.PENDING, Status.SUCCEEDED)
+    return status_of(code) not in (Status.PENDING, Status.SUCCEEDED)
 
 
 class Verdict(Value, frozen=True):
@@ -187,8 +192,7 @@ class Action(Value, frozen=True, tag_field="kind", tag="action"):
 
     @property
     def status(self) -> Status:
-        status = _STATUS.get(self.code, Status.REJECTED)
-        return Status.PARTIAL if status is Status.FAILED and self.had_effect else status
+        return status_of(self.code, had_effect=self.had_effect)
 
     def summary(self) -> dict[str, object]:
         """Returns the public object that `history`, `--wait` and notifications carry."""

@@ -127,8 +127,7 @@ class HostIndex:
             marked = self.unreachable.setdefault(state.driver, set())
         (marked.update if active else marked.difference_update)(rows)
 
-    def clear_usage(self) -> None:
+    def reset(self) -> None:
+        """Forgets all usage and host states."""
         self._free.clear()
-
-    def clear_states(self) -> None:
         self.drained, self.unreachable = set(), {}

@@ -13,7 +13,7 @@ from autoscaler.model.hosts import Drained
 from autoscaler.model.values import Value, new_id
 from autoscaler.store.connection import HISTORY_LENGTH, SCHEMA, Command, Connection, milliseconds
 from autoscaler.store.encoding import decode_node, encode, encode_claim, holder_field, usage_field
-from autoscaler.store.fleets import FleetChanged
+from autoscaler.store.fleets import FleetChanged, despite_other_applies
 from autoscaler.store.hosts import Hosts
 
 # `schema` starts so during a restore, which keeps workers and `apply` off half a state.
@@ -60,11 +60,7 @@ class Saved(Value, frozen=True):
     assigned: dict[str, str] = {}
 
 
-@tenacity.retry(
-    retry=tenacity.retry_if_exception_type(FleetChanged),
-    stop=tenacity.stop_after_attempt(10),
-    reraise=True,
-)
+@despite_other_applies
 def dump(redis: Connection) -> Saved:
     """Reads the namespace: each cluster at one moment, and all from one version of the fleet."""
     redis.check_schema(redis.call("GET", redis.key("schema")))

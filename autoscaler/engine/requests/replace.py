@@ -106,9 +106,9 @@ class ReplaceHandler(Handler[Replace]):
             backoff.repair_failed(ctx, failure.reason)
         elif action.replaced:
             ctx.update_state(repair_backoff=None)
-        return self.summary(ctx, action)
+        return self._summary(ctx, action)
 
-    def summary(self, ctx: StepContext, action: Action) -> str:
+    def _summary(self, ctx: StepContext, action: Action) -> str:
         request, digest = self.request(action), ctx.record.cluster.profile.digest
         names = set(request.nodes)
         left = [
@@ -117,10 +117,10 @@ class ReplaceHandler(Handler[Replace]):
             if _is_picked(request, node, digest) and (not names or names & {node.id, node.name})
         ]
         done = f"replaced {action.replaced} of {plural(action.to_replace, 'node')}"
-        if action.plan and (leaving := action.replaced - action.plan.deleted) > 0:
+        plan = ctx.plan(action.id)
+        if (leaving := action.replaced - plan.deleted) > 0:
             done += f", of which {leaving} {'is' if leaving == 1 else 'are'} still leaving"
-        failure = action.plan and action.plan.failure
-        no_host = failure and failure.code is Code.NO_VALID_HOST
+        no_host = plan.failure and plan.failure.code is Code.NO_VALID_HOST
         if no_host and request.outdated and not action.change:
             done += " (on full hosts, try --delete-first)"
         if action.change < 0:
