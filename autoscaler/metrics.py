@@ -17,7 +17,6 @@ from autoscaler.model.actions import Action, Code, Status, status_of
 from autoscaler.model.alarms import Event
 from autoscaler.model.errors import AutoscalerError, BadInput
 from autoscaler.model.placement import Place, PlacementRequest, PlacementResult
-from autoscaler.model.requests import AuditEntry
 
 REGISTRY = prometheus.CollectorRegistry()
 prometheus.ProcessCollector(namespace="autoscaler", registry=REGISTRY)

@@ -5,10 +5,9 @@ from collections.abc import Collection, Iterator
 from autoscaler.engine import backoff, gate, lifecycle, pause, vanishing
 from autoscaler.engine.calls import NodeCall, PlaceCall, Verb
 from autoscaler.engine.context import StepContext
-from autoscaler.model.fleet import HostKey, Profile
 from autoscaler.model.lifecycle import Goal, Phase
 from autoscaler.model.nodes import Node
-from autoscaler.model.placement import Demand, HostQuery, PlacementRequest, Spread
+from autoscaler.model.placement import Demand, HostQuery, PlacementRequest
 
 
 def wanted(ctx: StepContext) -> Iterator[NodeCall]:

@@ -14,15 +14,13 @@ from autoscaler.fleet.dump import dump
 from autoscaler.fleet.load import load_files
 from autoscaler.fleet.merge import Change, changes, merge
 from autoscaler.fleet.schedules import next_openings
-from autoscaler.model.errors import BadInput, FleetError
-from autoscaler.model.fleet import Fleet, host_label
+from autoscaler.model.errors import BadInput
+from autoscaler.model.fleet import Fleet
 from autoscaler.operations.access import Role
 from autoscaler.operations.base import Command, Context, Query, Row
-from autoscaler.operations.clusters import pending
-from autoscaler.operations.usage import misplaced, usage_by_host
+from autoscaler.operations.usage import misplaced
 from autoscaler.plugins import policy_of
 from autoscaler.store.fleets import StoredFleet, despite_other_applies
-from autoscaler.store.store import Store
 
 
 def validate_files(settings: Settings | None, paths: Iterable[str | Path]) -> Row:
@@ -57,7 +55,7 @@ class ApplyFleet(Command[Row], frozen=True):
             new = merge(old.fleet, loaded.fleet, prune=self.prune)
             differences = changes(old.fleet, new)
             if self.dry_run:
-                _check_removals(store, old.fleet, new)
+                store.fleets.write(old, new, {}, dry_run=True)
                 return old, new, differences, False
             # Before the write, so that a broker that is away leaves nothing half done.
             with context.publisher() as publisher:
@@ -118,21 +116,3 @@ def _retimed(old: Fleet, new: Fleet) -> dict[str, dict[str, float]]:
             if change := policy_of(spec).cooldown_length() - policy_of(was).cooldown_length():
                 retimed.setdefault(cluster.name, {})[spec.name] = change
     return retimed
-
-
-def _check_removals(store: Store, old: Fleet, new: Fleet) -> None:
-    """Refuses what the write would. The write checks for itself, in the same atomic step."""
-    removed = {host.key for host in old.hosts} - {host.key for host in new.hosts}
-    if busy := removed & usage_by_host(store).keys():
-        raise FleetError(f"cannot remove the host {host_label(min(busy))}: it still has nodes")
-    drivers = {cluster.name: cluster.profile.driver for cluster in new.clusters}
-    must_idle = [
-        each.name for each in old.clusters if drivers.get(each.name) != each.profile.driver
-    ]
-    for record in store.clusters.read_many(must_idle):
-        if record.nodes or pending(record):
-            name = record.cluster.name
-            what = "change the driver of" if name in drivers else "remove"
-            raise FleetError(
-                f"cannot {what} the cluster {name}: it still has nodes or unfinished actions"
-            )

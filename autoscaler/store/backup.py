@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from typing import Annotated, Any
 
 import msgspec
-import tenacity
 
 from autoscaler.model.errors import BadInput, Unavailable
 from autoscaler.model.fleet import Cluster, HostKey

@@ -20,6 +20,9 @@ _STAGING_SECONDS = 3600
 _SHARED_FIELDS = "hypervisor", "capabilities", "resources", "reserved", "allocation_ratios"
 _FROM_THE_START = Pause("the fleet file says so, until `autoscaler resume`")
 
+# By cluster and policy, the seconds to add to a running cooldown.
+Retimed = Mapping[str, Mapping[str, float]]
+
 
 class StoredFleet(NamedTuple):
     fleet: Fleet
@@ -87,9 +90,9 @@ class Fleets:
         return Fleet(tuple(hosts), tuple(aggregates))
 
     def write(
-        self, old: StoredFleet, new: Fleet, retimed: Mapping[str, Mapping[str, float]]
+        self, old: StoredFleet, new: Fleet, retimed: Retimed, *, dry_run: bool = False
     ) -> None:
-        """Replaces the fleet atomically. `retimed` has the seconds to add to each cooldown."""
+        """Replaces the fleet atomically. A dry run only raises what the write would."""
         before = {cluster.name: cluster for cluster in old.fleet.clusters}
         after = {cluster.name: cluster for cluster in new.clusters}
         removed_clusters = sorted(before.keys() - after.keys())
@@ -103,7 +106,7 @@ class Fleets:
             "creates_schema": True,
             "version": old.version,
             "next_version": new_id(),
-            **self._stage(old, new),
+            **({"inventory": "", "dry_run": True} if dry_run else self._stage(old, new)),
             "removed_hosts": [
                 {"usage": usage_field(host, NODES), "drained": encode(Drained(*host))}
                 for host in removed_hosts
@@ -116,7 +119,7 @@ class Fleets:
                 if encode(before.get(name)) != encode(cluster)
             ],
         }
-        ((status, which),) = self._redis.run("apply", [given], durable=True)
+        ((status, which),) = self._redis.run("apply", [given], durable=not dry_run)
         if status == "stale":
             raise FleetChanged("another apply changed the fleet meanwhile; try again")
         if status == "busy_host":

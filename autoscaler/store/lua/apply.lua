@@ -1,7 +1,7 @@
 -- Switches to a new fleet, whose hosts are already staged under `inventory`.
 -- Given: version (the one read, or ''), next_version, inventory, chunks?, removed_hosts [{usage, drained}],
 --   clusters [{name, spec, first_state, policies, retimed {policy: change}, dropped [policy]}],
---   must_be_idle [name], removed_clusters [name].
+--   must_be_idle [name], removed_clusters [name], dry_run? (only check).
 -- Returns: 'stale', 'busy_host' or 'busy_cluster' and which, or 'ok'.
 local fleet = redis.call('HMGET', key('fleet'), 'version', 'inventory')
 local staged = key('inventory', given.inventory)
@@ -16,6 +16,7 @@ for _, name in ipairs(given.must_be_idle) do
     return {now, 'busy_cluster', name}
   end
 end
+if given.dry_run then return {now, 'ok'} end
 
 redis.call('HSET', key('fleet'), 'version', given.next_version, 'inventory', given.inventory)
 redis.call('SET', key('schema'), SCHEMA)
