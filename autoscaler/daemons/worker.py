@@ -14,7 +14,7 @@ from autoscaler.engine.loop import Engine
 from autoscaler.model.actions import Action, Status
 from autoscaler.store.connection import OldFormat
 from autoscaler.store.migration import migrate
-from autoscaler.store.store import Store
+from autoscaler.store.store import BROKERLESS, Store
 from autoscaler.transport.base import PlacementService
 from autoscaler.transport.local import LocalPlacement
 from autoscaler.transport.rabbit.notifications import Notifier
@@ -70,6 +70,8 @@ def start(supervisor: Supervisor, settings: Settings, backends: Mapping[str, Bac
 
     if settings.has_broker:
         AlarmConsumer(settings, store, engine).start(supervisor)
+    else:
+        supervisor.announce(store, BROKERLESS)
     supervisor.start("engine", work)
     supervisor.announce(store, "worker")
     log.info("worker started", namespace=settings.namespace, backends=sorted(backends))

@@ -27,7 +27,7 @@ from autoscaler.store import consistency
 from autoscaler.store.backup import UNFINISHED
 from autoscaler.store.clusters import BrokenRecord
 from autoscaler.store.connection import OLD_SCHEMA, NoFleet
-from autoscaler.store.store import Store
+from autoscaler.store.store import BROKERLESS, Store
 
 Severity = Literal["down", "unsafe", "warning"]
 
@@ -45,6 +45,7 @@ CHECKS: dict[str, tuple[Severity, str]] = {
         "down",
         "Run systemctl start autoscaler, or systemctl start autoscaler-filter-worker@1",
     ),
+    "transport": ("down", "Restart the services, so that they read transport_url too."),
     "stalled": ("down", "Read the workers' logs, and restart them."),
     "appendonly": ("unsafe", "Run CONFIG SET appendonly yes, and then put it in redis.conf."),
     "eviction": ("unsafe", "Set maxmemory-policy noeviction."),
@@ -168,6 +169,8 @@ def _redis(context: Context) -> Problems:
             yield "worker", clusters.NO_WORKER
         if not alive["filter-worker"]:
             yield "filter_worker", clusters.NO_FILTER_WORKER
+        if settings.has_broker and alive[BROKERLESS]:
+            yield "transport", "a worker runs without the broker, and so takes no alarm from it"
     try:
         store.redis.check_schema(schema)
     except Unavailable as error:

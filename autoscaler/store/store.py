@@ -12,6 +12,9 @@ from autoscaler.store.hosts import Hosts
 from autoscaler.store.inbox import Inbox
 from autoscaler.store.permits import Permits
 
+# The kind under which a worker also announces that it has no broker.
+BROKERLESS = "brokerless"
+
 
 class Store:
     def __init__(self, settings: Settings) -> None:

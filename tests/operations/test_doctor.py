@@ -14,6 +14,7 @@ from autoscaler.operations.clusters import Resume
 from autoscaler.store import consistency
 from autoscaler.store.encoding import encode_claim, usage_field
 from tests.helpers.cli import rows, run
+from tests.helpers.deployment import NO_BROKER
 from tests.helpers.fleets import cluster, host, scaling
 from tests.helpers.servers import LOOPBACK, RedisServer, free_port, wait_for
 
@@ -54,6 +55,13 @@ def test_every_condition_has_a_whole_entry_in_the_runbook():
     for name, words in re.findall(r"(?m)^autoscaler (\S+)([^#\n]*)", runbook):
         options = {each for option in main.commands[name].params for each in option.opts}
         assert set(re.findall(r"--[\w-]+", words)) <= options
+
+
+def test_a_worker_that_has_not_read_the_new_transport_url_is_found(deploy):
+    deploy(rabbit=NO_BROKER).apply(cluster()).up()
+    edited = deploy()
+    wait_for(lambda: '"transport"' in edited.cli("doctor", "--json").stdout)
+    assert "without the broker" in found(edited)["transport"]
 
 
 def test_from_nothing_to_healthy(deploy):
