@@ -37,7 +37,8 @@ class Supervisor:
         def guarded() -> None:
             try:
                 loop()
-            except Exception:
+            # A thread would swallow a library's `sys.exit`, and leave the rest running.
+            except BaseException:
                 log.exception("stopping after an unexpected error", part=name)
                 self._crashed = True
                 self.stopping.set()
