@@ -7,9 +7,9 @@ import asyncio
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
-from queue import LifoQueue
+from queue import Empty, LifoQueue
 from typing import NamedTuple, TypeVar
 
 import structlog
@@ -101,8 +101,14 @@ class Backends(Context):
 
     def close(self) -> None:
         self._publishing.shutdown(cancel_futures=True)
-        while not self._publishers.empty():
-            self._publishers.get().close()
+        idle = []
+        with suppress(Empty):
+            while True:
+                idle.append(self._publishers.get_nowait())
+        for publisher in idle:
+            publisher.close()
+            # Else a caller that comes after this would wait for one for ever.
+            self._publishers.put(publisher)
 
 
 async def _within(
