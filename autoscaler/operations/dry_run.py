@@ -5,12 +5,13 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
+from autoscaler.engine.node_calls import awaits_predecessor
 from autoscaler.engine.sandbox import Sandbox, SandboxHosts
 from autoscaler.model.actions import Action
-from autoscaler.model.alarms import Alarm
+from autoscaler.model.alarms import Alarm, Event
 from autoscaler.model.fleet import HostKey, host_label
 from autoscaler.model.hosts import Drained
-from autoscaler.model.lifecycle import Goal
+from autoscaler.model.lifecycle import Goal, Phase
 from autoscaler.model.nodes import Node
 from autoscaler.operations.actions import details
 from autoscaler.operations.base import Context, Row
@@ -54,8 +55,13 @@ class DryRun:
                 if node.claim
             ],
             "victims": [
-                {"id": n.id, "name": n.name, "host": n.host and host_label(n.host), "why": n.why}
-                for n in removed
+                {
+                    "id": node.id,
+                    "name": node.name,
+                    "host": node.host and host_label(node.host),
+                    "why": _why_removed(alarm, node),
+                }
+                for node in removed
             ],
             "pending": unfinished,
             "duplicate_of": store.inbox.action_id(alarm.cluster, alarm.id),
@@ -82,8 +88,24 @@ def _play(sandbox: Sandbox, alarm: Alarm, actor: str) -> tuple[Action, list[Node
 
     sandbox.on_step = watch
     for _ in range(_MAX_WAITS + 2 * len(record.nodes)):
-        sandbox.step(sandbox.due)
+        sandbox.step(_next_time(sandbox))
         if queued.id not in record.actions or math.isinf(sandbox.due):
             break
     action = next(a for a in (*record.finished, *record.actions.values()) if a.id == queued.id)
     return replace(action, request=queued.request), list(added.values()), list(removed.values())
+
+
+def _next_time(sandbox: Sandbox) -> float:
+    """Returns when to step. It passes over other timers while nodes only sit out their grace."""
+    changing = sandbox.record.nodes.changing.values()
+    nodes = [node for node in changing if not awaits_predecessor(sandbox.ctx, node)]
+    if nodes and all(node.phase is Phase.GRACE for node in nodes) and not sandbox.record.arrivals:
+        return max(sandbox.due, min(node.since + node.grace for node in nodes))
+    return sandbox.due
+
+
+def _why_removed(alarm: Alarm, node: Node) -> str | None:
+    """Returns why a node would go. The engine's own words would say that it has been replaced."""
+    if alarm.action is not Event.REPLACE:
+        return node.why
+    return "before its successor is made" if alarm.delete_first else "once its successor is ready"
