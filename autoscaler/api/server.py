@@ -46,7 +46,7 @@ class Server:
     """Serves the API on a socket. `open` and `close` run on the same event loop."""
 
     def __init__(self, settings: Settings, backends: Backends, listener: socket.socket) -> None:
-        self._listener, self._tls = listener, _tls(settings)
+        self._listener, self._tls = listener, tls_context(settings)
         app = web.Application(
             middlewares=[_count, _authenticate], client_max_size=MAX_MESSAGE_BYTES
         )
@@ -71,7 +71,7 @@ class Server:
         await self._runner.cleanup()
 
 
-def _tls(settings: Settings) -> ssl.SSLContext | None:
+def tls_context(settings: Settings) -> ssl.SSLContext | None:
     if not settings.api.tls_certificate:
         return None
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)

@@ -3,12 +3,14 @@
 import socket
 from functools import partial
 
+import msgspec
 import structlog
 
 from autoscaler import metrics
 from autoscaler.config.settings import Settings
 from autoscaler.daemons.supervisor import Supervisor
 from autoscaler.engine.allocator import HostAllocator
+from autoscaler.model.errors import Unavailable
 from autoscaler.model.placement import Place
 from autoscaler.store.store import Store
 from autoscaler.transport.rabbit.placement import PlacementServer
@@ -43,7 +45,12 @@ def start(supervisor: Supervisor, settings: Settings) -> Place:
             started = True
             supervisor.announce(store, "filter-worker")
             log.info("filter worker started", namespace=settings.namespace)
-        allocator.refresh()
+        try:
+            allocator.refresh()
+        except msgspec.DecodeError as error:
+            # A restart would not mend it, and under `serve` would take the API down too.
+            problem = f"the stored hosts cannot be read ({error}); see `autoscaler doctor`"
+            raise Unavailable(problem) from error
         supervisor.stopping.wait(_REFRESH_EVERY)
 
     def loop() -> None:

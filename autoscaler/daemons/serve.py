@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import structlog
 
+from autoscaler.api.server import tls_context
 from autoscaler.config.settings import Settings
 from autoscaler.daemons import api, filter_worker, worker
 from autoscaler.daemons.supervisor import Supervisor
@@ -33,6 +34,8 @@ def start(
     backends: Mapping[str, Backend],
     listener: socket.socket,
 ) -> None:
+    # A bad certificate must end the process before the engine has taken any cluster.
+    tls_context(settings)
     engine = worker.start(supervisor, settings, backends)
     if settings.has_broker:
         # With no broker, the worker has started one of its own.

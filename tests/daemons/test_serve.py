@@ -114,3 +114,24 @@ def test_serve_warns_of_a_redis_that_would_lose_alarms(deploy, quick_redis):
 def test_a_service_names_the_option_that_it_lacks(deploy, service, sections, cause):
     refused = deploy(rabbit=NO_BROKER, sections=sections).cli(service)
     assert (refused.returncode, f"{cause} is required" in refused.stderr) == (2, True)
+
+
+def test_serve_starts_no_work_with_a_certificate_that_it_cannot_load(deploy, tmp_path):
+    sections = {"api": {"tls_certificate": tmp_path / "absent.pem"}}
+    refused = deploy(rabbit=NO_BROKER, sections=sections).cli("serve")
+    assert (refused.returncode, "tls_certificate" in refused.stderr) == (2, True)
+    assert "worker started" not in refused.stderr
+
+
+def test_serve_takes_alarms_while_the_stored_hosts_are_unreadable(deploy):
+    api = Api(deploy, rabbit=NO_BROKER)
+    site = api.site.apply(cluster(driver="noop"))
+    (key,) = site.redis.keys(f"{site.namespace}:inventory:*")
+    whole = site.redis.lindex(key, 0)
+    site.redis.lset(key, 0, "{damaged")
+    process = serve(site)
+    wait_for(lambda: "hosts cannot be read" in site.logs() or process.poll() is not None, 60)
+    assert api.post("/v1/clusters/web/scale-in", {"id": "kept"}) == 202
+    assert site.outcome("kept").code == "below_min"
+    site.redis.lset(key, 0, whole)
+    assert (site.scale().code, process.poll()) == ("ok", None)
