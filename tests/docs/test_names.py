@@ -46,7 +46,8 @@ def defined_in(path):
 def known():
     """Returns every definition's name, with and without its class."""
     folders = ROOT / "autoscaler", ROOT / "tests/helpers"
-    names = {name for top in folders for path in top.rglob("*.py") for name in defined_in(path)}
+    paths = [ROOT / "tests/conftest.py", *(path for top in folders for path in top.rglob("*.py"))]
+    names = {name for path in paths for name in defined_in(path)}
     return names | {name.rpartition(".")[2] for name in names} | set(dir(builtins))
 
 
