@@ -69,10 +69,11 @@ def of_unreadable(error: str, stored: Fault | None, now: float) -> list[Conditio
 
 def _merged(found: Sequence[tuple[str, float, str]]) -> list[Condition]:
     conditions = []
-    for code, (severity, advice) in CODES.items():
-        if own := [(since, message) for each, since, message in found if each == code]:
-            message = "; ".join(message for _, message in own)
-            conditions.append(Condition(code, severity, min(own)[0], message, advice))
+    for code in sorted({code for code, _, _ in found}, key=list(CODES).index):
+        severity, advice = CODES[code]
+        own = [(since, message) for each, since, message in found if each == code]
+        message = "; ".join(message for _, message in own)
+        conditions.append(Condition(code, severity, min(own)[0], message, advice))
     return conditions
 
 

@@ -3,6 +3,7 @@
 import pytest
 
 from autoscaler.drivers import DriverError
+from autoscaler.engine import conditions
 from autoscaler.operations.actions import CancelAction
 from autoscaler.operations.backup import Backup
 from autoscaler.operations.hosts import DrainHost, ListHosts, UndrainHost
@@ -335,3 +336,10 @@ def test_undrain_enters_the_history_and_is_announced(rig):
     last = rig.history()[0]
     assert (last.request.action, "h1" in last.reason) == ("undrain", True)
     assert (rig.finished[-1].id, rig.history("db")) == (last.id, [])
+
+
+def test_code_that_the_table_lacks_is_an_error_and_does_not_go_unshown(rig, monkeypatch):
+    rig.apply(cluster("web"))
+    monkeypatch.setattr(conditions, "_nodes", lambda ctx: [("misspelt", ctx.now, "trouble")])
+    with pytest.raises(ValueError, match="misspelt"):
+        rig.conditions("web")
