@@ -22,6 +22,7 @@ from autoscaler.engine import conditions
 from autoscaler.model.alarms import Message
 from autoscaler.model.errors import AutoscalerError, BadInput, Unavailable
 from autoscaler.operations.access import own_url
+from autoscaler.operations.base import Query
 from autoscaler.transport import intake
 from tests.helpers.api import TOKEN, Api
 from tests.helpers.deployment import has_started
@@ -162,19 +163,20 @@ def test_standalone_serves_the_metrics_of_all_its_services(standalone, tmp_path)
 def test_a_slow_reading_is_made_once_however_many_give_up_on_it(rig, monkeypatch):
     readings, may_end = [], threading.Event()
 
-    def slow(_store, _settings):
-        readings.append(None)
-        may_end.wait(30)
-        return {"found": True}
+    class Slow(Query, frozen=True):
+        def execute(self, context):
+            readings.append(None)
+            may_end.wait(30)
+            return {"found": True}
 
     async def ask(servers):
         with monkeypatch.context() as hurried:
-            hurried.setattr(backends, "_SURVEY_SECONDS", 0.01)
+            hurried.setattr(backends, "_CACHED_QUERY_SECONDS", 0.01)
             for _ in range(3):
                 with pytest.raises(Unavailable):
-                    await servers.survey(slow, 60)
+                    await servers.read_cached(Slow(), 60)
         may_end.set()
-        return await servers.survey(slow, 60)
+        return await servers.read_cached(Slow(), 60)
 
     assert asyncio.run(ask(backends.Backends(rig.settings)))["found"]
     assert len(readings) == 1

@@ -21,9 +21,10 @@ class Sides:
         cluster = {"name": "web", "profile": PROFILE}
         self.planner = Planner.from_dict(self.inventory | {"clusters": [cluster]})
         self.names = [host["name"] for host in self.inventory["hosts"]]
+        index = self.planner._sandbox("web")._hosts.placer.index
         for name, amounts in zip(self.names, self.used, strict=True):
             for resource, amount in zip(PROFILE["resources"], amounts, strict=True):
-                self.planner._placer.index.set_used((name, name), resource, amount)
+                index.set_used((name, name), resource, amount)
         self._tried = itertools.cycle(self.names)
         self.ours(1)
 
