@@ -102,12 +102,6 @@ class Supervisor:
 
         self.start(f"{kind} presence", loop)
 
-    def stop(self, seconds: float) -> None:
-        self.stopping.set()
-        deadline = time.monotonic() + seconds
-        for thread in self._threads:
-            thread.join(max(deadline - time.monotonic(), 0))
-
     def run(self, grace: float) -> int:
         """Serves until a signal or a crash, stops within `grace`, and returns the exit status."""
         systemd = _Systemd()
@@ -122,7 +116,9 @@ class Supervisor:
                     systemd.notify()
             systemd.stopping()
             log.info("stopping")
-            self.stop(grace)
+            deadline = time.monotonic() + grace
+            for thread in self._threads:
+                thread.join(max(deadline - time.monotonic(), 0))
         return int(self._crashed)
 
     @contextmanager

@@ -21,16 +21,12 @@ _NOT_MET = {
 }
 
 
-def is_resize_or_replace(request: Request) -> bool:
-    """Returns whether a request names a goal, which stays valid however long it waits."""
-    return isinstance(request, ResizeTo | Replace)
-
-
 def refusal(ctx: StepContext, action: Action) -> Decision | None:
     request, max_age = action.request, ctx.settings.worker.alarm_max_age
     if request.state is not AlarmState.FIRING:
         return Decision(Code.NOT_FIRING, f"the alarm's state is {request.state}")
-    may_wait = is_resize_or_replace(request) or action.code is Code.HELD
+    # A resize or a replacement names a goal, which stays valid however long it waits.
+    may_wait = isinstance(request, ResizeTo | Replace) or action.code is Code.HELD
     if (age := (action.received_at if may_wait else ctx.now) - request.time) > max_age:
         reason = f"the alarm is {duration(age)} old; alarm_max_age is {duration(max_age)}"
         return Decision(Code.EXPIRED, reason)

@@ -165,11 +165,11 @@ def _proven_owner(known: Identities, id_: str) -> str | None:
 
 
 def _report(ctx: StepContext, foreign: Sequence[tuple[Listed, str]]) -> None:
-    problem = last = ctx.record.state.listing.foreign
+    problem, last = None, ctx.record.state.listing.foreign
     if foreign:
         machine, owner = foreign[0]
         count = plural(len(foreign), "machine")
         message = f"its listing shows {count} of other clusters, such as {machine.name} of {owner}"
         message += "; `autoscaler adopt` any that is really its own"
         problem = Trouble(last.since if last else ctx.now, message)
-    ctx.update_listing(foreign=problem if foreign else None)
+    ctx.update_listing(foreign=problem)

@@ -5,7 +5,6 @@ from autoscaler.engine.context import StepContext
 from autoscaler.model.state import Fault
 
 PLACEMENT = "placement"
-_POLICY = "policy "
 # From so many errors in a row on, a fault is shown.
 PERSISTENT = 2
 
@@ -40,7 +39,7 @@ def review(ctx: StepContext) -> None:
     for alarm in dict.fromkeys(filter(None, alarms)):
         errors = ctx.policies.errors(ctx.view(), alarm, ctx.cooldowns(), state.memory)
         for policy, error in errors.items():
-            part = _POLICY + policy
+            part = f"policy {policy}"
             since = state.faults[part].since if part in state.faults else ctx.now
             faults[part] = Fault(since, error, PERSISTENT, alarm)
     ctx.failed_on = None

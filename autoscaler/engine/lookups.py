@@ -25,10 +25,7 @@ class StoreLookups:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._inventory = lru_cache(1)(lambda name: Inventory(store.fleets.inventory(name).hosts))
-
-    def inventory(self, name: str) -> Inventory:
-        return self._inventory(name)
+        self.inventory = lru_cache(1)(lambda name: Inventory(store.fleets.inventory(name).hosts))
 
     def drained(self) -> Collection[HostKey]:
         return self._store.hosts.summary().drained

@@ -6,7 +6,7 @@ from autoscaler.engine import admission, policy_timers
 from autoscaler.engine.context import StepContext
 from autoscaler.model.actions import Action, Code
 from autoscaler.model.alarms import AlarmState, Event
-from autoscaler.model.requests import ResizeTo, Sample, ScaleBy
+from autoscaler.model.requests import Replace, ResizeTo, Sample, ScaleBy
 
 
 def admit(ctx: StepContext) -> None:
@@ -54,8 +54,8 @@ def shed(ctx: StepContext) -> None:
     if len(ctx.record.actions) <= limit:
         return
     queued = ctx.queued()
-    alarms = [action for action in queued if not admission.is_resize_or_replace(action.request)]
-    others = [action for action in queued if admission.is_resize_or_replace(action.request)]
+    alarms = [action for action in queued if not isinstance(action.request, ResizeTo | Replace)]
+    others = [action for action in queued if isinstance(action.request, ResizeTo | Replace)]
     resizes = [action for action in others if isinstance(action.request, ResizeTo)]
     for action in alarms[:-limit] + others[:-limit]:
         if isinstance(action.request, ResizeTo) and action is not resizes[-1]:

@@ -106,10 +106,6 @@ class Sample(Value, frozen=True, tag_field="kind", tag="sample"):
     measurement: Measurement
     received_at: Time
 
-    @property
-    def id(self) -> str:
-        return self.measurement.id
-
     @classmethod
     def of(cls, id_: str, alarm: Alarm, received_at: float) -> "Sample":
         if alarm.value is None or alarm.state is AlarmState.NO_DATA:

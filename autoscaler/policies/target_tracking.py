@@ -162,7 +162,7 @@ class TargetTracking(Policy, frozen=True):
         if reading is None:
             return "has never been measured"
         if reading.value is None or not 0 <= reading.value < math.inf:
-            return f"has no usable value: {reading.problem or f'it is {reading.value}'}"
+            return f"has no usable value: {reading.defect}"
         if view.now - reading.time >= self.max_age:
             return f"was last measured more than {duration(self.max_age)} ago"
         return None

@@ -78,7 +78,7 @@ def _client(settings: RedisSettings) -> redis.Redis:
     }
     if not settings.sentinels:
         return redis.Redis.from_url(settings.url, **options)
-    from_url = redis.connection.parse_url(settings.url) if settings.url else {}
+    from_url = redis.connection.parse_url(settings.url)
     for name in ("host", "port"):
         from_url.pop(name, None)
     tls = {name: value for name, value in from_url.items() if name.startswith("ssl_")}

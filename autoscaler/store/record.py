@@ -110,7 +110,7 @@ class ClusterRecord:
     def take_arrivals(self) -> list[Action | Sample]:
         taken, self.arrivals = self.arrivals, []
         self._taken += len(taken)
-        self._samples += [each.id for each in taken if isinstance(each, Sample)]
+        self._samples += [each.measurement.id for each in taken if isinstance(each, Sample)]
         return taken
 
     def finish(self, action: Action) -> None:

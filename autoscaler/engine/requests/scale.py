@@ -33,7 +33,7 @@ class SizeHandler(Handler[S]):
             return self._fit_removal(ctx, request, decision)
         if reason := backoff.growth_stopped(ctx, request):
             return decision.refused(Code.BACKOFF, reason)
-        by_hand = admission.is_resize_or_replace(request) and not request.automatic
+        by_hand = isinstance(request, ResizeTo) and not request.automatic
         if decision.change > 1 and not by_hand and vanishing.trial_time(ctx) is not None:
             reason = f"{decision.reason}, but new nodes have been vanishing, so one is tried first"
             return replace(decision, change=1, reason=reason)
