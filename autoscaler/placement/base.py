@@ -34,7 +34,7 @@ class Filter(ABC):
         return True
 
     @abstractmethod
-    def mask(self, index: HostIndex, query: HostQuery) -> Mask:
+    def mask(self, index: HostIndex, request: HostQuery) -> Mask:
         """Returns which hosts pass."""
 
     @abstractmethod
@@ -57,7 +57,7 @@ class StaticFilter(Filter):
     @abstractmethod
     def check(self, host: Host, aggregates: Sequence[Aggregate]) -> Mismatch | None: ...
 
-    def mask(self, index: HostIndex, query: HostQuery) -> Mask:
+    def mask(self, index: HostIndex, request: HostQuery) -> Mask:
         if self._mask is None:
             groups = index.groups(self.reads)
             passes = [self._check_row(index, row) is None for row in groups.examples]

@@ -14,9 +14,9 @@ class EnabledFilter(StaticFilter):
     def check(self, host: Host, aggregates: Sequence[Aggregate]) -> Mismatch | None:
         return None if host.enabled else Mismatch("it is disabled")
 
-    def mask(self, index: HostIndex, query: HostQuery) -> Mask:
-        passing = super().mask(index, query)
-        if rows := [*index.drained, *index.unreachable.get(query.driver, ())]:
+    def mask(self, index: HostIndex, request: HostQuery) -> Mask:
+        passing = super().mask(index, request)
+        if rows := [*index.drained, *index.unreachable.get(request.driver, ())]:
             passing = passing.copy()
             passing[rows] = False
         return passing

@@ -6,8 +6,8 @@ from autoscaler.placement.index import HostIndex, Mask
 
 
 class RetryFilter(Filter):
-    def mask(self, index: HostIndex, query: HostQuery) -> Mask:
-        return ~index.mask_of(query.tried)
+    def mask(self, index: HostIndex, request: HostQuery) -> Mask:
+        return ~index.mask_of(request.tried)
 
     def explain(self, index: HostIndex, row: int) -> str:
         return "a create has already failed there"
