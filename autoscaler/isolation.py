@@ -12,7 +12,7 @@ _TIMEOUT = 1.5
 _TIMEOUT_WHEN_HANGING = 0.2
 
 
-def in_background(call: Callable[[], T], name: str) -> Future[T]:
+def in_background(call: Callable[[], T], name: str | None = None) -> Future[T]:
     """Starts a call on a daemon thread, which unlike a pool's cannot delay the process's exit."""
     job: Future[T] = Future()
 

@@ -46,6 +46,8 @@ def record(store: Store, messages: Sequence[Message]) -> set[str]:
                 log.info("alarm unrouted", sender=arrival.sender, alarm=alarm.name)
             else:
                 due.add(alarm.cluster)
+            if fate == Fate.OVERLOADED:
+                log.warning("alarm dropped: the inbox is full", cluster=alarm.cluster)
     return due
 
 

@@ -10,6 +10,7 @@ import structlog
 from stevedore import ExtensionManager
 
 from autoscaler.config.settings import Settings
+from autoscaler.isolation import in_background
 from autoscaler.model.errors import ConfigError
 from autoscaler.transport.rabbit import oslo
 
@@ -47,7 +48,7 @@ class Notifier:
                 "[oslo_messaging_notifications] transport_url is none that oslo.messaging can use"
             ) from None
         self._notifier = oslo_messaging.Notifier(self._transport, publisher_id=settings.namespace)
-        self._sender = oslo.in_background(self._send_all)
+        self._sender = in_background(self._send_all)
 
     def send(self, summary: Mapping[str, object]) -> None:
         """Queues a notification or drops it, and never blocks. The history keeps the outcome."""

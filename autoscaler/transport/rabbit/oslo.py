@@ -2,10 +2,7 @@
 
 import os
 import ssl
-import threading
-from collections.abc import Callable
-from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any
 
 import oslo_messaging
 from oslo_config import cfg
@@ -15,8 +12,6 @@ from autoscaler.config.settings import Settings
 from autoscaler.model.errors import ConfigError
 from autoscaler.transport.rabbit import overrides
 from autoscaler.transport.rabbit.brokers import amqp_url
-
-T = TypeVar("T")
 
 _RABBIT = "oslo_messaging_rabbit"
 _RABBIT_DEFAULTS = {
@@ -92,20 +87,3 @@ def connection_options(settings: Settings) -> dict[str, Any]:
         if version := rabbit[bound]:
             tls[bound] = ssl.TLSVersion[f"TLSv{version.replace('.', '_')}"]
     return {"ssl": rabbit.ssl and tls, "login_method": rabbit.rabbit_login_method}
-
-
-def in_background(work: Callable[[], T]) -> Future[T]:
-    """Runs a call on a thread, since oslo.messaging ignores timeouts while the broker is away.
-
-    The thread is a daemon: a pool's threads would keep the process from exiting.
-    """
-    future: Future[T] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except Exception as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, name="oslo", daemon=True).start()
-    return future

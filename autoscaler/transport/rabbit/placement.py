@@ -1,4 +1,7 @@
-"""Carries placement requests from workers to the pool of filter workers, by oslo.messaging RPC."""
+"""Carries placement requests from workers to the pool of filter workers, by oslo.messaging RPC.
+
+Calls run in the background, since oslo.messaging ignores timeouts while the broker is away.
+"""
 
 import itertools
 import threading
@@ -12,6 +15,7 @@ import oslo_messaging
 import structlog
 
 from autoscaler.config.settings import Settings
+from autoscaler.isolation import in_background
 from autoscaler.model.errors import Unavailable
 from autoscaler.model.placement import Place, PlacementRequest, PlacementResult
 from autoscaler.transport.base import PlacementService
@@ -63,7 +67,7 @@ class RabbitPlacement(PlacementService):
             # queue. One new queue for each silence cures this, and does not litter the broker.
             if next(self._misses) == _MISSES_BEFORE_RENEWAL:
                 old, self._client = self._client, self._new_client()
-                oslo.in_background(old.transport.cleanup)
+                in_background(old.transport.cleanup)
             raise Unavailable(f"no filter worker answered within {TIMEOUT:g} s") from error
         except Exception as error:
             raise unavailable(self._settings, error) from error
@@ -71,7 +75,7 @@ class RabbitPlacement(PlacementService):
         return msgspec.json.decode(reply, type=list[PlacementResult])
 
     def close(self) -> None:
-        wait([oslo.in_background(self._client.transport.cleanup)], timeout=1.5)
+        wait([in_background(self._client.transport.cleanup)], timeout=1.5)
 
     def _new_client(self) -> Any:
         # The one retry replaces a pooled connection that did not outlive the broker.
@@ -81,7 +85,7 @@ class RabbitPlacement(PlacementService):
 
     def _call(self, requests: Sequence[PlacementRequest]) -> Future[str]:
         """Starts a call. It keeps its slot until it ends, which bounds the threads in an outage."""
-        future: Future[str] = oslo.in_background(
+        future: Future[str] = in_background(
             lambda: self._client.call(
                 {}, "place", asks=msgspec.json.encode(list(requests)).decode()
             )
@@ -142,11 +146,11 @@ class PlacementServer:
         """Finishes the requests that it has taken, unless the broker is away."""
         if self._started:
             self._started = False
-            wait([oslo.in_background(self._shut_down)], timeout=TIMEOUT + 1)
+            wait([in_background(self._shut_down)], timeout=TIMEOUT + 1)
 
     def _run(self, handle: Callable[[], None]) -> None:
         # This request is handled while the reply to the last one is confirmed, if it ever is.
-        work = oslo.in_background(handle)
+        work = in_background(handle)
         wait(self._latest, timeout=TIMEOUT)
         self._latest = [work]
 
