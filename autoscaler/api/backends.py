@@ -1,6 +1,6 @@
 """Runs operations for the event loop, on threads and with deadlines.
 
-Queries and publishing each have their own threads, so that one which hangs cannot stop the other.
+Each kind of work has threads of its own, so that one which hangs cannot stop another.
 """
 
 import asyncio
@@ -10,82 +10,82 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
 from queue import Empty, LifoQueue
-from typing import NamedTuple, TypeVar
-
-import structlog
+from typing import Any, TypeVar
 
 from autoscaler.config.settings import Settings
-from autoscaler.model.alarms import Message
+from autoscaler.model.access import Right
 from autoscaler.model.errors import Unavailable
-from autoscaler.operations.access import Caller, Role
-from autoscaler.operations.base import Context, Query, Row
-from autoscaler.operations.scaling import QueueMessage
+from autoscaler.operations.access import Credentials
+from autoscaler.operations.audit import ServiceContext
+from autoscaler.operations.base import Context, DriverUse, Operation, Query
+from autoscaler.operations.delegation import where_the_drivers_are
+from autoscaler.operations.summaries import summaries_of
 from autoscaler.transport import publisher_for
 from autoscaler.transport.base import AlarmPublisher
 from autoscaler.transport.local import Wake
 
 T = TypeVar("T")
 
-_PUBLISHERS = 8
-_READERS = 4
+_THREADS = {"look up": 4, "read": 4, "publish": 8, "command": 8, "driver": 32}
+# How long work may wait for a thread.
+_START_SECONDS = 8
 # Under the 10 seconds that Prometheus gives a scrape.
-_CACHED_QUERY_SECONDS = 8
-_KEPT_FOR = 10
-
-# The token and signed addresses open only routes that read or that send alarms.
-_CALLER = Caller("api", Role.OPERATOR)
+_SHARED_QUERY_SECONDS = 8
 
 
-class _Reading(NamedTuple):
-    found: Row
-    started: float
-    until: float
-
-
-class Backends(Context):
+class Backends(ServiceContext):
     def __init__(self, settings: Settings, wake: Wake | None = None) -> None:
-        super().__init__(settings, _CALLER, structlog.get_logger().debug)
+        super().__init__(settings)
+        self.credentials = Credentials(settings, self.store)
         self._transport = "the broker" if settings.has_broker else "Redis"
-        self._cache: dict[Query[Row], asyncio.Future[_Reading]] = {}
-        self._reading = ThreadPoolExecutor(_READERS, "api read")
-        self._publishing = ThreadPoolExecutor(_PUBLISHERS, "api publish")
+        self._shared: dict[object, asyncio.Future[Any]] = {}
+        self._threads = {k: ThreadPoolExecutor(n, f"api {k}") for k, n in _THREADS.items()}
         # The last one used goes out first, so a quiet API keeps to one connection.
         self._publishers: LifoQueue[AlarmPublisher] = LifoQueue()
-        for _ in range(_PUBLISHERS):
+        for _ in range(_THREADS["publish"] + _THREADS["command"]):
             self._publishers.put(publisher_for(settings, self.store, wake))
 
-    async def read(self, query: Query[T], seconds: float = 4) -> T:
-        return await _within(seconds, "Redis", self._reading, lambda: self.run(query))
+    async def perform(self, context: Context, operation: Operation[T]) -> T:
+        """Runs an operation to its end, if it can begin soon. Servers' timeouts bound it."""
+        changes, start_by = not isinstance(operation, Query), time.monotonic() + _START_SECONDS
 
-    async def read_cached(self, query: Query[Row], longest: float) -> Row:
-        """Returns a costly query's result and its `age`. Requests at one time share a run.
+        def run() -> T:
+            if time.monotonic() > start_by:
+                raise Unavailable("the API is busy, or Redis is slow; nothing was done")
+            try:
+                return context.run(operation, where_the_drivers_are)
+            finally:
+                if changes and operation.right is not Right.SEND:
+                    summaries_of(self.store).expire()
 
-        It is then kept for a multiple of the time that it took, up to `longest` seconds.
-        """
+        slow = operation.drivers is not DriverUse.NONE
+        threads = self._threads["driver" if slow else "command" if changes else "read"]
+        return await asyncio.get_running_loop().run_in_executor(threads, run)
 
-        def make() -> _Reading:
-            started = time.monotonic()
-            found = self.run(query)
-            now = time.monotonic()
-            return _Reading(found, started, now + min(_KEPT_FOR * (now - started), longest))
-
-        job = self._cache.get(query)
-        if not job or (job.done() and (job.exception() or job.result().until < time.monotonic())):
-            job = asyncio.get_running_loop().run_in_executor(self._reading, make)
+    async def read_shared(self, context: Context, query: Query[T]) -> T:
+        """Runs a costly query once for all of one caller's requests that overlap it."""
+        key = context.caller, query
+        if (job := self._shared.get(key)) is None:
+            job = self._shared[key] = asyncio.ensure_future(self.perform(context, query))
+            job.add_done_callback(lambda _: self._shared.pop(key))
             # Else asyncio would log a failure that came after the last asker had left.
             job.add_done_callback(lambda done: done.cancelled() or done.exception())
-            self._cache[query] = job
-        await asyncio.wait([job], timeout=_CACHED_QUERY_SECONDS)
+        await asyncio.wait([job], timeout=_SHARED_QUERY_SECONDS)
         if not job.done():
             raise Unavailable("Redis could not be read in time")
-        return job.result().found | {"age": time.monotonic() - job.result().started}
+        result: T = job.result()
+        return result
 
-    async def publish(self, message: Message, seconds: float) -> None:
-        publish = partial(self.run, QueueMessage(message))
-        await _within(seconds, self._transport, self._publishing, publish)
+    async def look_up(self, call: Callable[[], T], seconds: float) -> T:
+        """Asks Redis something small, which a sender cannot wait long for."""
+        return await _within(seconds, "Redis", self._threads["look up"], call)
+
+    async def publish(self, context: Context, operation: Operation[T], seconds: float) -> T:
+        run = partial(context.run, operation)
+        return await _within(seconds, self._transport, self._threads["publish"], run)
 
     async def queued(self) -> int:
-        return await _within(4, self._transport, self._publishing, self.backlog)
+        return await _within(4, self._transport, self._threads["publish"], self.backlog)
 
     def backlog(self) -> int:
         with self.publisher() as publisher:
@@ -100,7 +100,9 @@ class Backends(Context):
             self._publishers.put(publisher)
 
     def close(self) -> None:
-        self._publishing.shutdown(cancel_futures=True)
+        for kind, threads in self._threads.items():
+            threads.shutdown(wait=kind == "publish", cancel_futures=True)
+        super().close()
         idle = []
         with suppress(Empty):
             while True:

@@ -1,156 +1,97 @@
+# The answers' schemas, and what openapi.py cannot derive from a route's operation.
 openapi: 3.1.0
 info:
   title: autoscaler
   version: "1"
-  description: Takes alarms from monitoring systems, and shows what became of the clusters.
+  description: >-
+    Takes alarms, and runs every command of the command line. `x-access` says for each route which
+    roles may use it, whether a token with a project may, and whether `[api] token` may.
+    Any answer may have the header `Autoscaler-Warnings`, a JSON array of texts.
 security: [{bearer: []}, {basic: []}]
 
 paths:
   /v1/alarms:
     post:
-      operationId: sendAlarm
-      summary: Queue an alarm that its own fields, its labels or the fleet's rules route.
+      summary: Queues an alarm that its own fields, its labels or the fleet's rules route.
       parameters: [&request_id {$ref: "#/components/parameters/RequestId"}]
       requestBody:
         required: true
         content: &alarm {application/json: {schema: {$ref: "#/components/schemas/Body"}}}
-      responses: &queued
-        "202": {$ref: "#/components/responses/Queued"}
-        "400": {$ref: "#/components/responses/Unreadable"}
-        "401": &unauthorized {$ref: "#/components/responses/Unauthorized"}
+  /v1/clusters/{cluster}/scale-out:
+    post: &addressed
+      description: >-
+        It takes a monitor's body, which must be firing, or none. A body with `dry_run`, `nodes` or
+        `force` is read as the command's options instead.
+      security: [{bearer: []}, {basic: []}, {signature: []}]
+      parameters: [{$ref: "#/components/parameters/Count"}, *request_id]
+      requestBody:
+        content:
+          application/json:
+            schema:
+              anyOf: [$ref: "#/components/schemas/Body", $ref: "#/components/schemas/ScaleOptions"]
+  /v1/clusters/{cluster}/scale-in: {post: *addressed}
+  /v1/actions/{id}:
+    get:
+      parameters:
+        - name: wait
+          in: query
+          description: Seconds to wait for the action to end, of which 300 count at most.
+          schema: {type: number, minimum: 0}
+  /v1/fleet:
+    put:
+      parameters:
+        - name: If-Match
+          in: header
+          description: The `ETag` that the fleet must still have.
+          schema: {type: string}
+      requestBody: &fleet
+        required: true
+        content:
+          application/yaml: {schema: {type: string}}
+          application/json: {schema: {$ref: "#/components/schemas/Fleet"}}
+          application/vnd.autoscaler.files+json: {schema: {$ref: "#/components/schemas/Files"}}
+      responses: {"412": {$ref: "#/components/responses/Outdated"}}
+  /v1/fleet/validate: {post: {requestBody: *fleet}}
+  /v1/restore:
+    post:
+      requestBody: {required: true, content: {application/json: {schema: {type: object}}}}
+  /v1/session:
+    post:
+      summary: Signs in to the console, and sets a cookie that stands for the token for 12 hours.
+      parameters: &from_the_console
+        - {name: X-Requested-With, in: header, required: true, schema: {type: string}}
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {type: object, required: [token], properties: {token: {type: string}}}
+      responses:
+        "400": {$ref: "#/components/responses/Bad"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": &forbidden {$ref: "#/components/responses/Forbidden"}
         "408": {$ref: "#/components/responses/TooSlow"}
         "413": {$ref: "#/components/responses/TooLarge"}
-        "417": {$ref: "#/components/responses/BadExpect"}
         "503": &unavailable {$ref: "#/components/responses/Unavailable"}
-  /v1/clusters/{cluster}/scale-out:
-    post:
-      operationId: scaleOut
-      summary: Queue a scale-out of this cluster, if the body is firing or absent.
-      <<: &addressed
-        security: [{bearer: []}, {basic: []}, {signature: []}]
-        parameters:
-          - &cluster {$ref: "#/components/parameters/Cluster"}
-          - {$ref: "#/components/parameters/Count"}
-          - *request_id
-        requestBody: {content: *alarm}
-        responses:
-          <<: *queued
-          "404": &unknown {$ref: "#/components/responses/Unknown"}
-  /v1/clusters/{cluster}/scale-in:
-    post:
-      operationId: scaleIn
-      summary: Queue a scale-in of this cluster, if the body is firing or absent.
-      <<: *addressed
-  /v1/clusters:
+    delete:
+      summary: Signs out.
+      parameters: *from_the_console
+      responses: {"403": *forbidden, "503": *unavailable}
+  /: {get: {summary: The console. A browser gets its sign-in form with any refusal.}}
+  /console/{file}:
     get:
-      operationId: listClusters
-      summary: What `autoscaler status --json` prints.
-      responses:
-        "200":
-          description: The clusters, by name.
-          content:
-            application/json:
-              schema: {type: array, items: {$ref: "#/components/schemas/Cluster"}}
-        "401": *unauthorized
-        "503": *unavailable
-  /v1/clusters/{cluster}/history:
-    get:
-      operationId: listActions
-      summary: What `autoscaler history CLUSTER --json` prints.
-      parameters: [*cluster]
-      responses:
-        "200":
-          description: The actions, newest first.
-          content:
-            application/json:
-              schema: {type: array, items: {$ref: "#/components/schemas/Action"}}
-        "401": *unauthorized
-        "404": *unknown
-        "503": *unavailable
-  /v1/clusters/{cluster}/nodes:
-    get:
-      operationId: listNodes
-      summary: What `autoscaler nodes CLUSTER --json` prints.
-      parameters: [*cluster]
-      responses:
-        "200":
-          description: The nodes, oldest first.
-          content:
-            application/json:
-              schema: {type: array, items: {$ref: "#/components/schemas/Node"}}
-        "401": *unauthorized
-        "404": *unknown
-        "503": *unavailable
-  /v1/clusters/{cluster}/timeline:
-    get:
-      operationId: showTimeline
-      summary: For the status page, and may change with it. Sizes over time and the last actions.
-      parameters: [*cluster]
-      responses:
-        <<: &for_the_page
-          "200": {description: An object., content: {application/json: {schema: {type: object}}}}
-          "401": *unauthorized
-          "503": *unavailable
-        "404": *unknown
-  /v1/overview:
-    get:
-      operationId: showOverview
-      summary: For the status page, and may change with it. The services and every cluster.
-      responses:
-        <<: *for_the_page
-        "200":
-          description: The deployment in brief.
-          content: {application/json: {schema: {$ref: "#/components/schemas/Overview"}}}
-  /v1/overview/hosts:
-    get:
-      operationId: showHosts
-      summary: For the status page, and may change with it. How full the hosts are.
-      responses: *for_the_page
-  /:
-    get:
-      operationId: showPage
-      summary: The status page.
-      responses:
-        "200": {description: The page., content: {text/html: {schema: {type: string}}}}
-        "401": *unauthorized
-  /metrics:
-    get:
-      operationId: scrape
-      summary: Metrics of the whole deployment. `autoscaler_up` says whether a server is away.
-      responses:
-        "200": {description: For Prometheus., content: {text/plain: {schema: {type: string}}}}
-        "401": *unauthorized
-  /healthz:
-    get:
-      operationId: checkHealth
-      summary: Whether this process answers. It asks neither the broker nor Redis.
-      security: []
-      responses:
-        "200":
-          description: It does.
-          content:
-            application/json:
-              schema: {type: object, required: [status], properties: {status: {const: ok}}}
-  /openapi.json:
-    get:
-      operationId: describe
-      summary: This description.
-      security: []
-      responses:
-        "200": {description: OpenAPI 3.1., content: {application/json: {schema: {type: object}}}}
+      summary: A script or style sheet of the console.
+      responses: {"404": {$ref: "#/components/responses/Unknown"}}
+  /metrics: {get: {summary: "Metrics. `autoscaler_up` says whether a server is away."}}
+  /healthz: {get: {summary: Says that this process answers. It asks neither the broker nor Redis.}}
+  /openapi.json: {get: {summary: This description.}}
 
 components:
   securitySchemes:
-    bearer: {type: http, scheme: bearer, description: "`[api] token`."}
-    basic: {type: http, scheme: basic, description: "Any user, with the token as the password."}
+    bearer: {type: http, scheme: bearer, description: "From `tokens create`, or `[api] token`."}
+    basic: {type: http, scheme: basic, description: "Any user, with a token as the password."}
     signature:
       {type: apiKey, in: query, name: signature, description: From `autoscaler webhook-url`.}
   parameters:
-    Cluster:
-      name: cluster
-      in: path
-      required: true
-      schema: {type: string, pattern: "^[A-Za-z0-9._-]{1,63}$"}
     Count:
       name: count
       in: query
@@ -161,21 +102,159 @@ components:
       in: header
       description: The id by which Aodh's retries are recognised.
       schema: {type: string}
+    IdempotencyKey:
+      name: Idempotency-Key
+      in: header
+      description: The message's id, unless the body has one. One id scales a cluster once.
+      schema: {type: string, maxLength: 255}
   responses:
-    Queued:
-      description: The broker has stored it. `autoscaler alarms` shows its fate.
-      content:
-        application/json:
-          schema: {type: object, required: [status], properties: {status: {const: queued}}}
-    Unreadable:
-      description: The body is no alarm.
+    Bad:
+      description: An argument or the body cannot be used.
       content: &error {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
-    Unauthorized: {description: No credential that opens this address., content: *error}
-    Unknown: {description: No such cluster., content: *error}
-    TooSlow: {description: The body took over 10 seconds., content: *error}
-    TooLarge: {description: The body is over 1 MiB., content: *error}
+    Unauthorized: {description: No valid credential., content: *error}
+    Forbidden: {description: The credential lacks the right., content: *error}
+    Unknown: {description: "There is no such thing, or it is another project's.", content: *error}
+    TooSlow: {description: The body took over 10 seconds for each MiB., content: *error}
+    Conflict: {description: It cannot be done as things stand., content: *error}
+    Outdated: {description: The fleet has changed since it had that tag., content: *error}
+    TooLarge: {description: The body is over its limit., content: *error}
     BadExpect: {description: "`Expect` is something other than `100-continue`.", content: *error}
-    Unavailable: {description: The broker or Redis did not answer. Try again., content: *error}
+    Unavailable: {description: "Redis, the broker or a worker is away. Try again.", content: *error}
+
+    Page: {description: The page., content: {text/html: {schema: {type: string}}}}
+    Asset:
+      description: The file.
+      content: {text/javascript: {schema: {type: string}}, text/css: {schema: {type: string}}}
+    Metrics: {description: For Prometheus., content: {text/plain: {schema: {type: string}}}}
+    Backup: {description: A file for `restore`., content: {application/octet-stream: {schema: {}}}}
+    Fleet:
+      description: A fleet file.
+      headers: {ETag: {description: For `If-Match`., schema: {type: string}}}
+      content:
+        application/yaml: {schema: {type: string}}
+        application/json: {schema: {$ref: "#/components/schemas/Fleet"}}
+    Queued:
+      description: It is stored. `autoscaler alarms` shows its fate.
+      headers: {Location: {description: "Its action, if it has just one.", schema: {type: string}}}
+      content: {application/json: {schema: {$ref: "#/components/schemas/Queued"}}}
+    Object: &object {description: An object., content: {application/json: {schema: {type: object}}}}
+    Description: *object
+    Health:
+      description: It answers.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Health"}}}
+    Session:
+      description: Who is signed in now.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Session"}}}
+    Overview:
+      description: The deployment in brief.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Overview"}}}
+    Cluster:
+      description: The cluster.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Cluster"}}}
+    Node:
+      description: The node.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Node"}}}
+    Explanation:
+      description: The action and all that led to it.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Explanation"}}}
+    Preview:
+      description: What a dry run expects.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Preview"}}}
+    Progress:
+      description: How far the message has come.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Progress"}}}
+    Paused:
+      description: Whether it is paused now.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Paused"}}}
+    Lifted:
+      description: What was lifted.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Lifted"}}}
+    WebhookUrl:
+      description: The signed address.
+      content: {application/json: {schema: {$ref: "#/components/schemas/WebhookUrl"}}}
+    Drain:
+      description: What was sent for each cluster.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Drain"}}}
+    Applied:
+      description: What changed.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Applied"}}}
+    Validated:
+      description: What the files hold.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Validated"}}}
+    NewToken:
+      description: The token with its secret.
+      content: {application/json: {schema: {$ref: "#/components/schemas/NewToken"}}}
+    Mended:
+      description: How many entries were wrong.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Mended"}}}
+    Restored:
+      description: What the backup held.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Restored"}}}
+    Migrated:
+      description: Whether there was anything to do.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Migrated"}}}
+    Clusters:
+      description: By name.
+      headers: &paged
+        Link: {description: "With `limit`, the next page if there is one.", schema: {type: string}}
+      content:
+        application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Cluster"}}}
+    Actions:
+      description: Newest first.
+      headers: *paged
+      content:
+        application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Action"}}}
+    Nodes:
+      description: Oldest first in each cluster.
+      headers: *paged
+      content:
+        application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Node"}}}
+    Hosts:
+      description: By name.
+      headers: *paged
+      content:
+        application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Host"}}}
+    Alarms:
+      description: Newest first.
+      headers: *paged
+      content:
+        application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Received"}}}
+    Cooldowns:
+      description: By cluster and policy.
+      headers: *paged
+      content:
+        application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Cooldown"}}}
+    Audit:
+      description: Newest first.
+      headers: *paged
+      content:
+        application/json: {schema: {type: array, items: {$ref: "#/components/schemas/AuditEntry"}}}
+    Tokens:
+      description: By name.
+      headers: *paged
+      content:
+        application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Token"}}}
+    DeadLetters:
+      description: Oldest first.
+      headers: *paged
+      content:
+        application/json: {schema: {type: array, items: {$ref: "#/components/schemas/DeadLetter"}}}
+    LetterOutcomes:
+      description: One for each letter.
+      content:
+        application/json: {schema: {type: array, items: {$ref: "#/components/schemas/LetterOutcome"}}}
+    Targets:
+      description: One group for each node.
+      content:
+        application/json: {schema: {type: array, items: {$ref: "#/components/schemas/TargetGroup"}}}
+    Undrained:
+      description: One for each host.
+      content:
+        application/json: {schema: {type: array, items: {$ref: "#/components/schemas/UndrainedHost"}}}
+    Findings:
+      description: The worst first. Empty if all is well.
+      content:
+        application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Finding"}}}
   schemas:
     Error: {type: object, required: [error], properties: {error: &text {type: string}}}
     Body:
@@ -260,6 +339,7 @@ components:
       required: [name, size, min_size, max_size, pending, paused, blocked, conditions]
       properties:
         name: *text
+        project_id: {type: [string, "null"]}
         size: &maybe_whole {type: [integer, "null"]}
         min_size: *maybe_whole
         max_size: {type: [integer, "null"], description: -1 means max_nodes_per_cluster.}
@@ -306,15 +386,17 @@ components:
         dropped:
           description: >-
             Alarms that became no action, by fate. `overloaded` ones were for a cluster that
-            no worker could step, and whose inbox was full.
-          type: object
+            no worker could step, and whose inbox was full. Null for a token with a project.
+          type: [object, "null"]
           required: [duplicate, unrouted, dead_letter, overloaded]
           additionalProperties: *whole
     Action:
       type: object
-      required: [id, action, status, code, reason, count, received_at]
+      required: [id, cluster, action, actor, status, code, reason, count, received_at]
       properties:
-        id: *text
+        id: {type: [string, "null"], description: Null in a dry run.}
+        cluster: *text
+        actor: *text
         message_id: *maybe_text
         alarm: *maybe_text
         action: *text
@@ -325,7 +407,7 @@ components:
         size_before: *maybe_whole
         size_after: *maybe_whole
         received_at: *time
-        finished_at: {type: [string, "null"], format: date-time}
+        finished_at: &maybe_time {type: [string, "null"], format: date-time}
     Node:
       type: object
       required: [id, name, host, nodename, status, address, created_at, health, healthy]
@@ -347,3 +429,252 @@ components:
         error: *maybe_text
         address: *maybe_text
         created_at: *time
+    Health:
+      type: object
+      required: [status]
+      properties:
+        status: {const: ok}
+    Session:
+      type: object
+      required: [actor]
+      properties:
+        actor: *maybe_text
+    ScaleOptions:
+      description: The options of `scale-out` or `scale-in`. Only the second takes `nodes`.
+      type: object
+      required: [dry_run]
+      properties:
+        count: {type: integer, minimum: 1}
+        nodes: &texts {type: array, items: *text}
+        policy: *text
+        value: {type: number}
+        alarm: *text
+        force: &flag {type: boolean}
+        id: *text
+        reason: *text
+        dry_run: *flag
+    Queued:
+      type: object
+      required: [status]
+      properties:
+        status: {const: queued}
+        message_id: {type: string, description: Absent if the body has several alarms or an alert.}
+        cluster: *text
+        action: *text
+        duplicate_of: *maybe_text
+        warning: *maybe_text
+        time: {type: number, description: In epoch seconds.}
+        time_limit: {type: number, description: Seconds within which its action should end.}
+    Explanation:
+      allOf: [$ref: "#/components/schemas/Action"]
+      required: [message, verdicts, cooldown, placements, attempts, attempts_omitted]
+      properties:
+        message: {type: object, required: [message_id, reason, force, automatic, nodes, time]}
+        verdicts: {type: array, items: {type: object, required: [hook, policy, effect, reason]}}
+        cooldown: {type: [object, "null"], required: [policy, key, running]}
+        placements:
+          type: array
+          items: {type: array, items: {type: object, required: [filter, rejected, left, example]}}
+        attempts: {type: array, items: {type: object, required: [verb, node, host, why, error]}}
+        attempts_omitted: *whole
+        blocked: *maybe_text
+        victims: {type: array, items: {type: object, required: [id, name, host, why]}}
+    Preview:
+      allOf: [$ref: "#/components/schemas/Explanation"]
+      required: [dry_run, hosts, victims, pending, duplicate_of]
+      properties:
+        dry_run: {const: true}
+        hosts: {type: array, items: {type: object, required: [host, why]}}
+        pending: *whole
+        duplicate_of: *maybe_text
+    Progress:
+      type: object
+      required: [state, action]
+      properties:
+        state: *text
+        action: {anyOf: [{type: "null"}, $ref: "#/components/schemas/Action"]}
+    Paused:
+      type: object
+      required: [cluster, paused]
+      properties:
+        cluster: *text
+        paused: *flag
+        was_paused: *flag
+    Lifted:
+      type: object
+      required: [cluster, lifted]
+      properties:
+        cluster: *text
+        lifted: *texts
+    WebhookUrl:
+      type: object
+      required: [url]
+      properties:
+        url: *text
+    Cooldown:
+      type: object
+      required: [cluster, policy, since, seconds_left, key]
+      properties:
+        cluster: *text
+        policy: *text
+        since: *text
+        seconds_left: *maybe_whole
+        key: *text
+    Received:
+      type: object
+      required: [time, sender, actor, project, alarm, state, cluster, action, fate]
+      properties:
+        time: *time
+        sender: *maybe_text
+        actor: *maybe_text
+        project: *maybe_text
+        alarm: *maybe_text
+        state: *maybe_text
+        cluster: *maybe_text
+        action: *maybe_text
+        fate: {type: string, description: "An action's id, or why there is none."}
+    Host:
+      type: object
+      required:
+        [name, nodename, hypervisor, zone, enabled, drained, unreachable_since, nodes, capacity, used]
+      properties:
+        name: *text
+        nodename: *text
+        hypervisor: *text
+        zone: *maybe_text
+        enabled: *flag
+        drained: *flag
+        unreachable_since: *maybe_time
+        nodes: {type: integer, description: "For a token with a project, only that project's."}
+        capacity: &amounts {type: object, additionalProperties: *whole}
+        used: *amounts
+    Drain:
+      type: object
+      required: [host, actions, left]
+      properties:
+        host: *text
+        actions:
+          type: array
+          items: {anyOf: [$ref: "#/components/schemas/Queued", $ref: "#/components/schemas/Preview"]}
+        left: {type: array, items: {$ref: "#/components/schemas/Node"}}
+    UndrainedHost:
+      type: object
+      required: [host, enabled]
+      properties:
+        host: *text
+        enabled: {type: boolean, description: False if the fleet disables it.}
+    TargetGroup:
+      type: object
+      required: [targets, labels]
+      properties:
+        targets: *texts
+        labels: {type: object, additionalProperties: *text}
+    Fleet:
+      description: A fleet file, as docs/reference/fleet.md describes it.
+      type: object
+      properties:
+        hosts: {type: array, items: {type: object}}
+        aggregates: {type: array, items: {type: object}}
+        clusters: {type: array, items: {type: object}}
+    Files:
+      description: Fleet files by `names`, and the policy files that they name, by their paths.
+      type: object
+      required: [names, contents]
+      properties:
+        names: *texts
+        contents: {type: object, additionalProperties: {type: string, contentEncoding: base64}}
+        unreadable: {type: object, additionalProperties: *text}
+    Validated:
+      type: object
+      required: [hosts, aggregates, clusters, warnings, schedules]
+      properties:
+        hosts: *whole
+        aggregates: *whole
+        clusters: *whole
+        warnings: *texts
+        schedules: {type: array, items: {type: object, required: [cluster, policy, openings]}}
+    Applied:
+      type: object
+      required: [changes, warnings, misplaced, schedules, written, etag]
+      properties:
+        changes: {type: array, items: {type: object, required: [kind, name, verb, fields]}}
+        warnings: *texts
+        misplaced: {type: array, items: {type: object, required: [name, cluster, host, problem]}}
+        schedules: {type: array, items: {type: object, required: [cluster, policy, openings]}}
+        written: *flag
+        etag: {type: string, description: Of the fleet as it is stored now.}
+    AuditEntry:
+      type: object
+      required: [id, time, actor, command, target, result, detail]
+      properties:
+        id: *text
+        time: *time
+        actor: *text
+        command: *text
+        target: *text
+        result: {enum: [ok, failed, refused]}
+        detail: *text
+    Token:
+      type: object
+      required: [name, role, project, created_at, created_by, expires_at, expired]
+      properties:
+        name: *text
+        role: {enum: [viewer, sender, operator, admin]}
+        project: *maybe_text
+        created_at: *time
+        created_by: *text
+        expires_at: *maybe_time
+        expired: *flag
+    NewToken:
+      allOf: [$ref: "#/components/schemas/Token"]
+      required: [token]
+      properties: {token: *text}
+    DeadLetter:
+      type: object
+      required: [id, reason, body, message_id, actor, received_at]
+      properties:
+        id: *text
+        reason: *text
+        body: *text
+        message_id: *maybe_text
+        actor: *maybe_text
+        received_at: *time
+    LetterOutcome:
+      type: object
+      required: [id, outcome, note]
+      properties:
+        id: *text
+        outcome: {enum: [replayed, kept, purged]}
+        note: *text
+    Finding:
+      type: object
+      required: [severity, check, problem, advice, cluster, condition]
+      properties:
+        severity: {enum: [down, unsafe, warning]}
+        check: *text
+        problem: *text
+        advice: *text
+        cluster: *maybe_text
+        condition: *maybe_text
+    Mended:
+      type: object
+      required: [wrong]
+      properties:
+        wrong: *whole
+    Restored:
+      type: object
+      required: [namespace, taken_at, hosts, clusters, nodes, pending, kept]
+      properties:
+        namespace: *text
+        taken_at: *time
+        hosts: *whole
+        clusters: *whole
+        nodes: *whole
+        pending: *whole
+        kept: *texts
+    Migrated:
+      type: object
+      required: [migrated, format]
+      properties:
+        migrated: *flag
+        format: *whole

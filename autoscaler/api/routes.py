@@ -1,185 +1,146 @@
-"""Maps each address to an operation. To add one, write its handler and list it in openapi.yaml.
+"""Lists every route with its operation. The server, the client and the description all read this.
 
-A route needs the token unless it is named OPEN or SIGNED. A handler may raise BadInput (400),
-Unavailable (503) or one of aiohttp's errors.
+A route's arguments are its operation's fields, from the path, the query and a JSON body. Its rule
+is that operation's `right`. A route with no operation is refused, unless it is `public`.
 """
 
-import asyncio
-import base64
-import hashlib
-import time
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
-from functools import cache
-from importlib import resources
-from typing import TypeVar
+import re
+from enum import Enum, auto
+from typing import Any, NamedTuple
 
-import yaml
-from aiohttp import HttpVersion11, web
-from aiohttp.http import HttpProcessingError
-from prometheus_client import generate_latest
+from autoscaler.model import errors
+from autoscaler.operations import (
+    actions,
+    audit,
+    backup,
+    clusters,
+    dead_letters,
+    doctor,
+    fleet,
+    hosts,
+    marks,
+    nodes,
+    overview,
+    progress,
+    restore,
+    scaling,
+    storage,
+    tokens,
+    webhooks,
+)
+from autoscaler.operations.base import Operation
 
-from autoscaler.alarms.envelope import wrap
-from autoscaler.api.backends import Backends
-from autoscaler.api.scrape import Scrape
-from autoscaler.config.settings import Settings
-from autoscaler.model.alarms import MAX_MESSAGE_BYTES, Event
-from autoscaler.model.errors import BadInput, Unavailable
-from autoscaler.operations.actions import ListActions
-from autoscaler.operations.base import Query
-from autoscaler.operations.clusters import CheckCluster, ListClusters
-from autoscaler.operations.nodes import ListNodes
-from autoscaler.operations.overview import GetHostOverview, GetOverview, GetTimeline
-
-T = TypeVar("T")
-
-SETTINGS = web.AppKey("settings", Settings)
-BACKENDS = web.AppKey("backends", Backends)
-OPEN, SIGNED = ("health", "description"), "scale"
-# For a request's headers, and again for its body.
-CLIENT_SECONDS = 10.0
-# Senders are promised an answer in 5 seconds. The rest is for a busy machine.
-_QUEUE_SECONDS = 4.0
-_LOOK_UP_SECONDS = 0.5
-_CLUSTERS_KEPT, _HOSTS_KEPT = 5, 60
-_CLUSTER = "/v1/clusters/{cluster:[A-Za-z0-9._-]{1,63}}"
-
-routes = web.RouteTableDef()
-
-
-async def _defer_expect(_request: web.Request) -> None:
-    """Ignores `Expect`, which aiohttp would answer by inviting the body before any check."""
+# A JSON array of what the command line prints as warnings.
+WARNINGS_HEADER = "Autoscaler-Warnings"
+# Several fleet files and the policy files that they name, as `Files` in JSON.
+FILES_TYPE = "application/vnd.autoscaler.files+json"
+# For `GET /v1/actions/ID?wait=`.
+LONGEST_WAIT = 300
+# Each comes before its base classes.
+STATUS_OF: dict[type[errors.AutoscalerError], int] = {
+    errors.NotFound: 404,
+    errors.BadInput: 400,
+    errors.Forbidden: 403,
+    errors.Outdated: 412,
+    errors.Unavailable: 503,
+    errors.AutoscalerError: 409,
+}
 
 
-@routes.get("/healthz", name="health")
-async def health(_request: web.Request) -> web.Response:
-    return web.json_response({"status": "ok"})
+class Body(Enum):
+    """Says what a request's body is. With any but `OPTIONS`, arguments go in the query."""
+
+    NONE = auto()
+    OPTIONS = auto()
+    ALARM = auto()
+    FLEET = auto()
+    BACKUP = auto()
 
 
-@routes.get("/openapi.json", name="description")
-async def description(_request: web.Request) -> web.Response:
-    return web.json_response(_description())
+class Route(NamedTuple):
+    method: str
+    path: str
+    operation: type[Operation[Any]] | None = None
+    # The name of its answer among the `responses` of openapi.yaml.
+    answer: str = ""
+    body: Body = Body.NONE
+    # `[api] token` opens it.
+    basic: bool = False
+    # A signed address opens it.
+    signed: bool = False
+    public: bool = False
+
+    @property
+    def parameters(self) -> list[str]:
+        return re.findall(r"\{(\w+)\}", self.path)
 
 
-@routes.post("/v1/alarms", expect_handler=_defer_expect)
-@routes.post(_CLUSTER + "/{action:scale-out|scale-in}", name=SIGNED, expect_handler=_defer_expect)
-async def alarm(request: web.Request) -> web.Response:
-    body = await _body(request)
-    deadline = time.monotonic() + _QUEUE_SECONDS
-    if cluster := request.match_info.get("cluster"):
-        # Without Redis a broker takes the alarm all the same, and a worker checks it later.
-        with suppress(Unavailable):
-            await _about_cluster(request, CheckCluster, _LOOK_UP_SECONDS)
-    message = await asyncio.to_thread(
-        wrap,
-        body,
-        now=time.time(),
-        cluster=cluster,
-        action=Event(request.match_info["action"]) if cluster else None,
-        count=request.query.get("count") if cluster else None,
-        request_id=request.headers.get("X-Openstack-Request-Id"),
-    )
-    await request.app[BACKENDS].publish(message, deadline - time.monotonic())
-    return web.json_response({"status": "queued"}, status=202)
+def _post(path: str, operation: type[Operation[Any]], answer: str) -> Route:
+    return Route("POST", path, operation, answer, Body.OPTIONS)
 
 
-@routes.get("/v1/clusters")
-async def clusters(request: web.Request) -> web.Response:
-    return web.json_response(await request.app[BACKENDS].read(ListClusters()))
+_C, _H, _A = "/v1/clusters/{cluster}", "/v1/hosts/{host}", "/v1/actions/{id}"
+_ADDRESSED: dict[str, Any] = {"body": Body.ALARM, "basic": True, "signed": True}
 
+# These have a handler of their own.
+HEALTH = Route("GET", "/healthz", answer="Health", public=True)
+DESCRIPTION = Route("GET", "/openapi.json", answer="Description", public=True)
+PAGE = Route("GET", "/", overview.GetOverview, "Page", basic=True)
+ASSET = Route("GET", "/console/{file}", answer="Asset", public=True)
+SIGN_IN = Route("POST", "/v1/session", answer="Session", public=True)
+SIGN_OUT = Route("DELETE", "/v1/session", answer="Session", public=True)
+METRICS = Route("GET", "/metrics", overview.GetOverview, "Metrics", basic=True)
+OVERVIEW = Route("GET", "/v1/overview", overview.GetOverview, "Overview", basic=True)
+ALARMS = Route("POST", "/v1/alarms", scaling.QueueMessage, "Queued", Body.ALARM, basic=True)
+SCALE_OUT = Route("POST", f"{_C}/scale-out", scaling.ScaleOut, "Queued", **_ADDRESSED)
+SCALE_IN = Route("POST", f"{_C}/scale-in", scaling.ScaleIn, "Queued", **_ADDRESSED)
+EXPLAIN = Route("GET", _A, actions.ExplainAction, "Explanation", basic=True)
 
-@routes.get(_CLUSTER + "/history")
-async def history(request: web.Request) -> web.Response:
-    return web.json_response(await _about_cluster(request, ListActions))
-
-
-@routes.get(_CLUSTER + "/nodes")
-async def nodes(request: web.Request) -> web.Response:
-    return web.json_response(await _about_cluster(request, ListNodes))
-
-
-@routes.get(_CLUSTER + "/timeline")
-async def timeline(request: web.Request) -> web.Response:
-    return web.json_response(await _about_cluster(request, GetTimeline))
-
-
-@routes.get("/v1/overview")
-async def deployment(request: web.Request) -> web.Response:
-    return web.json_response(await request.app[BACKENDS].read_cached(GetOverview(), _CLUSTERS_KEPT))
-
-
-@routes.get("/v1/overview/hosts")
-async def hosts(request: web.Request) -> web.Response:
-    return web.json_response(
-        await request.app[BACKENDS].read_cached(GetHostOverview(), _HOSTS_KEPT)
-    )
-
-
-@routes.get("/metrics")
-async def metrics(request: web.Request) -> web.Response:
-    backends = request.app[BACKENDS]
-    found = await asyncio.gather(
-        _unless_unavailable(backends.read_cached(GetOverview(), _CLUSTERS_KEPT)),
-        _unless_unavailable(backends.read_cached(GetHostOverview(), _HOSTS_KEPT)),
-        _unless_unavailable(backends.queued()),
-    )
-    body = await asyncio.to_thread(generate_latest, Scrape(*found))
-    return web.Response(body=body, content_type="text/plain; version=0.0.4", charset="utf-8")
-
-
-@routes.get("/")
-async def page(_request: web.Request) -> web.Response:
-    html, policy = _page()
-    headers = {"Content-Security-Policy": policy, "Cache-Control": "no-store"}
-    return web.Response(text=html, content_type="text/html", headers=headers)
-
-
-async def _unless_unavailable(answer: Awaitable[T]) -> T | None:
-    with suppress(Unavailable):
-        return await answer
-    return None
-
-
-async def _about_cluster(
-    request: web.Request, query: Callable[[str], Query[T]], seconds: float = 4
-) -> T:
-    cluster = request.match_info["cluster"]
-    try:
-        return await request.app[BACKENDS].read(query(cluster), seconds)
-    except BadInput as error:
-        raise web.HTTPNotFound(text=str(error)) from None
-
-
-async def _body(request: web.Request) -> bytes:
-    if (request.content_length or 0) > MAX_MESSAGE_BYTES:
-        raise web.HTTPRequestEntityTooLarge(MAX_MESSAGE_BYTES, request.content_length or 0)
-    try:
-        async with asyncio.timeout(CLIENT_SECONDS):
-            if "Expect" in request.headers and request.version == HttpVersion11:
-                await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-            return await request.read()
-    except TimeoutError:
-        raise web.HTTPRequestTimeout(text="the body did not arrive in time") from None
-    except (OSError, HttpProcessingError, web.RequestPayloadError):
-        raise BadInput("the body is cut short or wrongly framed") from None
-
-
-@cache
-def _page() -> tuple[str, str]:
-    """Returns the page in one piece, and a policy that lets just its own style and script work."""
-    folder = resources.files(__package__) / "page"
-    html, style, script = ((folder / f"page.{x}").read_text("utf-8") for x in ("html", "css", "js"))
-
-    def digest(text: str) -> str:
-        return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
-
-    return html.format(style=style, script=script), (
-        f"default-src 'none'; script-src {digest(script)}; style-src {digest(style)}; "
-        "connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; "
-        "frame-ancestors 'none'; require-trusted-types-for 'script'"
-    )
-
-
-@cache
-def _description() -> object:
-    return yaml.safe_load((resources.files(__package__) / "openapi.yaml").read_bytes())
+# Where two have one operation, the client takes the first whose path it can fill in.
+ROUTES = (
+    *(HEALTH, DESCRIPTION, PAGE, ASSET, SIGN_IN, SIGN_OUT, METRICS, OVERVIEW),
+    Route("GET", "/v1/overview/hosts", overview.GetHostOverview, "Object", basic=True),
+    Route("GET", f"{_C}/timeline", overview.GetTimeline, "Object", basic=True),
+    *(ALARMS, SCALE_OUT, SCALE_IN),
+    _post(f"{_C}/resize", scaling.Resize, "Queued"),
+    _post(f"{_C}/replace", scaling.Replace, "Queued"),
+    _post(f"{_C}/measure", scaling.Measure, "Queued"),
+    Route("GET", f"{_C}/progress", progress.GetProgress, "Progress"),
+    Route("GET", "/v1/alarms", dead_letters.ListAlarms, "Alarms"),
+    Route("GET", "/v1/clusters", clusters.ListClusters, "Clusters", basic=True),
+    Route("GET", _C, clusters.GetCluster, "Cluster"),
+    Route("GET", f"{_C}/history", actions.ListActions, "Actions", basic=True),
+    _post(f"{_C}/pause", clusters.Pause, "Paused"),
+    _post(f"{_C}/resume", clusters.Resume, "Paused"),
+    Route("GET", "/v1/cooldowns", clusters.ListCooldowns, "Cooldowns"),
+    _post(f"{_C}/clear-cooldowns", clusters.ClearCooldowns, "Lifted"),
+    Route("GET", f"{_C}/webhook-url", webhooks.GetWebhookUrl, "WebhookUrl"),
+    EXPLAIN,
+    _post(f"{_A}/cancel", actions.CancelAction, "Explanation"),
+    Route("GET", f"{_C}/nodes", nodes.ListNodes, "Nodes", basic=True),
+    Route("GET", "/v1/nodes", nodes.ListNodes, "Nodes"),
+    Route("GET", "/v1/targets", nodes.ListTargets, "Targets"),
+    _post(_C + "/nodes/{node}/protect", marks.ProtectNode, "Node"),
+    _post(_C + "/nodes/{node}/unprotect", marks.UnprotectNode, "Node"),
+    _post(f"{_C}/adopt", marks.AdoptMachines, "Nodes"),
+    _post(f"{_C}/forget", marks.ForgetNodes, "Nodes"),
+    Route("GET", "/v1/hosts", hosts.ListHosts, "Hosts"),
+    _post(f"{_H}/drain", hosts.DrainHost, "Drain"),
+    _post(f"{_H}/undrain", hosts.UndrainHost, "Undrained"),
+    Route("GET", "/v1/fleet", fleet.ExportFleet, "Fleet"),
+    Route("PUT", "/v1/fleet", fleet.ApplyFleet, "Applied", Body.FLEET),
+    Route("POST", "/v1/fleet/validate", fleet.ValidateFleet, "Validated", Body.FLEET),
+    Route("GET", "/v1/drivers/{driver}/discover", fleet.DiscoverHosts, "Fleet"),
+    Route("GET", "/v1/audit", audit.ListAudit, "Audit"),
+    Route("GET", "/v1/tokens", tokens.ListTokens, "Tokens"),
+    _post("/v1/tokens", tokens.CreateToken, "NewToken"),
+    Route("DELETE", "/v1/tokens/{name}", tokens.RevokeToken, "Object"),
+    Route("GET", "/v1/dead-letters", dead_letters.ListDeadLetters, "DeadLetters"),
+    _post("/v1/dead-letters/replay", dead_letters.ReplayDeadLetters, "LetterOutcomes"),
+    _post("/v1/dead-letters/purge", dead_letters.PurgeDeadLetters, "LetterOutcomes"),
+    Route("GET", "/v1/doctor", doctor.Diagnose, "Findings"),
+    _post("/v1/doctor/mend", storage.RepairClaims, "Mended"),
+    Route("GET", "/v1/backup", backup.Backup, "Backup"),
+    Route("POST", "/v1/restore", restore.Restore, "Restored", Body.BACKUP),
+    _post("/v1/migrate", storage.Migrate, "Migrated"),
+)

@@ -28,12 +28,15 @@ class Scrape(Collector):
     deployment: Row | None
     hosts: Row | None
     queued: int | None
+    # False leaves out what counts the work of all projects.
+    whole: bool = True
 
     def collect(self) -> Iterator[Metric]:
-        yield from REGISTRY.collect()
+        if self.whole:
+            yield from REGISTRY.collect()
         up = {"redis": self.deployment is not None, "broker": self.queued is not None}
         yield _family("up", "1 if the server answered, and Redis holds a fleet.", up, "server")
-        if self.queued is not None:
+        if self.whole and self.queued is not None:
             yield _family("queued_messages", "Messages that wait on the broker.", {(): self.queued})
         if self.deployment:
             yield from _deployment(self.deployment)
@@ -46,8 +49,9 @@ class Scrape(Collector):
 
 def _deployment(whole: Row) -> Iterator[Metric]:
     yield _family("services", "Live processes.", whole["services"], "kind")
-    yield _family("dead_letters", "Dead letters that are kept.", {(): whole["dead_letters"]})
-    yield _family("alarms_dropped_total", "Alarms that became no action.", whole["dropped"], "fate")
+    if dropped := whole["dropped"]:
+        yield _family("dead_letters", "Dead letters that are kept.", {(): whole["dead_letters"]})
+        yield _family("alarms_dropped_total", "Alarms that became no action.", dropped, "fate")
     away = {(): whole["unreachable_count"]}
     yield _family("hosts_unreachable", "Hosts that some listing cannot reach.", away)
     rows = whole["clusters"]

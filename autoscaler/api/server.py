@@ -14,12 +14,14 @@ from aiohttp.http import HttpProcessingError, RawRequestMessage
 from aiohttp.typedefs import Handler
 
 from autoscaler import metrics
-from autoscaler.api import routes
+from autoscaler.api import authentication, call, console, handlers, routes
 from autoscaler.api.backends import Backends
+from autoscaler.api.call import Call
+from autoscaler.api.routes import Route
 from autoscaler.config.settings import Settings
-from autoscaler.model.alarms import MAX_MESSAGE_BYTES
-from autoscaler.model.errors import AutoscalerError, BadInput, Unavailable
-from autoscaler.operations import access
+from autoscaler.model.access import Caller
+from autoscaler.model.errors import AutoscalerError
+from autoscaler.operations.base import Operation
 
 log = structlog.get_logger()
 
@@ -27,6 +29,8 @@ _BACKLOG = 1024
 WIND_DOWN_SECONDS = 5
 _REMIND_EVERY = 10
 _LOGGED_AT = web.AppKey("logged_at", dict[object, float])
+_BACKENDS = web.AppKey("backends", Backends)
+_CALL = web.RequestKey("call", Call)
 _BAD_TARGET = web.RequestKey("bad_target", bool)
 _NOT_HTTP = "the request is not valid HTTP"
 
@@ -47,11 +51,14 @@ class Server:
 
     def __init__(self, settings: Settings, backends: Backends, listener: socket.socket) -> None:
         self._listener, self._tls = listener, tls_context(settings)
-        app = web.Application(
-            middlewares=[_count, _authenticate], client_max_size=MAX_MESSAGE_BYTES
-        )
-        app[routes.SETTINGS], app[routes.BACKENDS], app[_LOGGED_AT] = settings, backends, {}
-        app.add_routes(routes.routes)
+        app = web.Application(middlewares=[_count, _translate_errors])
+        app[_BACKENDS], app[_LOGGED_AT] = backends, {}
+        for route in routes.ROUTES:
+            # aiohttp's own pattern refuses braces, which a host's name may hold.
+            path = route.path.replace("}", ":[^/]+}")
+            for method in ("GET", "HEAD") if route.method == "GET" else (route.method,):
+                answer = partial(_answer, route)
+                app.router.add_route(method, path, answer, expect_handler=_ignore_expect)
         self._app = app
         logging.getLogger("aiohttp.server").addFilter(_quotes_no_request)
 
@@ -101,7 +108,7 @@ class _Connection(web.RequestHandler):
             access_log=None,  # type: ignore[arg-type]
             auto_decompress=False,
             # This also ends a connection whose headers never finish.
-            keepalive_timeout=routes.CLIENT_SECONDS,
+            keepalive_timeout=call.CLIENT_SECONDS,
         )
         self._app = app
 
@@ -160,36 +167,69 @@ def _route(request: web.Request) -> str | None:
     return None if resource is None else resource.canonical
 
 
+async def _ignore_expect(_request: web.Request) -> None:
+    """Ignores `Expect`, which aiohttp would answer by inviting the body before any check."""
+
+
+async def _answer(route: Route, request: web.Request) -> web.StreamResponse:
+    """Checks the caller's right before the body is read, and then runs the route's handler."""
+    backends = request.app[_BACKENDS]
+    asked = request[_CALL] = Call(request, route, backends, backends)
+    if not route.public:
+        caller = await _caller(request, route)
+        asked.context = context = backends.for_caller(caller, asked.warnings.append)
+        kind = route.operation or Operation
+        if not caller.may(kind.right):
+            # This audits the refusal, and raises it.
+            await asyncio.to_thread(context.admit, kind, request.match_info)
+    return await handlers.handler_of(route)(asked)
+
+
+async def _caller(request: web.Request, route: Route | None) -> Caller:
+    if caller := await authentication.caller_of(request, route, request.app[_BACKENDS]):
+        return caller
+    raise web.HTTPUnauthorized(text="needs a valid token or a signed address")
+
+
 @web.middleware
-async def _authenticate(request: web.Request, handler: Handler) -> web.StreamResponse:
-    if not _admitted(request):
-        challenge = {"WWW-Authenticate": 'Basic realm="autoscaler"'}
-        return _refusal(request, 401, "needs the token or a signed address", challenge)
+async def _translate_errors(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
-        return await handler(request)
-    except BadInput as error:
-        return _refusal(request, 400, str(error), {})
-    except Unavailable as error:
-        return _refusal(request, 503, str(error), {"Retry-After": "1"})
+        if request.match_info.http_exception:
+            await _caller(request, None)
+        response = await handler(request)
+    except AutoscalerError as error:
+        status = next(n for kind, n in routes.STATUS_OF.items() if isinstance(error, kind))
+        response = _refusal(request, status, str(error))
     except web.HTTPClientError as error:
-        allow = {"Allow": error.headers["Allow"]} if "Allow" in error.headers else {}
-        return _refusal(request, error.status, error.text or error.reason, allow)
+        response = _refusal(request, error.status, error.text or error.reason)
+        if "Allow" in error.headers:
+            response.headers["Allow"] = error.headers["Allow"]
+    except Exception as error:
+        log.exception("a request failed", route=_route(request))
+        why = f"the API failed with {type(error).__name__}; its log has the details"
+        response = _refusal(request, 500, why)
+    response.headers.update({"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"})
+    if asked := request.get(_CALL):
+        response.headers.update(asked.warnings_header())
+    return response
 
 
-def _admitted(request: web.Request) -> bool:
-    settings, path = request.app[routes.SETTINGS], request.match_info
-    if path.route.name in routes.OPEN:
-        return True
-    if access.has_token(settings.api, request.headers.get("Authorization", "")):
-        return True
-    return path.route.name == routes.SIGNED and access.is_signed(
-        settings, path["cluster"], path["action"], request.query.get("signature", "")
-    )
-
-
-def _refusal(request: web.Request, status: int, why: str, headers: dict[str, str]) -> web.Response:
+def _refusal(request: web.Request, status: int, why: str) -> web.Response:
     _log_refusal(request.app, request, _route(request), status, why)
-    response = web.json_response({"error": why}, status=status, headers=headers)
+    opens_page = _route(request) == "/" and "text/html" in request.headers.get("Accept", "")
+    if opens_page:
+        response = console.page(status)
+    else:
+        response = web.json_response({"error": why}, status=status)
+    if status == 401:
+        # A browser would answer `Basic` with a prompt of its own, in place of the sign-in form.
+        has_form = opens_page and request.query.get("auth") != "basic"
+        scheme = (
+            "Bearer" if has_form or authentication.CONSOLE_HEADER in request.headers else "Basic"
+        )
+        response.headers["WWW-Authenticate"] = f'{scheme} realm="autoscaler"'
+    elif status == 503:
+        response.headers["Retry-After"] = "1"
     if not request.content.is_eof():
         response.force_close()
     return response

@@ -10,6 +10,7 @@ from autoscaler.cli.output import Columns, Row, moment, print_json, print_rows, 
 
 _STATUSES = "pending", "succeeded", "partial", "failed", "rejected", "skipped"
 _HISTORY_LINES = 20
+_VICTIMS: Columns = {"node": "name", "host": "host", "why": "why"}
 
 
 @command("history web", "history web --status failed --json")
@@ -29,9 +30,10 @@ def history(
 
     The table folds neighbours that ended alike and changed nothing into the newest of them.
     """
+    from autoscaler.model.actions import Status
     from autoscaler.operations.actions import ListActions
 
-    rows = deployment.run(ListActions(cluster, wanted))
+    rows = deployment.run(ListActions(cluster, Status(wanted) if wanted else None))
     if as_json:
         print_json(rows[:limit])
         return
@@ -40,6 +42,7 @@ def history(
         "id": "id",
         "received": lambda row: moment(row["received_at"]),
         "action": "action",
+        "actor": "actor",
         "status": "status",
         "code": lambda row: f"{row['code']} x{row['times']}" if row["times"] > 1 else row["code"],
         "size": lambda row: (
@@ -77,14 +80,19 @@ def explain(deployment: Deployment, action_id: str, as_json: bool) -> None:
 
 @command("cancel 9f2c4e1ab07d3356")
 @click.argument("action_id")
-def cancel(deployment: Deployment, action_id: str) -> None:
+@click.option("--dry-run", is_flag=True, help="List those nodes, and change nothing.")
+def cancel(deployment: Deployment, action_id: str, dry_run: bool) -> None:
     """End an unfinished action, and delete the nodes that it was still creating.
 
     ACTION_ID is from `history`. The id of a recent message works too.
     """
     from autoscaler.operations.actions import CancelAction
 
-    say(headline(deployment.run(CancelAction(action_id))))
+    action = deployment.run(CancelAction(action_id, dry_run=dry_run))
+    say(headline(action))
+    if dry_run:
+        _section("Would remove", action["victims"], _VICTIMS)
+        say("Nothing was changed.")
 
 
 def headline(action: Row, tense: str = "") -> str:
@@ -98,6 +106,7 @@ def print_explanation(action: Row) -> None:
     say(headline(action))
     facts = {
         "action_id": action["id"],
+        "actor": action["actor"],
         **action["message"],
         "received": action["received_at"],
         "finished": action["finished_at"],
@@ -127,7 +136,7 @@ def print_preview(action: Row, closing: str = "Nothing was changed.") -> None:
     say(f"Dry run: {headline(action, 'would end as ')}")
     _print_decision(action)
     _section("New nodes would go to", action["hosts"], {"host": "host", "why": "why"})
-    _section("Would remove", action["victims"], {"node": "name", "host": "host", "why": "why"})
+    _section("Would remove", action["victims"], _VICTIMS)
     say()
     if action["duplicate_of"]:
         say(f"But this id would be dropped as a duplicate of the action {action['duplicate_of']}.")

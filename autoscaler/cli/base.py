@@ -1,15 +1,18 @@
 """Defines what every command shares: its decorator, and the deployment that it is aimed at."""
 
+import os
 from collections.abc import Callable
+from contextlib import closing
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from autoscaler.cli.output import note, warn
+from autoscaler.cli.output import warn
 
 if TYPE_CHECKING:
+    from autoscaler.api.client import Client
     from autoscaler.config.settings import Settings
     from autoscaler.operations.base import Context, Operation
 
@@ -22,10 +25,15 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 
 
 class Deployment:
-    """Runs operations for a command. Nothing is read or connected until it is needed."""
+    """Runs operations for a command, here or through the API. It connects only when it must."""
 
-    def __init__(self, config_file: Path | None) -> None:
-        self.config_file = config_file
+    def __init__(
+        self, config_file: Path | None, url: str | None = None, ca_file: str | None = None
+    ) -> None:
+        self.config_file, self.ca_file, self._flagged = config_file, ca_file, url is not None
+        # A file that is named on the command line outranks an address in the environment.
+        inherited = None if config_file else os.environ.get("AUTOSCALER_URL") or None
+        self.url = inherited if url is None else url
 
     @cached_property
     def settings(self) -> "Settings":
@@ -33,6 +41,8 @@ class Deployment:
 
         from autoscaler.config.load import load_settings
 
+        if self._flagged:
+            raise click.UsageError("this command runs on this machine, and takes no --url")
         # Without a handler, a library's warnings would land beside the command's one line.
         logging.basicConfig(handlers=[logging.NullHandler()])
         return load_settings(self.config_file)
@@ -41,17 +51,22 @@ class Deployment:
     def is_configured(self) -> bool:
         from autoscaler.config.load import find_file
 
-        return bool(self.config_file or find_file(readable=True))
+        return bool(self.url or self.config_file or find_file(readable=True))
 
-    def run(self, operation: "Operation[R]", progress: Callable[[str], None] = note) -> R:
-        self._context.progress = progress
-        return self._context.run(operation)
+    def run(self, operation: "Operation[R]") -> R:
+        return self._runner.run(operation)
 
     @cached_property
-    def _context(self) -> "Context":
-        from autoscaler.operations.local import local_context
+    def _runner(self) -> "Context | Client":
+        keep = click.get_current_context().with_resource
+        if self.url is None:
+            from autoscaler.operations.local import local_context
 
-        return click.get_current_context().with_resource(local_context(self.settings, warn))
+            return keep(local_context(self.settings, warn))
+        from autoscaler.api.client import Client
+
+        token = os.environ.get("AUTOSCALER_TOKEN", "")
+        return keep(closing(Client(self.url, token, self.ca_file, warn)))
 
 
 def examples(*lines: str) -> str:
@@ -59,7 +74,9 @@ def examples(*lines: str) -> str:
     return "\b\nExample:\n" + "\n".join(f"  autoscaler {line}" for line in lines)
 
 
-def command(*lines: str) -> Callable[[Callable[..., Any]], click.Command]:
+def command(
+    *lines: str, group: click.Group | None = None
+) -> Callable[[Callable[..., Any]], click.Command]:
     """Makes a command of a function, with these examples in its help.
 
     The function gets the `Deployment` first, and may return an exit status.
@@ -67,6 +84,9 @@ def command(*lines: str) -> Callable[[Callable[..., Any]], click.Command]:
 
     def decorate(function: Callable[..., Any]) -> click.Command:
         name = function.__name__.replace("_", "-")
-        return click.command(name, epilog=examples(*lines))(click.pass_obj(function))
+        # In a group, `tokens_list` becomes `tokens list`.
+        name = name.removeprefix(f"{group.name}-") if group else name
+        make = group.command if group else click.command
+        return make(name, epilog=examples(*lines))(click.pass_obj(function))
 
     return decorate

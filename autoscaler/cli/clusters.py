@@ -1,5 +1,7 @@
 """Defines `status`, `cooldowns`, `pause` and `resume`."""
 
+from typing import Literal
+
 import click
 
 from autoscaler.cli.base import Deployment, command, json_option
@@ -54,9 +56,9 @@ def cooldowns(deployment: Deployment, clear: str | None, as_json: bool) -> None:
     from autoscaler.operations.clusters import ClearCooldowns, ListCooldowns
 
     if clear is not None:
-        lifted = deployment.run(ClearCooldowns(clear))
-        done = f"Lifted {', '.join(lifted) or 'nothing'} in {clear}."
-        print_result({"cluster": clear, "lifted": lifted}, done, as_json=as_json)
+        result = deployment.run(ClearCooldowns(clear))
+        done = f"Lifted {', '.join(result['lifted']) or 'nothing'} in {clear}."
+        print_result(result, done, as_json=as_json)
         return
     columns: Columns = {
         "cluster": "cluster",
@@ -76,7 +78,11 @@ def cooldowns(deployment: Deployment, clear: str | None, as_json: bool) -> None:
     "--for", "seconds", type=click.IntRange(1, 10**9), metavar="SECONDS", help="Then resume."
 )
 def pause(
-    deployment: Deployment, cluster: str, reason: str, only: str | None, seconds: int | None
+    deployment: Deployment,
+    cluster: str,
+    reason: str,
+    only: Literal["scale-out", "scale-in"] | None,
+    seconds: int | None,
 ) -> None:
     """Start no create or delete in a cluster, but for a resize."""
     from autoscaler.operations.clusters import Pause
@@ -93,5 +99,5 @@ def resume(deployment: Deployment, cluster: str) -> None:
     """Let a paused cluster scale again."""
     from autoscaler.operations.clusters import Resume
 
-    was_paused = deployment.run(Resume(cluster))
+    was_paused = deployment.run(Resume(cluster))["was_paused"]
     say(f"Resumed {cluster}." if was_paused else f"{cluster} was not paused.")

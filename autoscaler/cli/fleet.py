@@ -21,13 +21,14 @@ _files = click.argument("files", metavar="FILE...", nargs=-1, required=True, typ
 def validate(deployment: Deployment, files: tuple[Path, ...], as_json: bool) -> None:
     """Check fleet files, with no server.
 
-    If there is a configuration file, the names of drivers are checked against it.
+    If there is a configuration file or a --url, the names of drivers are checked against it.
     """
     from autoscaler.model.values import plural
-    from autoscaler.operations.fleet import validate_files
+    from autoscaler.operations.fleet import ValidateFleet, gather, validate_files
 
     configured = deployment.is_configured
-    report = validate_files(deployment.settings if configured else None, files)
+    given = gather(files)
+    report = deployment.run(ValidateFleet(given)) if configured else validate_files(given)
     warn(*report["warnings"])
     if as_json:
         print_json(report)
@@ -48,9 +49,9 @@ def apply(
     deployment: Deployment, files: tuple[Path, ...], dry_run: bool, prune: bool, as_json: bool
 ) -> None:
     """Store fleet files, all or nothing, and print what changed."""
-    from autoscaler.operations.fleet import ApplyFleet
+    from autoscaler.operations.fleet import ApplyFleet, gather
 
-    report = deployment.run(ApplyFleet(files, prune, dry_run))
+    report = deployment.run(ApplyFleet(gather(files), prune, dry_run))
     warn(*report["warnings"])
     if as_json:
         print_json(report)

@@ -8,7 +8,14 @@ import click
 from autoscaler.cli.actions import headline, print_preview
 from autoscaler.cli.base import Deployment, command, json_option
 from autoscaler.cli.output import Columns, Row, moment, print_json, print_rows, say, warn
-from autoscaler.cli.scaling import batch_option, dry_run_option, exit_status, sending, wait_for
+from autoscaler.cli.scaling import (
+    batch_option,
+    dry_run_option,
+    exit_status,
+    sending,
+    summary_of,
+    wait_for,
+)
 
 _every = click.option("--all", "every", is_flag=True, help="Every host of this name.")
 
@@ -55,21 +62,18 @@ def drain(
 
     HOST is a name, or NAME/NODENAME. With --wait, it exits with 0 only if the host is empty.
     """
-    from autoscaler.operations.hosts import DrainHost, PreviewDrain
+    from autoscaler.operations.hosts import DrainHost
     from autoscaler.operations.nodes import ListNodes
 
-    actions: list[Row] = []
+    result = deployment.run(DrainHost(host, every, dry_run=dry_run, **fields))
+    actions, left = result["actions"], result["left"]
     ended = bool(wait or timeout) and not dry_run
-    if dry_run:
-        actions += deployment.run(PreviewDrain(host, every, fields))
-    elif ended:
-        for sent in deployment.run(DrainHost(host, every, fields)):
-            actions.append(wait_for(deployment, sent, timeout))
-    else:
-        messages = deployment.run(DrainHost(host, every, fields))
-        actions += [sent.summary() for sent in messages]
-        warn(*{sent.warning for sent in messages if sent.warning})
-    left = [node for node in deployment.run(ListNodes(host=host)) if ended or node["protected"]]
+    if ended:
+        actions = [wait_for(deployment, sent, timeout) for sent in actions]
+        left = deployment.run(ListNodes(host=host))
+    elif not dry_run:
+        warn(*{sent["warning"] for sent in actions if sent["warning"]})
+        actions = list(map(summary_of, actions))
     if as_json:
         print_json({"host": host, "actions": actions, "left": left})
     else:
@@ -104,9 +108,8 @@ def _print_drain(
 @dry_run_option
 def undrain(deployment: Deployment, host: str, every: bool, dry_run: bool) -> None:
     """Let a drained host take new nodes again. None moves back."""
-    from autoscaler.model.fleet import host_label
     from autoscaler.operations.hosts import UndrainHost
 
     for each in deployment.run(UndrainHost(host, every, dry_run)):
-        state = "enabled" if each.enabled else "disabled still, as the fleet says so"
-        say(f"{host_label(each.key)} {'would be' if dry_run else 'is'} {state}.")
+        state = "enabled" if each["enabled"] else "disabled still, as the fleet says so"
+        say(f"{each['host']} {'would be' if dry_run else 'is'} {state}.")

@@ -15,6 +15,7 @@ from typing import Any, NoReturn
 import click
 
 from autoscaler.cli import (
+    access,
     actions,
     alarms,
     clusters,
@@ -30,7 +31,19 @@ from autoscaler.cli.base import INTERRUPTED, Deployment, examples
 from autoscaler.cli.output import note
 from autoscaler.model.errors import AutoscalerError, BadInput
 
-_PARTS = services, fleet, simulation, scaling, clusters, actions, nodes, hosts, alarms, maintenance
+_PARTS = (
+    services,
+    fleet,
+    simulation,
+    scaling,
+    clusters,
+    actions,
+    nodes,
+    hosts,
+    alarms,
+    access,
+    maintenance,
+)
 
 
 class _Root(click.Group):
@@ -83,14 +96,29 @@ def _fail(status: int, message: str) -> NoReturn:
     metavar="FILE",
     help="Default: $AUTOSCALER_CONFIG, else /etc/autoscaler/autoscaler.conf, else standalone's.",
 )
+@click.option(
+    "--url",
+    metavar="URL",
+    help="Go through the API, with the token in $AUTOSCALER_TOKEN. Default: $AUTOSCALER_URL.",
+)
+@click.option(
+    "--ca-file",
+    metavar="FILE",
+    envvar="AUTOSCALER_CA_FILE",
+    help="Trust this authority for the API's certificate. Default: $AUTOSCALER_CA_FILE.",
+)
 @click.version_option(package_name="autoscaler", message="autoscaler %(version)s")
 @click.pass_context
-def main(context: click.Context, config_file: Path | None) -> None:
+def main(
+    context: click.Context, config_file: Path | None, url: str | None, ca_file: str | None
+) -> None:
     """Grows and shrinks clusters of machines when alarms arrive, and chooses their hosts."""
-    context.obj = Deployment(config_file)
+    context.obj = Deployment(config_file, url, ca_file)
 
 
 for _part in _PARTS:
-    for _each in vars(_part).values():
-        if isinstance(_each, click.Command):
+    _found = [each for each in vars(_part).values() if isinstance(each, click.Command)]
+    _nested = [sub for each in _found for sub in getattr(each, "commands", {}).values()]
+    for _each in _found:
+        if _each not in _nested:
             main.add_command(_each)

@@ -17,23 +17,24 @@ def doctor(deployment: Deployment, mend: bool, as_json: bool) -> int:
     from autoscaler.operations.storage import RepairClaims
 
     if mend:
-        note(f"Wrong entries among the claims and usage: {deployment.run(RepairClaims())}.")
+        wrong = deployment.run(RepairClaims())["wrong"]
+        note(f"Wrong entries among the claims and usage: {wrong}.")
     findings = deployment.run(Diagnose())
     if as_json:
-        print_json([finding._asdict() for finding in findings])
+        print_json(findings)
     elif not findings:
         say("All is well.")
     else:
         # One condition can come under two checks.
         names: dict[tuple[str, str, str], list[str | None]] = {}
         for each in findings:
-            gist = each.severity, each.problem, each.advice
-            names.setdefault(gist, [each.condition]).append(each.check)
+            gist = each["severity"], each["problem"], each["advice"]
+            names.setdefault(gist, [each["condition"]]).append(each["check"])
         for (severity, problem, advice), (condition, *checks) in names.items():
             label = ", ".join(dict.fromkeys(filter(None, (*checks, condition))))
             say(f"{severity} ({label}): {problem}", bold=True)
             say(f"  {advice}")
-    return int(any(finding.severity != "warning" for finding in findings))
+    return int(any(finding["severity"] != "warning" for finding in findings))
 
 
 @command("backup /var/backups/autoscaler.json")
@@ -41,25 +42,27 @@ def doctor(deployment: Deployment, mend: bool, as_json: bool) -> int:
 @json_option
 def backup(deployment: Deployment, file: Path, as_json: bool) -> None:
     """Save the stored state to a file. Workers may go on meanwhile."""
-    from autoscaler.operations.backup import Backup
+    from autoscaler.operations.backup import Backup, save
 
-    saved = deployment.run(Backup(file))
+    saved = save(file, deployment.run(Backup()))
     print_result(saved, f"Saved {_contents(saved)} to {file}.", as_json=as_json)
 
 
 @command("restore /var/backups/autoscaler.json")
 @click.argument("file", type=PATH)
 @click.option("--replace", is_flag=True, help="Discard what the namespace holds.")
+@click.option("--tokens", is_flag=True, help="Also restore the tokens that Redis has lost.")
 @json_option
-def restore(deployment: Deployment, file: Path, replace: bool, as_json: bool) -> None:
+def restore(deployment: Deployment, file: Path, replace: bool, tokens: bool, as_json: bool) -> None:
     """Store the state from a backup.
 
     Its unfinished actions are cancelled, and each cluster is listed before it scales again.
     """
     from autoscaler.model.values import plural
+    from autoscaler.operations.backup import read
     from autoscaler.operations.restore import Restore
 
-    saved = deployment.run(Restore(file, replace))
+    saved = deployment.run(Restore(read(file), str(file), replace, tokens))
     restored = f"Restored {_contents(saved)}, as of {moment(saved['taken_at'])}."
     print_result(saved, restored, as_json=as_json)
     if saved["pending"] and not as_json:

@@ -78,8 +78,7 @@ def adopt(
 
     if not all("=" in each[1:] for each in match):
         raise click.UsageError("--match takes KEY=VALUE")
-    pairs = [(key, value) for key, _, value in (each.partition("=") for each in match)]
-    rows = deployment.run(AdoptMachines(cluster, names, pairs, dry_run))
+    rows = deployment.run(AdoptMachines(cluster, names, match, dry_run))
     done = [row for row in rows if not row["mark_error"]]
     if as_json:
         print_json(rows)
@@ -119,7 +118,7 @@ def forget(
 
     if bool(names) == every:
         raise click.UsageError("name the nodes or give --all, not both")
-    rows = deployment.run(ForgetNodes(cluster, names or None, timeout))
+    rows = deployment.run(ForgetNodes(cluster, names, timeout, every))
     for row in rows:
         if row["mark_error"]:
             warn(f"{row['name']} is forgotten, but may keep its mark: {row['mark_error']}")
@@ -145,6 +144,6 @@ def protect(deployment: Deployment, cluster: str, node: str) -> None:
 @click.argument("node")
 def unprotect(deployment: Deployment, cluster: str, node: str) -> None:
     """Let a protected node be removed again."""
-    from autoscaler.operations.marks import ProtectNode
+    from autoscaler.operations.marks import UnprotectNode
 
-    say(f"Unprotected {deployment.run(ProtectNode(cluster, node, False))['name']}.")
+    say(f"Unprotected {deployment.run(UnprotectNode(cluster, node))['name']}.")

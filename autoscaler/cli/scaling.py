@@ -13,7 +13,7 @@ from autoscaler.cli.output import Row, note, print_json, progress, say, warn
 from autoscaler.model.errors import AutoscalerError
 
 if TYPE_CHECKING:
-    from autoscaler.operations.scaling import Sent
+    from autoscaler.operations.scaling import SendAlarm
 
 _Command = Callable[..., int]
 
@@ -77,7 +77,9 @@ sending = _together(
 @sending
 def scale_out(deployment: Deployment, **options: Any) -> int:
     """Add nodes to a cluster."""
-    return _send(deployment, action="scale_out", **options)
+    from autoscaler.operations.scaling import ScaleOut
+
+    return _send(deployment, ScaleOut, **options)
 
 
 @command("scale-in web --dry-run")
@@ -89,7 +91,9 @@ def scale_in(deployment: Deployment, **options: Any) -> int:
     """Remove nodes from a cluster."""
     if options["nodes"] and options["count"]:
         raise click.UsageError("give --node or --count, not both")
-    return _send(deployment, action="scale_in", **options)
+    from autoscaler.operations.scaling import ScaleIn
+
+    return _send(deployment, ScaleIn, **options)
 
 
 @command("resize web 5 --wait")
@@ -99,7 +103,9 @@ def scale_in(deployment: Deployment, **options: Any) -> int:
 @sending
 def resize(deployment: Deployment, **options: Any) -> int:
     """Bring a cluster to a size, despite cooldowns or a pause."""
-    return _send(deployment, action="resize", **options)
+    from autoscaler.operations.scaling import Resize
+
+    return _send(deployment, Resize, **options)
 
 
 @command("replace web --outdated --batch 2 --wait", "replace web --node web-3f9a1c07b2d4")
@@ -113,7 +119,9 @@ def replace(deployment: Deployment, **options: Any) -> int:
     """Replace nodes. Each leaves once its successor is ready."""
     if bool(options["nodes"]) == options["outdated"]:
         raise click.UsageError("give either --node or --outdated")
-    return _send(deployment, action="replace", **options)
+    from autoscaler.operations.scaling import Replace
+
+    return _send(deployment, Replace, **options)
 
 
 @command("measure web cpu 87 --dry-run")
@@ -124,59 +132,62 @@ def replace(deployment: Deployment, **options: Any) -> int:
 @json_option
 def measure(deployment: Deployment, **options: Any) -> int:
     """Give a cluster's policies a measurement."""
-    return _send(deployment, action="measure", wait=False, timeout=None, **options)
+    from autoscaler.operations.scaling import Measure
+
+    return _send(deployment, Measure, wait=False, timeout=None, **options)
 
 
 def _send(
     deployment: Deployment,
-    dry_run: bool,
+    kind: "type[SendAlarm]",
     wait: bool,
     timeout: float | None,
     as_json: bool,
     **fields: Any,
 ) -> int:
-    from autoscaler.operations.scaling import PreviewAlarm, SendAlarm
-
-    if dry_run:
-        action: Row = deployment.run(PreviewAlarm(fields))
-        (print_json if as_json else print_preview)(action)
-        return exit_status(action)
-    sent = deployment.run(SendAlarm(fields))
+    result = deployment.run(kind(**fields))
+    if fields["dry_run"]:
+        (print_json if as_json else print_preview)(result)
+        return exit_status(result)
     if wait or timeout:
-        action = wait_for(deployment, sent, timeout)
+        action = wait_for(deployment, result, timeout)
         if as_json:
             print_json(action)
         else:
             say(headline(action))
             say(f"More: autoscaler explain {action['id']}")
         return exit_status(action)
-    if sent.warning:
-        warn(sent.warning)
-    alarm, earlier = sent.alarm, sent.duplicate_of
+    if result["warning"]:
+        warn(result["warning"])
+    id_, earlier = result["message_id"], result["duplicate_of"]
     if as_json:
-        print_json(sent.summary())
+        print_json(summary_of(result))
     elif earlier:
-        say(f"The id {alarm.id} is a duplicate: only the earlier action {earlier} counts.")
+        say(f"The id {id_} is a duplicate: only the earlier action {earlier} counts.")
     else:
-        say(f"Sent {alarm.action} for {alarm.cluster} as message {alarm.id}.")
+        say(f"Sent {result['action']} for {result['cluster']} as message {id_}.")
     return 0
 
 
-def wait_for(deployment: Deployment, sent: "Sent", timeout: float | None) -> Row:
-    """Returns the finished action. If the wait ends early, it says that the action goes on."""
-    from autoscaler.operations.scaling import WaitForAction
+def summary_of(sent: Row) -> Row:
+    return {key: sent[key] for key in ("cluster", "action", "message_id", "duplicate_of")}
 
-    goes_on = f"the action goes on: see `autoscaler history {sent.alarm.cluster}`"
+
+def wait_for(deployment: Deployment, sent: Row, timeout: float | None) -> Row:
+    """Returns the finished action. If the wait ends early, it says that the action goes on."""
+    from autoscaler.operations.progress import wait_for_action
+
+    goes_on = f"the action goes on: see `autoscaler history {sent['cluster']}`"
     try:
         with progress() as show:
-            action = deployment.run(WaitForAction(sent, timeout), show)
+            action = wait_for_action(deployment.run, dict(sent), timeout, show)
     except KeyboardInterrupt:
         note(f"Stopped waiting, but {goes_on}")
         raise click.exceptions.Exit(INTERRUPTED) from None
     except AutoscalerError as error:
         raise AutoscalerError(f"{error}; the message was sent, and {goes_on}") from error
     if action["duplicate"]:
-        note(f"The id {sent.alarm.id} is a duplicate, so this is the earlier action.")
+        note(f"The id {sent['message_id']} is a duplicate, so this is the earlier action.")
     return action
 
 

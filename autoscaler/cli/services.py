@@ -103,4 +103,4 @@ def webhook_url(deployment: Deployment, cluster: str, action: str) -> None:
     """
     from autoscaler.operations.webhooks import GetWebhookUrl
 
-    say(deployment.run(GetWebhookUrl(cluster, action)))
+    say(deployment.run(GetWebhookUrl(cluster, action))["url"])

@@ -45,6 +45,10 @@ def _command(text: str) -> tuple[str, ...] | None:
     return words if words and "#" not in words else None
 
 
+def _phrases(text: str) -> tuple[str, ...]:
+    return tuple(filter(None, map(str.strip, text.split(","))))
+
+
 def _address(text: str) -> tuple[str, int]:
     parts = urlsplit(f"//{text}")
     if not (parts.hostname and parts.port and re.fullmatch(r"[\w.:\[\]-]+", text)):
@@ -89,6 +93,7 @@ Texts = Annotated[
     tuple[str, ...],
     Syntax("words, separated by commas", lambda text: tuple(text.replace(",", " ").split())),
 ]
+Phrases = Annotated[tuple[str, ...], Syntax("texts, separated by commas", _phrases)]
 WebUrl = Annotated[
     str,
     Syntax("http://HOST:PORT/PATH or https://…", _matching(r"(https?://[^\s/?#@]+[^\s?#]*)?")),

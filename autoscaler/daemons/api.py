@@ -10,10 +10,13 @@ from autoscaler.api import server
 from autoscaler.api.backends import Backends
 from autoscaler.config.settings import Settings
 from autoscaler.daemons.supervisor import Supervisor
-from autoscaler.operations import access
+from autoscaler.operations import signatures
 from autoscaler.transport.local import Wake
 
 log = structlog.get_logger()
+
+# A revoked token works for up to so many seconds longer.
+_READ_TOKENS_EVERY = 1
 
 
 def serve(settings: Settings) -> int:
@@ -23,8 +26,6 @@ def serve(settings: Settings) -> int:
 
 
 def listen(settings: Settings) -> socket.socket:
-    if not settings.api.token:
-        raise access.missing(settings, "token")
     return server.listen(*settings.api.bind)
 
 
@@ -41,7 +42,12 @@ def start(
             supervisor.repeat("api", lambda: loop.run(asyncio.sleep(0.25)))
             loop.run(api.close())
 
+    def read_tokens() -> None:
+        backends.credentials.refresh()
+        supervisor.stopping.wait(_READ_TOKENS_EVERY)
+
     supervisor.start("api", run)
+    supervisor.start("tokens", lambda: supervisor.repeat("tokens", read_tokens))
     # This makes the queue for those who publish to it, and logs at once if the broker refuses.
     supervisor.once("broker", backends.backlog)
-    log.info("api started", namespace=settings.namespace, address=access.own_url(settings.api))
+    log.info("api started", namespace=settings.namespace, address=signatures.own_url(settings.api))

@@ -7,6 +7,7 @@ import structlog
 from autoscaler import metrics
 from autoscaler.config.settings import Settings
 from autoscaler.daemons import filter_worker
+from autoscaler.daemons.commands import CommandRunner
 from autoscaler.daemons.consumer import AlarmConsumer
 from autoscaler.daemons.supervisor import Supervisor
 from autoscaler.drivers.load import Backend, load_backends
@@ -73,6 +74,7 @@ def start(supervisor: Supervisor, settings: Settings, backends: Mapping[str, Bac
     else:
         supervisor.announce(store, BROKERLESS)
     supervisor.start("engine", work)
+    CommandRunner(settings).start(supervisor)
     supervisor.announce(store, "worker")
     log.info("worker started", namespace=settings.namespace, backends=sorted(backends))
     return engine

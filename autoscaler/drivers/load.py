@@ -1,6 +1,7 @@
 """Builds the configured drivers, node hooks and metric sources."""
 
 from autoscaler import plugins
+from autoscaler.config.grants import grant_options
 from autoscaler.config.section import Section
 from autoscaler.config.settings import Settings
 from autoscaler.drivers.base import Driver
@@ -19,7 +20,7 @@ def load_drivers(settings: Settings) -> dict[str, Driver]:
         section = settings.sections.get(title, Section("the configuration", title))
         if driver_type not in types:
             raise section.error("type", f"must be an installed one: {', '.join(sorted(types))}")
-        drivers[name] = section.read(types[driver_type], also=["type"])
+        drivers[name] = section.read(types[driver_type], also=["type", *grant_options(section)])
     return drivers
 
 
@@ -28,7 +29,7 @@ def load_backends(settings: Settings) -> dict[str, Backend]:
     backends: dict[str, Backend] = {**load_drivers(settings)}
     for title, section in settings.sections.items():
         if title.startswith("hook:"):
-            backends[title] = section.read(NodeHook)
+            backends[title] = section.read(NodeHook, also=grant_options(section))
         elif title.startswith("source:"):
-            backends[title] = section.read(Source)
+            backends[title] = section.read(Source, also=grant_options(section))
     return backends

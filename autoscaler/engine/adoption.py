@@ -12,7 +12,7 @@ from autoscaler.model.alarms import Event
 from autoscaler.model.lifecycle import Goal, Phase
 from autoscaler.model.nodes import Health, Listed, Node, generated_name, maker_of
 from autoscaler.model.placement import Claim, Demand
-from autoscaler.model.state import Trouble
+from autoscaler.model.state import ForeignMachines
 from autoscaler.model.values import plural
 from autoscaler.store.identities import Identities
 
@@ -40,8 +40,8 @@ def adopt_unknown(
     shared = [id_ for id_ in record.shared if id_ in record.nodes]
     known = ctx.lookups.identities(record, [*unknown, *shared])
     for id_ in shared:
-        if record.nodes[id_].unproven and (owner := _proven_owner(known, id_)):
-            _release(ctx, record.nodes[id_], owner)
+        if record.nodes[id_].unproven and _proven_owner(known, id_):
+            _release(ctx, record.nodes[id_])
             unknown |= {id_: found[id_][0]} if id_ in found else {}
 
     foreign: list[tuple[Listed, str]] = []
@@ -142,10 +142,10 @@ def _note_adoption(ctx: StepContext, machine: Listed, why: str) -> None:
     ctx.note(Event.ADOPT, f"adopted {machine.name}{where}: {why}", change=1)
 
 
-def _release(ctx: StepContext, node: Node, owner: str) -> None:
+def _release(ctx: StepContext, node: Node) -> None:
     """Gives up a node that only a listing said was ours, and that is proven to be another's."""
     ctx.record.nodes.remove(node.id)
-    reason = f"forgot {node.name}, which belongs to the cluster {owner}"
+    reason = f"forgot {node.name}, which belongs to another cluster"
     ctx.note_loss(node, Event.FORGET, reason, Failure(Code.CANCELLED, reason))
 
 
@@ -169,7 +169,8 @@ def _report(ctx: StepContext, foreign: Sequence[tuple[Listed, str]]) -> None:
     if foreign:
         machine, owner = foreign[0]
         count = plural(len(foreign), "machine")
-        message = f"its listing shows {count} of other clusters, such as {machine.name} of {owner}"
-        message += "; `autoscaler adopt` any that is really its own"
-        problem = Trouble(last.since if last else ctx.now, message)
+        message = f"its listing shows {count} of other clusters"
+        example = f"such as {machine.name} of {owner}"
+        example += "; `autoscaler adopt` any that is really its own"
+        problem = ForeignMachines(last.since if last else ctx.now, message, example)
     ctx.update_listing(foreign=problem)

@@ -142,8 +142,9 @@ def _listings(ctx: StepContext) -> _Found:
             yield "listing_failing", listing.pending_since, message
     for host, known in vanishing.avoided(ctx).items():
         yield "listing_suspect", known.since, vanishing.describe_host(ctx, host, known)
-    if listing.foreign:
-        yield "listing_suspect", listing.foreign.since, listing.foreign.message
+    if foreign := listing.foreign:
+        example = f", {foreign.example}" if foreign.example and ctx.names_others else ""
+        yield "listing_suspect", foreign.since, foreign.message + example
 
 
 def _metrics(ctx: StepContext) -> _Found:

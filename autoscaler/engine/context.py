@@ -16,7 +16,7 @@ from autoscaler.model.fleet import Bounds
 from autoscaler.model.hosts import Inventory
 from autoscaler.model.lifecycle import Goal
 from autoscaler.model.nodes import Node
-from autoscaler.model.requests import ENGINE, AuditEntry, Request
+from autoscaler.model.requests import ENGINE, HistoryNote, Request
 from autoscaler.model.values import new_id, shorten
 from autoscaler.plugins import chain_of
 from autoscaler.policies.base import View
@@ -36,6 +36,8 @@ class StepContext:
     lookups: Lookups
     # Who the history names for what is noted.
     actor: str = ENGINE
+    # Whether a report may name other clusters.
+    names_others: bool = True
     # What the cluster's driver can do.
     can_list: bool = True
     can_delete_copies: bool = False
@@ -181,16 +183,16 @@ class StepContext:
             self.update_state(reported=self.record.state.reported | {subject: fingerprint})
             self.end(self.open(action), decision.code, decision.reason, verdicts=decision.verdicts)
 
-    def audit_entry(self, event: Event) -> Action:
+    def new_note(self, event: Event) -> Action:
         name = self.record.cluster.name
         return self.new_action(
-            AuditEntry(cluster=name, action=event, time=self.now, actor=self.actor)
+            HistoryNote(cluster=name, action=event, time=self.now, actor=self.actor)
         )
 
     def note(self, event: Event, reason: str, change: int = 0) -> None:
         """Adds to the history an event that has just happened, and changed the size by `change`."""
         size_before = self.record.nodes.size - change
-        action = self.open(self.audit_entry(event))
+        action = self.open(self.new_note(event))
         self.end(action, Code.OK, reason, change=change, size_before=size_before)
 
     def note_loss(self, node: Node, event: Event, reason: str, failure: Failure) -> None:

@@ -34,6 +34,7 @@ def stops_node(ctx: StepContext, node: Node) -> str | None:
 
 def describe(pause: Pause) -> str:
     text = f"{pause.only} is paused" if pause.only else "the cluster is paused"
+    text += f" by {pause.actor}" if pause.actor else ""
     text += f" until {rfc3339(pause.until)}" if pause.until else ""
     return f"{text}: {pause.reason}" if pause.reason else text
 

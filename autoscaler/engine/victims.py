@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from autoscaler.engine import gate
 from autoscaler.engine.context import StepContext
 from autoscaler.model.actions import Terms
-from autoscaler.model.errors import BadInput
+from autoscaler.model.errors import BadInput, NotFound
 from autoscaler.model.fleet import HostKey
 from autoscaler.model.nodes import Health, Node
 from autoscaler.model.placement import ANYWHERE, Spread
@@ -27,7 +27,7 @@ def find(nodes: Iterable[Node], names: Sequence[str]) -> list[Node]:
         if not node.copy_of:
             by_name.setdefault(node.name, []).append(node)
     if unknown := sorted(set(names) - by_id.keys() - by_name.keys()):
-        raise BadInput(f"the cluster has no node {some(unknown)}")
+        raise NotFound(f"the cluster has no node {some(unknown)}")
     found: dict[str, Node] = {}
     for name in names:
         first, *others = [by_id[name]] if name in by_id else by_name[name]

@@ -202,6 +202,7 @@ def _struct(value: object, kind: types.StructType) -> object:
 _CONVERTERS: dict[type, Callable[[Any, Any], object]] = {
     types.Metadata: _annotated,
     types.StrType: _text,
+    types.BytesType: lambda value, _: value,
     types.BoolType: _boolean,
     types.IntType: _number,
     types.FloatType: _number,

@@ -32,10 +32,10 @@ class Document:
     @classmethod
     def read(cls, file: Path) -> "Document":
         """Reads a file. Raises `OSError` if it cannot, and `FleetError` if it is malformed."""
-        with file.open("rb") as stream:
-            raw = stream.read(MAX_FILE_BYTES + 1)
-        if len(raw) > MAX_FILE_BYTES:
-            raise FleetError(f"{file}: is larger than {MAX_FILE_BYTES >> 20} MiB; split it")
+        return cls.parse(file, read_bytes(file))
+
+    @classmethod
+    def parse(cls, file: Path, raw: bytes) -> "Document":
         try:
             return cls(_data(raw, surely_json=file.suffix.lower() == ".json"), file, raw)
         except Malformed as error:
@@ -80,6 +80,14 @@ class Document:
             except (LookupError, TypeError):
                 break
         return line
+
+
+def read_bytes(file: Path) -> bytes:
+    with file.open("rb") as stream:
+        raw = stream.read(MAX_FILE_BYTES + 1)
+    if len(raw) > MAX_FILE_BYTES:
+        raise FleetError(f"{file}: is larger than {MAX_FILE_BYTES >> 20} MiB; split it")
+    return raw
 
 
 def _data(raw: bytes, *, surely_json: bool) -> Any:

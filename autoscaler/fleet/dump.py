@@ -25,13 +25,15 @@ class _NeedsJson(Exception):
     """The fleet has a value that only a JSON file can have brought in."""
 
 
-def dump(fleet: Fleet) -> str:
+def dump(fleet: Fleet, *, as_json: bool = False) -> str:
     sections = "hosts", "aggregates", "clusters"
     data = {key: msgspec.to_builtins(items) for key in sections if (items := getattr(fleet, key))}
     for host in data.get("hosts", ()):
         if host["nodename"] == host["name"]:
             del host["nodename"]
     try:
+        if as_json:
+            raise _NeedsJson
         # Events, because PyYAML's own dumper is several times slower and quotes by other rules.
         start = yaml.StreamStartEvent(), yaml.DocumentStartEvent()
         events = chain(start, _events(data, 0), (yaml.DocumentEndEvent(), yaml.StreamEndEvent()))

@@ -1,6 +1,7 @@
 """Loads fleet files into a checked `Fleet`."""
 
 import contextlib
+import functools
 import gc
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -10,14 +11,24 @@ from autoscaler.config.settings import MAX_NODES_PER_CLUSTER
 from autoscaler.fleet import checks
 from autoscaler.fleet.convert import Raw, convert, within
 from autoscaler.fleet.document import Document
+from autoscaler.fleet.files import Files
 from autoscaler.fleet.policies import read_policy
 from autoscaler.model.errors import FleetError, Invalid
-from autoscaler.model.fleet import Aggregate, Cluster, Fleet, Host, Profile, host_label
+from autoscaler.model.fleet import (
+    DEFAULT_PROJECT,
+    Aggregate,
+    Cluster,
+    Fleet,
+    Host,
+    Profile,
+    host_label,
+)
 from autoscaler.model.placement import PoolNames
 from autoscaler.model.values import Value
 from autoscaler.placement.filters.reservation import is_pool
 
 Entry = TypeVar("Entry", Host, Aggregate, Cluster)
+_Read = Callable[[Path], Document]
 
 
 class Context(Value, frozen=True):
@@ -33,6 +44,8 @@ class Context(Value, frozen=True):
     sections: Collection[str] | None = None
     # Each driver's own check of a profile.
     profile_checks: Mapping[str, Callable[[Profile], None]] = {}
+    # For a cluster that names none.
+    project: str = DEFAULT_PROJECT
 
 
 class Loaded(Value, frozen=True):
@@ -59,31 +72,35 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-@_collector_paused()
 def load_files(paths: Iterable[str | Path], *, context: Context) -> Loaded:
-    """Reads several files as one fleet, or raises FleetError."""
-    documents = []
-    for path in paths:
-        try:
-            documents.append(Document.read(Path(path)))
-        except OSError as error:
-            raise FleetError(f"{path}: cannot be read: {error.strerror}") from None
-    return _load(documents, context)
+    """Reads several files of this machine as one fleet, or raises FleetError."""
+    return load(Files.gather(paths), context=context)
+
+
+@_collector_paused()
+def load(files: Files, *, context: Context) -> Loaded:
+    """Does the same for files that have been read already, and opens none."""
+    read = functools.cache(files.document)
+    try:
+        documents = [read(Path(name)) for name in files.names]
+    except OSError:
+        raise FleetError("a file is named, and its content is missing") from None
+    return _load(documents, context, read)
 
 
 def load_dict(mapping: Mapping[str, Any], *, context: Context) -> Loaded:
     """Reads a mapping as a fleet. A policy's `file` is relative to the working directory."""
-    return _load([Document(mapping)], context)
+    return _load([Document(mapping)], context, Document.read)
 
 
-def _load(documents: Sequence[Document], context: Context) -> Loaded:
+def _load(documents: Sequence[Document], context: Context, read: _Read) -> Loaded:
     files = [(document, _sections(document)) for document in documents]
     hosts = _section(files, "hosts", lambda data, _: _host(data))
     names = {host.name for host in (*context.stored.hosts, *hosts)}
     aggregates = _section(files, "aggregates", lambda data, _: _aggregate(data, names))
     warnings: list[str] = []
     clusters = _section(
-        files, "clusters", lambda data, folder: _cluster(data, folder, context, warnings)
+        files, "clusters", lambda data, folder: _cluster(data, folder, read, context, warnings)
     )
     fleet = Fleet(hosts, aggregates, clusters)
     empty = [
@@ -138,14 +155,18 @@ def _aggregate(data: object, host_names: Collection[str]) -> Aggregate:
     return aggregate
 
 
-def _cluster(data: object, folder: Path, context: Context, warnings: list[str]) -> Cluster:
+def _cluster(
+    data: object, folder: Path, read: _Read, context: Context, warnings: list[str]
+) -> Cluster:
     if isinstance(data, Mapping):
         entries = within("policies", convert, data.get("policies"), list[Raw])
         policies = [
-            within("policies", within, at, read_policy, entry, folder)
+            within("policies", within, at, read_policy, entry, folder, read)
             for at, entry in enumerate(entries)
         ]
         data = {**data, "policies": policies}
+        if data.get("project_id") is None:
+            data["project_id"] = context.project
     cluster = convert(data, Cluster)
     checks.check_cluster(cluster, context.max_nodes)
     within("profile", checks.check_profile, cluster, context.drivers, context.pools)

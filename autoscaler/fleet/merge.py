@@ -21,9 +21,8 @@ class Change(Value, frozen=True, omit_defaults=False):
     fields: tuple[str, ...] = ()
 
 
-def merge(stored: Fleet, given: Fleet, *, prune: bool) -> Fleet:
-    """Returns the stored fleet with given entries replaced by name. `prune` drops the rest."""
-    kept = Fleet() if prune else stored
+def merge(kept: Fleet, given: Fleet) -> Fleet:
+    """Returns what is kept of the stored fleet, with the given entries added or put in by name."""
     fleet = Fleet(
         _overlaid(kept.hosts, given.hosts),
         _overlaid(kept.aggregates, given.aggregates),

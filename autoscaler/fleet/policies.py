@@ -1,6 +1,7 @@
 """Converts a cluster's policies, inline or in Senlin's policy files, to their stored form."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
@@ -35,7 +36,7 @@ class _Entry(_Body, frozen=True, kw_only=True):
     file: str | None = None
 
 
-def read_policy(data: object, folder: Path) -> PolicySpec:
+def read_policy(data: object, folder: Path, read: Callable[[Path], Document]) -> PolicySpec:
     entry = convert(data, _Entry)
     if entry.file is None:
         return _spec(entry, entry)
@@ -44,7 +45,7 @@ def read_policy(data: object, folder: Path) -> PolicySpec:
     if "\0" in entry.file:
         raise Invalid("must be a path", "file")
     try:
-        document = Document.read(folder / entry.file)
+        document = read(folder / entry.file)
     except OSError as error:
         raise Invalid(f"cannot read {folder / entry.file}: {error.strerror}", "file") from None
     with document.locate_errors():

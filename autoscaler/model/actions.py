@@ -203,6 +203,7 @@ class Action(Value, frozen=True, tag_field="kind", tag="action"):
             "message_id": self.request.id,
             "alarm": self.request.name,
             "action": self.request.action.value,
+            "actor": self.request.actor,
             "status": self.status.value,
             "code": self.code.value,
             "reason": self.reason,

@@ -92,13 +92,16 @@ class Alarm(Value, frozen=True):
 
 
 class Message(Value, frozen=True):
-    """Holds a body as the broker carried it, with the two AMQP properties that matter."""
+    """Holds a body as the broker carried it, with the AMQP properties that matter."""
 
     body: bytes
     id: str | None = None
     time: float | None = None
     # Why the transport could not vouch for it, such as properties that cannot be decoded.
     defect: str | None = None
+    # Who sent it through the API or the command line, and the only project that it may reach.
+    actor: str | None = None
+    project: str | None = None
 
 
 class DeadLetter(Value, frozen=True):

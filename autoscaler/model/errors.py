@@ -17,6 +17,18 @@ class BadInput(AutoscalerError, ValueError):
     """The user must change what they typed or sent. A command exits with 2."""
 
 
+class NotFound(BadInput):
+    """There is no such cluster, host, action or token, or none that the caller may see."""
+
+
+class Forbidden(AutoscalerError):
+    """The caller lacks the right."""
+
+
+class Outdated(AutoscalerError):
+    """What the caller meant to change is no longer as they last saw it."""
+
+
 class FleetError(BadInput):
     """The fleet cannot be accepted."""
 

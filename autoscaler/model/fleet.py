@@ -13,6 +13,7 @@ from autoscaler.model.values import Value
 
 # Lua adds amounts as doubles, which are exact up to 2**53.
 MAX_AMOUNT = 10**15
+DEFAULT_PROJECT = "default"
 
 Name = Annotated[
     str,
@@ -119,7 +120,7 @@ class Bounds(Value, frozen=True):
 class Cluster(Value, frozen=True):
     name: Name
     profile: Profile
-    project_id: Label = "default"
+    project_id: Label = DEFAULT_PROJECT
     min_size: Annotated[int, Meta(ge=0)] = 0
     max_size: Annotated[int, Meta(ge=-1)] = -1
     policies: tuple[PolicySpec, ...] = ()

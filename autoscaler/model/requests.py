@@ -9,9 +9,13 @@ from autoscaler.model.state import Measurement
 from autoscaler.model.times import Time
 from autoscaler.model.values import Value
 
-# An actor is the engine itself, `policy:NAME`, `sender:NAME` or `cli:USER`.
+# An actor is the engine itself, `policy:NAME`, `sender:NAME`, `cli:USER` or a token's name.
 ENGINE = "engine"
 _ALARM_FIELDS = frozenset(Alarm.__struct_fields__)
+
+
+def is_automatic(actor: str) -> bool:
+    return actor == ENGINE or actor.startswith("policy:")
 
 
 class BaseRequest(Value, frozen=True, kw_only=True, tag_field="kind"):
@@ -34,7 +38,7 @@ class BaseRequest(Value, frozen=True, kw_only=True, tag_field="kind"):
 
     @property
     def automatic(self) -> bool:
-        return self.actor == ENGINE or self.actor.startswith("policy:")
+        return is_automatic(self.actor)
 
     def as_alarm(self) -> Alarm:
         """Returns the request in the form in which policies and `explain` see it."""
@@ -75,11 +79,11 @@ class Replace(BaseRequest, frozen=True, kw_only=True, tag="replace"):
     delete_first: bool = False
 
 
-class AuditEntry(BaseRequest, frozen=True, kw_only=True, tag="audit_entry"):
+class HistoryNote(BaseRequest, frozen=True, kw_only=True, tag="audit_entry"):
     """Says in the history that something has happened, such as a pause or an adoption."""
 
 
-Request = ScaleBy | ResizeTo | Track | Replace | AuditEntry
+Request = ScaleBy | ResizeTo | Track | Replace | HistoryNote
 
 _KINDS: dict[Event, type[Request]] = {
     Event.SCALE_OUT: ScaleBy,
@@ -92,7 +96,7 @@ _KINDS: dict[Event, type[Request]] = {
 
 def request_of(alarm: Alarm, actor: str) -> Request:
     """Returns the request that an alarm makes, without the fields that mean nothing to it."""
-    kind = _KINDS.get(alarm.action, AuditEntry)
+    kind = _KINDS.get(alarm.action, HistoryNote)
     fields: dict[str, Any] = {
         name: getattr(alarm, name) for name in kind.__struct_fields__ if name in _ALARM_FIELDS
     }

@@ -13,6 +13,8 @@ class Pause(Value, frozen=True):
     reason: str = ""
     only: Event | None = None
     until: Time | None = None
+    # Empty if the fleet file began it, or an earlier release.
+    actor: str = ""
 
 
 class Measurement(Value, frozen=True):
@@ -67,6 +69,13 @@ class GrowthFailure(Trouble, frozen=True, kw_only=True):
     at: Time
 
 
+class ForeignMachines(Trouble, frozen=True):
+    """Records that listings show machines which belong to another cluster."""
+
+    # Names one of them and its cluster, and so is not for a caller with a project.
+    example: str = ""
+
+
 class Vanishing(Value, frozen=True):
     """Counts new nodes that were dropped from the record because no listing ever showed them."""
 
@@ -93,8 +102,7 @@ class ListingState(Value, frozen=True):
     failure: Fault | None = None
     # The hosts that the last one could not reach, each with when that began.
     unreachable: dict[str, Time] = {}
-    # Set while they show machines that belong to another cluster.
-    foreign: Trouble | None = None
+    foreign: ForeignMachines | None = None
 
 
 class ClusterState(Value, frozen=True):

@@ -62,9 +62,9 @@ def shorten(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
-def storable(text: str) -> str:
-    """Returns a plug-in's text cut to length, and without what UTF-8 cannot encode."""
-    return shorten(text, 1000).encode(errors="replace").decode()
+def storable(text: str, limit: int = 1000) -> str:
+    """Returns text from outside, cut to length, and without what UTF-8 cannot encode."""
+    return shorten(text, limit).encode(errors="replace").decode()
 
 
 def describe_error(error: BaseException) -> str:

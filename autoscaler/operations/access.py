@@ -1,34 +1,23 @@
-"""Says who a caller is and what their role allows, and checks tokens and signed addresses."""
+"""Says who a caller is: this machine's user, or the holder of a token or of a session."""
 
-import base64
 import getpass
-import hmac
-import json
+import hashlib
+import math
 import os
-from enum import StrEnum
-from typing import NamedTuple
-from urllib.parse import quote
+import secrets
+import threading
+import time
 
-from autoscaler.config.settings import ApiSettings, Settings
-from autoscaler.model.errors import ConfigError
+from autoscaler.config.settings import Settings
+from autoscaler.model.access import Caller, Role, Token
+from autoscaler.store.store import Store
 
-
-class Role(StrEnum):
-    VIEWER = "viewer"
-    SENDER = "sender"
-    OPERATOR = "operator"
-    ADMIN = "admin"
-
-
-class Caller(NamedTuple):
-    # As the history names the caller.
-    actor: str
-    role: Role
-
-    def may(self, needed: Role) -> bool:
-        if self.role is Role.OPERATOR:
-            return needed is not Role.ADMIN
-        return self.role in (needed, Role.ADMIN)
+# Lets a scanner find a leaked secret, and the API refuse any other text without asking Redis.
+SECRET_PREFIX = "ast_"
+SESSION_SECONDS = 12 * 3600
+# The holder of `[api] token`. The API gives it these rights on some routes only.
+CONFIGURED = Caller("api:token", Role.OPERATOR, shared=True)
+SIGNED = Caller("api:signature", Role.SENDER, shared=True)
 
 
 def local_caller() -> Caller:
@@ -39,52 +28,62 @@ def local_caller() -> Caller:
         return Caller(f"cli:{os.getuid()}", Role.ADMIN)
 
 
-def has_token(api: ApiSettings, authorization: str) -> bool:
-    """Says whether the header holds the token, as a bearer token or as any user's password."""
-    scheme, _, given = _bytes(authorization).partition(b" ")
-    if scheme.lower() == b"basic":
-        try:
-            given = base64.b64decode(given).partition(b":")[2]
-        except ValueError:
-            return False
-    elif scheme.lower() != b"bearer":
-        return False
-    return hmac.compare_digest(given.strip(), _bytes(api.token))
+def new_secret() -> str:
+    return SECRET_PREFIX + secrets.token_hex(32)
 
 
-def is_signed(settings: Settings, cluster: str, action: str, signature: str) -> bool:
-    return any(
-        hmac.compare_digest(_bytes(signature), _sign(key, settings, cluster, action).encode())
-        for key in settings.api.webhook_keys
-    )
+def digest_of(secret: str) -> str:
+    """Hashes a secret. Ours have 256 random bits, so a slow hash would add nothing."""
+    return hashlib.sha256(secret.encode(errors="surrogatepass")).hexdigest()
 
 
-def webhook_url(settings: Settings, cluster: str, action: str) -> str:
-    """Returns a signed address. `action` is spelt as in the path: `scale-out` or `scale-in`."""
-    if not settings.api.webhook_keys:
-        raise missing(settings, "webhook_keys")
-    if not settings.api.public_url and settings.api.bind[0] in ("0.0.0.0", "::"):
-        raise settings.sections["api"].error("public_url", "is required when bind names no host")
-    signature = _sign(settings.api.webhook_keys[0], settings, cluster, action)
-    base = settings.api.public_url.rstrip("/") or own_url(settings.api)
-    return f"{base}/v1/clusters/{quote(cluster, safe='')}/{action}?signature={signature}"
+class Credentials:
+    """Keeps a copy of the tokens, so that senders are still known while Redis is away."""
 
+    def __init__(self, settings: Settings, store: Store) -> None:
+        self._store, self._lock = store, threading.Lock()
+        self._configured = digest_of(settings.api.token) if settings.api.token else None
+        self._tokens: dict[str, Token] = {}
+        self._read_at = -math.inf
 
-def own_url(api: ApiSettings) -> str:
-    host, port = api.bind
-    scheme = "https" if api.tls_certificate else "http"
-    return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
+    @property
+    def age(self) -> float:
+        return time.monotonic() - self._read_at
 
+    def refresh(self) -> None:
+        started = time.monotonic()
+        tokens = {token.digest: token for token in self._store.tokens.all()}
+        with self._lock:
+            # A slower read that began before a revocation must not bring the token back.
+            if started > self._read_at:
+                self._tokens, self._read_at = tokens, started
 
-def missing(settings: Settings, secret: str) -> ConfigError:
-    return settings.sections["api"].error(secret, "is required; `openssl rand -hex 32` makes one")
+    def holder(self, digest: str) -> Caller | None:
+        """Returns who has the secret with this digest, by the last copy."""
+        if digest == self._configured:
+            return CONFIGURED
+        token = self._tokens.get(digest)
+        if token is None or (token.expires_at or math.inf) <= time.time():
+            return None
+        return Caller(token.name, token.role, token.project)
 
+    def sign_in(self, digest: str) -> str:
+        """Starts a session for a token, and returns its secret. It lasts no longer than that."""
+        secret = secrets.token_hex(32)
+        self._store.tokens.open_session(digest, digest_of(secret), SESSION_SECONDS)
+        return f"{digest}.{secret}"
 
-def _sign(key: str, settings: Settings, cluster: str, action: str) -> str:
-    # Addresses live on in other systems, so what is signed can never change.
-    signed = json.dumps([settings.namespace, cluster, action]).encode()
-    return hmac.new(_bytes(key), signed, "sha256").hexdigest()
+    def token_of(self, session: str) -> str | None:
+        """Returns the digest of a session's token, if the session is running."""
+        digest, _, secret = session.partition(".")
+        if not (digest.isalnum() and self._store.tokens.has_session(digest, digest_of(secret))):
+            return None
+        if self.holder(digest) is None:
+            # Another API process may have signed it in a moment after the token was made.
+            self.refresh()
+        return digest
 
-
-def _bytes(text: str) -> bytes:
-    return text.encode(errors="surrogatepass")
+    def sign_out(self, session: str) -> None:
+        digest, _, secret = session.partition(".")
+        if self.holder(digest):
+            self._store.tokens.close_session(digest, digest_of(secret))

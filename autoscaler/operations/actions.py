@@ -1,5 +1,6 @@
 """Lists, explains and cancels actions."""
 
+from collections.abc import Callable
 from functools import partial
 
 from msgspec.structs import asdict
@@ -7,59 +8,93 @@ from msgspec.structs import asdict
 from autoscaler.alarms.fields import spelling
 from autoscaler.engine import completion, queue
 from autoscaler.engine.context import StepContext
+from autoscaler.model.access import Right
 from autoscaler.model.actions import Action, Code, Failure, Status
 from autoscaler.model.alarms import Event
-from autoscaler.model.errors import AutoscalerError, BadInput
+from autoscaler.model.errors import AutoscalerError, NotFound
+from autoscaler.model.fleet import host_label
+from autoscaler.model.lifecycle import Goal
+from autoscaler.model.nodes import Node
 from autoscaler.model.values import rfc3339
-from autoscaler.operations.access import Role
 from autoscaler.operations.base import Command, Context, Query, Row
-from autoscaler.operations.clusters import ListClusters
+from autoscaler.operations.clusters import GetCluster
+from autoscaler.operations.paging import Listing, Position, Rows
 from autoscaler.store.store import Store
 
 
-class ListActions(Query[list[Row]], frozen=True):
+class ListActions(Listing, frozen=True):
     """Lists a cluster's history, newest first."""
 
+    command = "history"
     cluster: str
-    status: str | None = None
+    status: Status | None = None
 
-    def execute(self, context: Context) -> list[Row]:
+    def rows(self, context: Context, after: Position) -> Rows:
         context.cluster_names(self.cluster)
         actions = context.store.history.of(self.cluster)
-        return [each.summary() for each in actions if self.status in (None, each.status)]
+        # Those that no worker has numbered yet come first, and are counted from the oldest.
+        for place, each in enumerate(actions):
+            position = (0, -each.number) if each.number else (-1, place - len(actions))
+            if self.status in (None, each.status):
+                yield (position, ()), each.summary()
 
 
 class ExplainAction(Query[Row], frozen=True):
     """Finds an action by its id, or by that of its message while that is remembered."""
 
+    command, right = "explain", Right.FOLLOW
     id: str
+    # Where several clusters have had one message id, the default is the one that had it last.
+    cluster: str | None = None
 
     def execute(self, context: Context) -> Row:
-        store, names, wanted = context.store, context.cluster_names(), spelling(self.id, 300)
-        action = store.history.find(wanted, names)
-        for name in names if action is None else ():
-            if action_id := store.inbox.action_id(name, wanted):
-                action = store.history.find(action_id, [name])
-                break
+        store, wanted = context.store, spelling(self.id, 300)
+        names = context.cluster_names(self.cluster)
+        if (action := store.history.find(wanted, names)) is None:
+            ids = store.inbox.action_ids(names, wanted)
+            found = filter(None, (store.history.find(id_, [name]) for name, id_ in ids.items()))
+            action = max(found, key=lambda each: each.received_at, default=None)
         if action is None:
-            raise BadInput(
+            raise NotFound(
                 f"there is no action {wanted!r}; `autoscaler history CLUSTER` lists them"
             )
-        waits = action.status is Status.PENDING
-        blocked = context.run(ListClusters(action.request.cluster))[0]["blocked"] if waits else None
+        waits, cluster = action.status is Status.PENDING, GetCluster(action.request.cluster)
+        blocked = cluster.execute(context)["blocked"] if waits else None
         return details(store, action) | {"blocked": blocked}
 
 
 class CancelAction(Command[Row], frozen=True):
     """Ends an action, and returns it. Its unfinished nodes leave, and its finished ones stay."""
 
-    role = Role.OPERATOR
+    command, right = "cancel", Right.OPERATE
     id: str
+    cluster: str | None = None
+    # Only names, as `victims`, the nodes that it would give up.
+    dry_run: bool = False
 
     def execute(self, context: Context) -> Row:
-        action = context.run(ExplainAction(self.id))
-        context.edit(action["cluster"], partial(_cancel, action_id=action["id"]))
-        return context.run(ExplainAction(action["id"]))
+        action = ExplainAction(self.id, self.cluster).execute(context)
+        cluster, cancel = action["cluster"], partial(_cancel, action_id=action["id"])
+        if self.dry_run:
+            return action | {"dry_run": True, "victims": _given_up(context, cluster, cancel)}
+        context.edit(cluster, cancel)
+        return ExplainAction(action["id"], cluster).execute(context)
+
+
+def _given_up(context: Context, cluster: str, cancel: Callable[[StepContext], None]) -> list[Row]:
+    trial = context.inspect(context.read(cluster))
+    wanted = [node for node in trial.record.nodes.values() if node.goal is Goal.SERVING]
+    cancel(trial)
+    return [
+        victim_row(node, "the action has not finished it")
+        for node in wanted
+        if (after := trial.record.nodes.get(node.id)) and after.goal is Goal.GONE
+    ]
+
+
+def victim_row(node: Node, why: str | None) -> Row:
+    host = node.host and host_label(node.host)
+    return {"id": node.id, "name": node.name, "host": host, "why": why}
 
 
 def _cancel(ctx: StepContext, action_id: str) -> None:

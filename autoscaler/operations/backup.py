@@ -9,11 +9,12 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from autoscaler.model.access import Right
 from autoscaler.model.alarms import DeadLetter
-from autoscaler.model.errors import BadInput
+from autoscaler.model.errors import AutoscalerError, BadInput
 from autoscaler.model.fleet import Fleet
 from autoscaler.model.values import Value, rfc3339
-from autoscaler.operations.base import Command, Context, Row
+from autoscaler.operations.base import Context, Query, Row
 from autoscaler.store import format_1
 from autoscaler.store.backup import Saved, dump
 from autoscaler.store.encoding import decode_action, encode
@@ -29,22 +30,35 @@ class _File(_Versioned, frozen=True):
     # Of the bytes of `state`.
     sha256: str
     state: msgspec.Raw
+    summary: Row = {}
 
 
-class Backup(Command[Row], frozen=True):
-    """Saves the stored state to a file, while workers go on."""
+class _Summed(Value, frozen=True):
+    summary: Row
 
-    path: Path
 
-    def execute(self, context: Context) -> Row:
+class Backup(Query[bytes], frozen=True):
+    """Returns the stored state as a file's content, while workers go on."""
+
+    command, right = "backup", Right.ADMINISTER
+
+    def execute(self, context: Context) -> bytes:
         saved = dump(context.store.redis)
         state = msgspec.json.encode(saved)
-        file = _File(FORMAT, hashlib.sha256(state).hexdigest(), msgspec.Raw(state))
-        try:
-            _write(Path(os.path.realpath(self.path)), msgspec.json.encode(file) + b"\n")
-        except OSError as error:
-            raise BadInput(f"cannot write {self.path}: {error.strerror}") from None
-        return summary(saved)
+        file = _File(FORMAT, hashlib.sha256(state).hexdigest(), msgspec.Raw(state), summary(saved))
+        return msgspec.json.encode(file) + b"\n"
+
+
+def save(path: Path, backup: bytes) -> Row:
+    """Writes a backup on this machine, and returns what it holds."""
+    try:
+        held = msgspec.json.decode(backup, type=_Summed).summary
+        _write(Path(os.path.realpath(path)), backup)
+    except msgspec.DecodeError:
+        raise AutoscalerError("the backup did not arrive whole, so nothing was written") from None
+    except OSError as error:
+        raise BadInput(f"cannot write {path}: {error.strerror}") from None
+    return held
 
 
 def _write(path: Path, data: bytes) -> None:
@@ -60,11 +74,15 @@ def _write(path: Path, data: bytes) -> None:
         Path(draft).replace(path)
 
 
-def read(path: Path) -> Saved:
+def read(path: Path) -> bytes:
     try:
-        data = path.read_bytes()
+        return path.read_bytes()
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}") from None
+
+
+def decode(data: bytes, path: str) -> Saved:
+    """Decodes a backup. `path` is only for errors."""
     if (found := msgspec.json.decode(data, type=_Versioned).autoscaler_backup) not in (1, FORMAT):
         raise BadInput(f"{path} has backup format {found}, and this release reads 1 and {FORMAT}")
     file = msgspec.json.decode(data, type=_File)

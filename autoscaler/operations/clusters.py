@@ -2,16 +2,21 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from typing import Annotated, Literal
+
+from msgspec import Meta, field
 
 from autoscaler.alarms.fields import reason_of
 from autoscaler.engine import backoff, conditions, pause, vanishing
 from autoscaler.engine.conditions import Condition
 from autoscaler.engine.context import StepContext
 from autoscaler.model import state
+from autoscaler.model.access import Right
 from autoscaler.model.alarms import Event
+from autoscaler.model.errors import NotFound
 from autoscaler.model.values import rfc3339
-from autoscaler.operations.access import Role
 from autoscaler.operations.base import ClusterCommand, Context, Query, Row
+from autoscaler.operations.paging import Listing, Position, Rows, at, names_from
 from autoscaler.policies.base import cooling
 from autoscaler.store.clusters import BrokenRecord
 from autoscaler.store.record import ClusterRecord
@@ -21,26 +26,27 @@ NO_WORKER = "no worker is alive, so alarms wait in the queue"
 NO_FILTER_WORKER = "no filter worker is alive, so new nodes get no host"
 
 
-class ListClusters(Query[list[Row]], frozen=True):
+class ListClusters(Listing, frozen=True):
     """Lists each cluster's size and conditions, and what would stop an alarm now."""
 
+    command = "status"
     cluster: str | None = None
 
-    def execute(self, context: Context) -> list[Row]:
+    def rows(self, context: Context, after: Position) -> Rows:
         store = context.store
         names, alive = context.cluster_names(self.cluster), store.services()
-        rows: list[Row] = []
-        for record in store.clusters.read_all(names):
+        projects = store.inbox.projects()
+        for record in store.clusters.read_all(names_from(names, after)):
             if isinstance(record, BrokenRecord):
-                unknown = dict.fromkeys(("size", "min_size", "max_size", "pending", "paused"))
-                found = condition_rows(unreadable(store, record))
-                rows.append(
-                    {"name": record.cluster, **unknown, "blocked": str(record), "conditions": found}
-                )
-                continue
-            ctx = context.inspect(record)
-            rows.append(
-                {
+                row = {
+                    "name": record.cluster,
+                    **dict.fromkeys(("size", "min_size", "max_size", "pending", "paused")),
+                    "blocked": str(record),
+                    "conditions": condition_rows(unreadable(store, record)),
+                }
+            else:
+                ctx = context.inspect(record)
+                row = {
                     "name": record.cluster.name,
                     "size": record.nodes.size,
                     "min_size": record.cluster.min_size,
@@ -50,63 +56,84 @@ class ListClusters(Query[list[Row]], frozen=True):
                     "blocked": blocked(ctx, alive),
                     "conditions": condition_rows(conditions.of(ctx)),
                 }
-            )
-        return rows
+            name = str(row["name"])
+            yield at(name), {**row, "project_id": projects.get(name)}
+
+
+class GetCluster(Query[Row], frozen=True):
+    """Returns one cluster's row of `status`."""
+
+    command, right = "status", Right.READ
+    cluster: str
+
+    def execute(self, context: Context) -> Row:
+        for row in ListClusters(self.cluster).execute(context):
+            return row
+        raise NotFound(f"the cluster {self.cluster} has just been removed")
 
 
 class CheckCluster(Query[None], frozen=True):
-    """Raises `BadInput` unless a cluster exists."""
+    """Raises `NotFound` unless a sender can reach a cluster."""
 
-    role = Role.SENDER
+    command, right = "send", Right.SEND
     cluster: str
 
     def execute(self, context: Context) -> None:
         context.cluster_names(self.cluster)
 
 
-class ListCooldowns(Query[list[Row]], frozen=True):
-    def execute(self, context: Context) -> list[Row]:
-        store, rows = context.store, []
-        for record in store.clusters.read_many(context.cluster_names()):
+class ListCooldowns(Listing, frozen=True):
+    """Lists the running cooldowns."""
+
+    command = "cooldowns"
+
+    def rows(self, context: Context, after: Position) -> Rows:
+        store = context.store
+        for record in store.clusters.read_many(names_from(context.cluster_names(), after)):
             cluster = record.cluster.name
-            for policy, end in record.cooldowns.items():
+            for policy, end in sorted(record.cooldowns.items()):
                 left = None if math.isinf(end) else max(math.ceil(end - store.now()), 1)
                 if (since := store.cooldown_since(cluster, policy)) is not None:
-                    names = {"cluster": cluster, "policy": policy}
+                    row = {"cluster": cluster, "policy": policy, "since": since}
                     key = store.cooldown_key(cluster, policy)
-                    rows.append({**names, "since": since, "seconds_left": left, "key": key})
-        return rows
+                    yield at(cluster, policy), {**row, "seconds_left": left, "key": key}
 
 
-class Pause(ClusterCommand[None], frozen=True):
+class Pause(ClusterCommand[Row], frozen=True):
     """Stops a cluster's creates and deletes, in place of any earlier pause."""
 
+    command = "pause"
     reason: str = ""
-    only: str | None = None
-    seconds: float | None = None
+    only: Literal["scale-out", "scale-in"] | None = None
+    seconds: Annotated[float, Meta(gt=0, le=10**9)] | None = field(default=None, name="for")
 
-    def change(self, ctx: StepContext) -> None:
+    def change(self, ctx: StepContext) -> Row:
         until = ctx.now + self.seconds if self.seconds else None
-        new = state.Pause(reason_of(self.reason), Event(self.only) if self.only else None, until)
+        only = Event(self.only) if self.only else None
+        new = state.Pause(reason_of(self.reason), only, until, ctx.actor)
         ctx.update_state(pause=new)
         ctx.note(Event.PAUSE, pause.describe(new))
+        return {"cluster": self.cluster, "paused": True}
 
 
-class Resume(ClusterCommand[bool], frozen=True):
-    """Ends a pause, and returns whether there was one."""
+class Resume(ClusterCommand[Row], frozen=True):
+    """Ends a pause, and says whether there was one."""
 
-    def change(self, ctx: StepContext) -> bool:
-        if ctx.record.state.pause is None:
-            return False
-        ctx.update_state(pause=None)
-        ctx.note(Event.RESUME, "resumed")
-        return True
+    command = "resume"
+
+    def change(self, ctx: StepContext) -> Row:
+        if was_paused := ctx.record.state.pause is not None:
+            ctx.update_state(pause=None)
+            ctx.note(Event.RESUME, "resumed")
+        return {"cluster": self.cluster, "paused": False, "was_paused": was_paused}
 
 
-class ClearCooldowns(ClusterCommand[list[str]], frozen=True):
+class ClearCooldowns(ClusterCommand[Row], frozen=True):
     """Lifts every cooldown and back-off, and names those that it lifted."""
 
-    def change(self, ctx: StepContext) -> list[str]:
+    command = "cooldowns --clear"
+
+    def change(self, ctx: StepContext) -> Row:
         lifted = [f"the cooldown of {policy}" for policy in ctx.cooldowns()]
         for policy in ctx.cooldowns():
             ctx.record.start_cooldown(policy, ctx.now, 0)
@@ -118,7 +145,7 @@ class ClearCooldowns(ClusterCommand[list[str]], frozen=True):
         ctx.update_state(repair_backoff=None, cooldowns={})
         if lifted:
             ctx.note(Event.CLEAR, f"lifted {', '.join(lifted)}")
-        return lifted
+        return {"cluster": self.cluster, "lifted": lifted}
 
 
 def pending(record: ClusterRecord) -> int:

@@ -1,18 +1,19 @@
 """Lists the last alarms, and lists, purges and replays dead letters. No ids means every letter."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from autoscaler.alarms import preamble
 from autoscaler.alarms.boundary import failure_boundary
 from autoscaler.alarms.document import parse
 from autoscaler.config.settings import Settings
+from autoscaler.model.access import Right
 from autoscaler.model.alarms import DeadLetter, Message
-from autoscaler.model.errors import BadInput
+from autoscaler.model.errors import BadInput, NotFound
 from autoscaler.model.values import rfc3339
-from autoscaler.operations.access import Role
-from autoscaler.operations.base import Command, Context, Query, Row
+from autoscaler.operations.base import Command, Context, Row
+from autoscaler.operations.paging import Listing, Position, Rows, in_stream
 from autoscaler.store.store import Store
 from autoscaler.transport.intake import KEPT_OF_OVERSIZED, items_of
 
@@ -20,43 +21,52 @@ from autoscaler.transport.intake import KEPT_OF_OVERSIZED, items_of
 _MAX_ID_BYTES = 255
 
 
-class ListAlarms(Query[list[Row]], frozen=True):
+class ListAlarms(Listing, frozen=True):
     """Lists the last alarms. `cluster` need not exist: those for a misspelt one are listed too."""
 
+    command, right = "alarms", Right.FOLLOW
     cluster: str | None = None
 
-    def execute(self, context: Context) -> list[Row]:
-        return [
-            asdict(entry) | {"time": rfc3339(entry.time), "fate": fate}
-            for entry, fate in context.store.inbox.received()
-            if self.cluster in (None, entry.cluster)
-        ]
+    def rows(self, context: Context, after: Position) -> Rows:
+        caller = context.caller
+        for id_, entry, fate in context.store.inbox.received():
+            allowed = caller.may(Right.READ) or entry.actor == caller.actor
+            if allowed and caller.sees(entry.project) and self.cluster in (None, entry.cluster):
+                row = asdict(entry) | {"time": rfc3339(entry.time), "fate": fate}
+                yield in_stream(id_, newest_first=True), row
 
 
-class ListDeadLetters(Query[list[Row]], frozen=True):
-    role = Role.ADMIN
-    ids: Sequence[str] = ()
+class ListDeadLetters(Listing, frozen=True):
+    """Lists the messages that could not be used, oldest first."""
 
-    def execute(self, context: Context) -> list[Row]:
-        return [
-            {
+    command, right = "dead-letters", Right.ADMINISTER
+    ids: tuple[str, ...] = ()
+
+    def rows(self, context: Context, after: Position) -> Rows:
+        for id_, letter in _chosen(context.store, self.ids):
+            message = letter.message
+            row = {
                 "id": id_,
                 "reason": letter.reason,
-                "body": preamble.split(letter.message.body)[1].decode(errors="backslashreplace"),
-                "message_id": letter.message.id,
+                "body": preamble.split(message.body)[1].decode(errors="backslashreplace"),
+                "message_id": message.id,
                 "received_at": rfc3339(letter.received_at),
+                "actor": message.actor,
             }
-            for id_, letter in _chosen(context.store, self.ids)
-        ]
+            yield in_stream(id_), row
 
 
 class PurgeDeadLetters(Command[list[Row]], frozen=True):
-    ids: Sequence[str] = ()
+    """Deletes dead letters."""
+
+    command, right = "dead-letters --purge", Right.ADMINISTER
+    ids: tuple[str, ...] = ()
 
     def execute(self, context: Context) -> list[Row]:
         rows = []
         for id_, letter in _chosen(context.store, self.ids):
             context.store.inbox.drop_dead_letter(id_)
+            context.note_change(f"purged {id_}")
             rows.append({"id": id_, "outcome": "purged", "note": letter.reason})
         return rows
 
@@ -64,7 +74,8 @@ class PurgeDeadLetters(Command[list[Row]], frozen=True):
 class ReplayDeadLetters(Command[list[Row]], frozen=True):
     """Sends letters again. Each is dropped only once it is stored, so a failure loses nothing."""
 
-    ids: Sequence[str] = ()
+    command, right = "dead-letters --replay", Right.ADMINISTER
+    ids: tuple[str, ...] = ()
 
     def execute(self, context: Context) -> list[Row]:
         store, settings, rows = context.store, context.settings, []
@@ -78,6 +89,7 @@ class ReplayDeadLetters(Command[list[Row]], frozen=True):
                 message = _to_replay(id_, letter)
                 note = _why_futile(store, settings, message)
                 publisher.publish(message)
+                context.note_change(f"replayed {id_}")
                 store.inbox.drop_dead_letter(id_)
                 rows.append({"id": id_, "outcome": "replayed", "note": note})
         return rows
@@ -87,13 +99,14 @@ def _to_replay(id_: str, letter: DeadLetter) -> Message:
     """Returns a letter's message with its first time, and an id so that two replays scale once."""
     old, arrived = letter.message, letter.received_at
     own_id = old.id if old.id and len(old.id.encode()) <= _MAX_ID_BYTES else None
-    return Message(old.body, own_id or f"dead-letter-{id_}", min(old.time or arrived, arrived))
+    time = min(old.time or arrived, arrived)
+    return replace(old, id=own_id or f"dead-letter-{id_}", time=time, defect=None)
 
 
 def _chosen(store: Store, ids: Collection[str]) -> Iterator[tuple[str, DeadLetter]]:
     """Checks every id before it gives any letter. They can be large, so none is held on to."""
     if ids and (unknown := set(ids).difference(id_ for id_, _ in store.inbox.dead_letters())):
-        raise BadInput(f"there is no dead letter {', '.join(sorted(unknown))}")
+        raise NotFound(f"there is no dead letter {', '.join(sorted(unknown))}")
     return (each for each in store.inbox.dead_letters() if not ids or each[0] in ids)
 
 

@@ -16,12 +16,12 @@ from autoscaler.drivers.load import load_drivers
 from autoscaler.engine import backoff, conditions
 from autoscaler.engine.conditions import Condition
 from autoscaler.engine.context import StepContext
+from autoscaler.model.access import Right
 from autoscaler.model.errors import AutoscalerError, BadInput, Unavailable
 from autoscaler.model.fleet import host_label
 from autoscaler.model.values import duration, plural, some
 from autoscaler.operations import clusters
-from autoscaler.operations.access import Role
-from autoscaler.operations.base import Context, Query
+from autoscaler.operations.base import Context, DriverUse, Query, Row
 from autoscaler.operations.usage import misplaced
 from autoscaler.store import consistency
 from autoscaler.store.backup import UNFINISHED
@@ -90,12 +90,12 @@ class Finding(NamedTuple):
 Problems = Iterator[tuple[str, str] | Finding]
 
 
-class Diagnose(Query[list[Finding]], frozen=True):
+class Diagnose(Query[list[Row]], frozen=True):
     """Runs every check, and returns the findings, worst first."""
 
-    role = Role.ADMIN
+    command, right, drivers = "doctor", Right.ADMINISTER, DriverUse.CHECKS
 
-    def execute(self, context: Context) -> list[Finding]:
+    def execute(self, context: Context) -> list[Row]:
         found = [*_this_machine(context.settings), *_broker(context)]
         try:
             # One at a time, so that an outage midway loses none.
@@ -103,7 +103,7 @@ class Diagnose(Query[list[Finding]], frozen=True):
                 found.append(problem)
         except Unavailable as error:
             found.append(("redis", str(error)))
-        return sorted(map(_finding, found), key=_rank)
+        return [each._asdict() for each in sorted(map(_finding, found), key=_rank)]
 
 
 def redis_findings(store: Store, settings: Settings) -> list[Finding]:

@@ -13,7 +13,7 @@ from autoscaler.model.fleet import HostKey, host_label
 from autoscaler.model.hosts import Drained
 from autoscaler.model.lifecycle import Goal, Phase
 from autoscaler.model.nodes import Node
-from autoscaler.operations.actions import details
+from autoscaler.operations.actions import details, victim_row
 from autoscaler.operations.base import Context, Row
 from autoscaler.operations.clusters import pending
 
@@ -37,7 +37,7 @@ class DryRun:
 
     def preview(self, alarm: Alarm) -> Row:
         context, store = self._context, self._context.store
-        record = store.clusters.read(alarm.cluster)
+        record = context.read(alarm.cluster)
         unfinished = pending(record)
         # A preview says that an alarm meets a cooldown, not what follows if it is held.
         record.cluster, record.claims_wait = replace(record.cluster, hold=()), False
@@ -54,15 +54,7 @@ class DryRun:
                 for node in added
                 if node.claim
             ],
-            "victims": [
-                {
-                    "id": node.id,
-                    "name": node.name,
-                    "host": node.host and host_label(node.host),
-                    "why": _why_removed(alarm, node),
-                }
-                for node in removed
-            ],
+            "victims": [victim_row(node, _why_removed(alarm, node)) for node in removed],
             "pending": unfinished,
             "duplicate_of": store.inbox.action_id(alarm.cluster, alarm.id),
         }

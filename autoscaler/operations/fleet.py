@@ -1,31 +1,81 @@
 """Checks, stores, exports and discovers fleets."""
 
+import hashlib
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from autoscaler.config.settings import Settings
 from autoscaler.drivers.load import load_backends, load_drivers
 from autoscaler.fleet import load
 from autoscaler.fleet.convert import unknown
 from autoscaler.fleet.dump import dump
-from autoscaler.fleet.load import load_files
+from autoscaler.fleet.files import Files
 from autoscaler.fleet.merge import Change, changes, merge
 from autoscaler.fleet.schedules import next_openings
-from autoscaler.model.errors import BadInput
-from autoscaler.model.fleet import Fleet
-from autoscaler.operations.access import Role
-from autoscaler.operations.base import Command, Context, Query, Row
+from autoscaler.model.access import Caller, Right
+from autoscaler.model.errors import BadInput, NotFound, Outdated
+from autoscaler.model.fleet import Cluster, Fleet
+from autoscaler.model.values import some
+from autoscaler.operations import project_fleet
+from autoscaler.operations.base import Command, Context, DriverUse, Query, Row
 from autoscaler.operations.usage import misplaced
 from autoscaler.plugins import policy_of
 from autoscaler.store.fleets import StoredFleet, despite_other_applies
 
 
-def validate_files(settings: Settings | None, paths: Iterable[str | Path]) -> Row:
-    """Checks files with no server, and so no `Context`. Without settings, any driver passes."""
-    loaded = load_files(paths, context=_limits(settings, Fleet()) if settings else load.Context())
+class Export(str):
+    """Holds a fleet file's text."""
+
+    # Changes when the text does.
+    etag: str
+    is_json: bool
+
+
+def gather(paths: Iterable[str | Path]) -> Files:
+    """Reads fleet files on the caller's machine. No operation opens a path."""
+    return Files.gather(paths)
+
+
+def uploaded(body: bytes, *, several: bool) -> Files:
+    """Returns the files in a request's body, which is one fleet file unless it holds `several`."""
+    if not body.strip():
+        # With `prune`, a pipeline that lost its file would remove every idle cluster.
+        raise BadInput("the body must be a fleet file; an empty fleet is `{}`")
+    if not several:
+        return Files(("fleet",), {"fleet": body})
+    try:
+        files = msgspec.json.decode(body, type=Files)
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
+        raise BadInput(f"the files cannot be read: {error}") from None
+    if not files.names or any("\0" in name for name in files.names):
+        raise BadInput("the files must have names")
+    return files
+
+
+def validate_files(files: Files) -> Row:
+    """Checks files with no configuration, and so lets any driver pass."""
+    return _validated(load.load(files, context=load.Context()))
+
+
+class ValidateFleet(Query[Row], frozen=True):
+    """Checks files against the configuration. Only a caller with a project needs Redis for it."""
+
+    command, right, drivers = "validate", Right.CONFIGURE, DriverUse.CHECKS
+    files: Files
+
+    def execute(self, context: Context) -> Row:
+        # What a project may change depends on what is stored.
+        limited = context.caller.project is not None
+        stored = despite_other_applies(context.store.fleets.read)().fleet if limited else Fleet()
+        return _validated(_load(context, self.files, stored, kept=Fleet()))
+
+
+def _validated(loaded: load.Loaded) -> Row:
     counts = {
         name: len(getattr(loaded.fleet, name)) for name in ("hosts", "aggregates", "clusters")
     }
@@ -36,23 +86,31 @@ def validate_files(settings: Settings | None, paths: Iterable[str | Path]) -> Ro
 class ApplyFleet(Command[Row], frozen=True):
     """Stores fleet files, all or nothing, and reports the changes."""
 
-    paths: Sequence[str | Path]
+    command, right, drivers = "apply", Right.CONFIGURE, DriverUse.CHECKS
+    files: Files
     prune: bool = False
     dry_run: bool = False
+    # If there are any, the stored fleet must have one of these as its `etag`.
+    if_match: tuple[str, ...] = ()
 
     def execute(self, context: Context) -> Row:
-        store, settings = context.store, context.settings
+        store, caller = context.store, context.caller
+
+        def kept(stored: Fleet) -> Fleet:
+            return project_fleet.others(stored, caller) if self.prune else stored
+
         first = despite_other_applies(store.fleets.read)()
-        # Read once, however often the write is tried: a path may be a pipe.
-        loaded = load_files(
-            self.paths, context=_limits(settings, Fleet() if self.prune else first.fleet)
-        )
+        loaded = _load(context, self.files, first.fleet, kept(first.fleet))
         unused = [first]
 
         @despite_other_applies
         def attempt() -> tuple[StoredFleet, Fleet, list[Change], bool]:
             old = unused.pop() if unused else store.fleets.read()
-            new = merge(old.fleet, loaded.fleet, prune=self.prune)
+            if old is not first:
+                project_fleet.authorize(context, loaded.fleet, old.fleet)
+            if self.if_match and _etag(old.fleet, caller) not in self.if_match:
+                raise Outdated("the fleet has changed since it was read; read it again")
+            new = merge(kept(old.fleet), loaded.fleet)
             differences = changes(old.fleet, new)
             if self.dry_run:
                 store.fleets.write(old, new, {}, dry_run=True)
@@ -66,36 +124,74 @@ class ApplyFleet(Command[Row], frozen=True):
             return old, new, differences, writes
 
         old, new, differences, written = attempt()
+        if written:
+            _note_changes(context, differences, (*old.fleet.clusters, *new.clusters))
+        own = replace(new, clusters=project_fleet.visible(new, caller).clusters)
         return {
             "changes": msgspec.to_builtins(differences),
             "warnings": list(loaded.warnings),
-            "misplaced": misplaced(store, new, settings.pools) if old.version else [],
+            "misplaced": misplaced(store, own, context.settings.pools) if old.version else [],
             "schedules": next_openings(loaded.fleet, store.now()),
             "written": written,
+            "etag": _etag(old.fleet if self.dry_run else new, caller),
         }
+
+
+def _load(context: Context, files: Files, stored: Fleet, kept: Fleet) -> load.Loaded:
+    limits = _limits(context.settings, kept)
+    if (project := context.caller.project) is not None:
+        limits = replace(limits, project=project)
+        # First with any name allowed, since those checks would list the other projects' sections.
+        lenient = replace(limits, drivers=None, sections=None, profile_checks={})
+        project_fleet.authorize(context, load.load(files, context=lenient).fleet, stored)
+    return load.load(files, context=limits)
+
+
+def _note_changes(context: Context, differences: list[Change], clusters: Iterable[Cluster]) -> None:
+    projects = {cluster.name: cluster.project_id for cluster in clusters}
+    shared: dict[str, list[str]] = {}
+    for each in differences:
+        if each.kind != "cluster":
+            shared.setdefault(f"{each.verb} {each.kind}s", []).append(each.name)
+            continue
+        fields = f" ({', '.join(each.fields)})" if each.fields else ""
+        context.note_change(f"{each.verb} {each.name}{fields}", each.name, projects[each.name])
+    for what, names in shared.items():
+        context.note_change(f"{what}: {some(names)}")
+
+
+def _etag(fleet: Fleet, caller: Caller) -> str:
+    """Names what the caller sees of a fleet, so that another project's `apply` is no conflict."""
+    own = msgspec.json.encode(project_fleet.visible(fleet, caller), order="deterministic")
+    return hashlib.blake2b(own, digest_size=16).hexdigest()
 
 
 class ExportFleet(Query[str], frozen=True):
     """Returns the stored fleet as a file, with any secrets in its options."""
 
-    role = Role.ADMIN
+    command, right = "export", Right.CONFIGURE
+    format: Literal["yaml", "json"] = "yaml"
 
     def execute(self, context: Context) -> str:
         # An emptied Redis is an error, and not a fleet that `--prune` would make empty.
         context.cluster_names()
-        return dump(context.store.fleets.read().fleet)
+        fleet = despite_other_applies(context.store.fleets.read)().fleet
+        own = project_fleet.visible(fleet, context.caller)
+        text = Export(dump(own, as_json=self.format == "json"))
+        text.etag, text.is_json = _etag(fleet, context.caller), self.format == "json"
+        return text
 
 
 class DiscoverHosts(Query[str], frozen=True):
     """Returns a back end's hosts and aggregates as a fleet file."""
 
-    role = Role.ADMIN
+    command, right, drivers = "discover", Right.ADMINISTER, DriverUse.CALLS
     driver: str
 
     def execute(self, context: Context) -> str:
         drivers = load_drivers(context.settings)
         if (driver := drivers.get(self.driver)) is None:
-            raise BadInput(unknown(f"driver {self.driver}", self.driver, sorted(drivers)))
+            raise NotFound(unknown(f"driver {self.driver}", self.driver, sorted(drivers)))
         return dump(driver.discover(driver.timeout))
 
 

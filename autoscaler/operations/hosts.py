@@ -1,98 +1,137 @@
 """Lists hosts, takes them out of use, and puts them back."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterator
 
+from msgspec import field
+
+from autoscaler.model.access import Right
 from autoscaler.model.alarms import Alarm, Event
-from autoscaler.model.errors import AutoscalerError, BadInput, Unavailable
-from autoscaler.model.fleet import Cluster, Host, host_label
+from autoscaler.model.errors import AutoscalerError, BadInput, NotFound, Unavailable
+from autoscaler.model.fleet import Cluster, Host, HostKey, host_label
 from autoscaler.model.lifecycle import Phase
 from autoscaler.model.placement import NODES
 from autoscaler.model.values import rfc3339
-from autoscaler.operations.base import Command, Context, Query, Row
-from autoscaler.operations.scaling import Sent, read_alarm, send
+from autoscaler.operations.base import Command, Context, Row
+from autoscaler.operations.nodes import ListNodes
+from autoscaler.operations.paging import Listing, Position, Rows, at
+from autoscaler.operations.scaling import Positive, read_alarm, send
 from autoscaler.operations.usage import usage_by_host
 from autoscaler.store.fleets import despite_other_applies
+from autoscaler.store.record import ClusterRecord
+from autoscaler.store.store import Store
 
 
-class ListHosts(Query[list[Row]], frozen=True):
-    def execute(self, context: Context) -> list[Row]:
-        context.cluster_names()
-        store, usage = context.store, usage_by_host(context.store)
-        fleet, rows = store.fleets.read().fleet, []
-        drained, unreachable = store.hosts.summary()
-        for host in fleet.hosts:
-            since = unreachable.get(host.name)
-            used = dict.fromkeys(host.resources, 0) | usage.get(host.key, {})
-            count = used.pop(NODES, 0)
-            rows.append(
-                {
-                    "name": host.name,
-                    "nodename": host.nodename,
-                    "hypervisor": host.hypervisor,
-                    "zone": host.zone,
-                    "enabled": host.enabled and host.key not in drained,
-                    "drained": host.key in drained,
-                    "unreachable_since": since and rfc3339(since),
-                    "nodes": count,
-                    "capacity": {resource: host.capacity(resource) for resource in used},
-                    "used": used,
-                }
-            )
-        return rows
+class ListHosts(Listing, frozen=True):
+    """Lists hosts, and how much of each is claimed. A project's caller counts only its nodes."""
+
+    command = "hosts"
+
+    def rows(self, context: Context, after: Position) -> Rows:
+        store, names = context.store, context.cluster_names()
+        own: Counter[HostKey] | None = None
+        if context.caller.project is not None:
+            own = Counter(key for each in store.clusters.read_many(names) for key in hosts_of(each))
+        for row in host_rows(store, despite_other_applies(store.fleets.read)().fleet.hosts):
+            key = row["name"], row["nodename"]
+            yield at(*key), row if own is None else row | {"nodes": own[key]}
 
 
-class DrainHost(Command[list[Sent]], frozen=True):
-    """Keeps new nodes off a host, and sends a replacement to each cluster that has nodes there."""
+def hosts_of(record: ClusterRecord) -> Iterator[HostKey]:
+    return (node.claim.key for node in record.nodes.values() if node.claim)
 
+
+def host_rows(store: Store, hosts: tuple[Host, ...]) -> Iterator[Row]:
+    usage, (drained, unreachable) = usage_by_host(store), store.hosts.summary()
+    for host in sorted(hosts, key=lambda host: host.key):
+        since = unreachable.get(host.name)
+        used = dict.fromkeys(host.resources, 0) | usage.get(host.key, {})
+        count = used.pop(NODES, 0)
+        yield {
+            "name": host.name,
+            "nodename": host.nodename,
+            "hypervisor": host.hypervisor,
+            "zone": host.zone,
+            "enabled": host.enabled and host.key not in drained,
+            "drained": host.key in drained,
+            "unreachable_since": since and rfc3339(since),
+            "nodes": count,
+            "capacity": {resource: host.capacity(resource) for resource in used},
+            "used": used,
+        }
+
+
+class DrainHost(Command[Row], frozen=True):
+    """Keeps new nodes off a host, and sends a replacement to each cluster that has nodes there.
+
+    `left` has the protected nodes, which will stay. A dry run gives the actions that would follow.
+    """
+
+    command, right = "drain", Right.ADMINISTER
     host: str
     # Allows a name that several hosts share.
-    every: bool = False
-    # Further fields of each replacement's message.
-    fields: Mapping[str, object] = {}
+    every: bool = field(default=False, name="all")
+    batch: Positive = 1
+    id: str | None = None
+    reason: str | None = None
+    dry_run: bool = False
 
-    def execute(self, context: Context) -> list[Sent]:
+    def execute(self, context: Context) -> Row:
         keys = [host.key for host in _hosts_named(context, self.host, self.every)]
+        actions = (self._preview if self.dry_run else self._drain)(context, keys)
+        left = [node for node in ListNodes(host=self.host).execute(context) if node["protected"]]
+        return {"host": self.host, "actions": actions, "left": left}
+
+    def _drain(self, context: Context, keys: list[HostKey]) -> list[Row]:
         # First, so that no node arrives there after its cluster has been looked at.
         context.store.hosts.drain(keys)
+        context.note_change(f"drained {self.host}")
         clusters = _clusters_on(context, self.host)
         context.store.hosts.drain(keys, [cluster.name for cluster in clusters])
-        alarms = _replacements(context, self.host, clusters, self.fields)
+        alarms = self._replacements(context, clusters)
         try:
             return [send(context, alarm) for alarm in alarms]
         except Unavailable as error:
             raise AutoscalerError(f"{error}; {self.host} is disabled, so drain it again") from error
 
-
-class PreviewDrain(Query[list[Row]], frozen=True):
-    """Returns the actions that `DrainHost` would lead to."""
-
-    host: str
-    every: bool = False
-    fields: Mapping[str, object] = {}
-
-    def execute(self, context: Context) -> list[Row]:
+    def _preview(self, context: Context, keys: list[HostKey]) -> list[Row]:
         from autoscaler.operations.dry_run import DryRun
 
-        hosts = _hosts_named(context, self.host, self.every)
-        dry_run = DryRun(context, [host.key for host in hosts])
-        alarms = _replacements(context, self.host, _clusters_on(context, self.host), self.fields)
+        dry_run = DryRun(context, keys)
+        alarms = self._replacements(context, _clusters_on(context, self.host))
         return [dry_run.preview(alarm) for alarm in alarms]
 
+    def _replacements(self, context: Context, clusters: list[Cluster]) -> list[Alarm]:
+        host = self.host
+        for each in clusters:
+            if each.profile.placement == "driver":
+                context.warn(
+                    f"the back end places {each.name}'s nodes, so disable {host} there too"
+                )
+        fields = {"action": "replace", "host": host, "batch": self.batch}
+        fields |= {"id": self.id, "reason": self.reason}
+        return [read_alarm(context, {**fields, "cluster": each.name}) for each in clusters]
 
-class UndrainHost(Command[list[Host]], frozen=True):
+
+class UndrainHost(Command[list[Row]], frozen=True):
     """Puts a host back, and says so in the history of each cluster that its drain moved."""
 
+    command, right = "undrain", Right.ADMINISTER
     host: str
-    every: bool = False
+    every: bool = field(default=False, name="all")
     dry_run: bool = False
 
-    def execute(self, context: Context) -> list[Host]:
-        hosts = _hosts_named(context, self.host, self.every)
-        moved = () if self.dry_run else context.store.hosts.undrain(host.key for host in hosts)
-        reason = f"{self.host} takes new nodes again"
-        for cluster in sorted(set(moved) & set(context.cluster_names())):
-            context.edit(cluster, lambda ctx: ctx.note(Event.UNDRAIN, reason))
-        return hosts
+    def execute(self, context: Context) -> list[Row]:
+        hosts, stored = _hosts_named(context, self.host, self.every), context.store.hosts
+        keys, reason = {host.key for host in hosts}, f"{self.host} takes new nodes again"
+        if not self.dry_run:
+            was_drained = keys & stored.summary().drained
+            moved = stored.undrain(keys)
+            if was_drained:
+                context.note_change(f"undrained {self.host}")
+            for cluster in sorted(set(moved) & set(context.cluster_names())):
+                context.edit(cluster, lambda ctx: ctx.note(Event.UNDRAIN, reason))
+        return [{"host": host_label(host.key), "enabled": host.enabled} for host in hosts]
 
 
 @despite_other_applies
@@ -101,7 +140,7 @@ def _hosts_named(context: Context, name: str, every: bool) -> list[Host]:
     fleet = context.store.fleets.read().fleet
     hosts = [host for host in fleet.hosts if name in (host.name, host_label(host.key))]
     if not hosts:
-        raise BadInput(f"there is no host {name!r}; `autoscaler hosts` lists them")
+        raise NotFound(f"there is no host {name!r}; `autoscaler hosts` lists them")
     if hosts[1:] and not every:
         labels = ", ".join(host_label(host.key) for host in hosts)
         raise BadInput(f"{name!r} means {labels}; name one, or give --all")
@@ -115,13 +154,3 @@ def _clusters_on(context: Context, host: str) -> list[Cluster]:
         for record in context.store.clusters.read_many(context.cluster_names())
         if any(node.is_on(host) or node.phase is Phase.PLACING for node in record.members)
     ]
-
-
-def _replacements(
-    context: Context, host: str, clusters: list[Cluster], fields: Mapping[str, object]
-) -> list[Alarm]:
-    for each in clusters:
-        if each.profile.placement == "driver":
-            context.warn(f"the back end places {each.name}'s nodes, so disable {host} there too")
-    fields = {**fields, "action": "replace", "host": host}
-    return [read_alarm(context, {**fields, "cluster": each.name}) for each in clusters]

@@ -4,20 +4,23 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import chain
+from typing import Annotated, ClassVar
+
+from msgspec import Meta, field
 
 from autoscaler.drivers import validation
 from autoscaler.drivers.base import Driver, DriverError, Scope, Unsupported
 from autoscaler.drivers.load import load_drivers
 from autoscaler.engine import adoption, pause, victims
 from autoscaler.engine.context import StepContext
+from autoscaler.model.access import Right
 from autoscaler.model.actions import Code, Failure
 from autoscaler.model.alarms import Event
 from autoscaler.model.errors import AutoscalerError, BadInput
 from autoscaler.model.lifecycle import Goal
 from autoscaler.model.nodes import Listed, Machine, Node, NodeStatus
 from autoscaler.model.values import plural
-from autoscaler.operations.access import Role
-from autoscaler.operations.base import Command, Context, Row
+from autoscaler.operations.base import Command, Context, DriverUse, Row
 from autoscaler.operations.nodes import node_row
 from autoscaler.store.record import TOMBSTONE_SECONDS
 
@@ -27,10 +30,11 @@ _CALLS_AT_ONCE = 16
 class AdoptMachines(Command[list[Row]], frozen=True):
     """Makes running machines a cluster's nodes. Each row is a node, with a `mark_error`."""
 
+    command, right, drivers = "adopt", Right.ADMINISTER, DriverUse.CALLS
     cluster: str
-    names: Sequence[str] = ()
-    # Pairs that a machine's metadata must hold.
-    match: Sequence[tuple[str, str]] = ()
+    names: tuple[str, ...] = field(default=(), name="machines")
+    # Each is a KEY=VALUE that a machine's metadata must hold.
+    match: tuple[Annotated[str, Meta(pattern="^[^=]+=", description="KEY=VALUE")], ...] = ()
     dry_run: bool = False
 
     def execute(self, context: Context) -> list[Row]:
@@ -40,7 +44,8 @@ class AdoptMachines(Command[list[Row]], frozen=True):
         trial, driver = machines.trial, machines.driver
         # Passed over, so that a command which failed midway can be repeated.
         known = {each for node in trial.record.members for each in (node.id, node.name)}
-        free = [m for m in machines.free() if all(m.metadata.get(k) == v for k, v in self.match)]
+        pairs = [each.partition("=") for each in self.match]
+        free = [m for m in machines.free() if all(m.metadata.get(k) == v for k, _, v in pairs)]
         chosen = _choose(free, self.names, known)
         _prepare_adoption(trial, chosen.values())
         _adopt(trial, chosen.values())
@@ -61,6 +66,8 @@ class AdoptMachines(Command[list[Row]], frozen=True):
         for node, error in machines.call_each(nodes, mark):
             if error is None:
                 context.edit(self.cluster, partial(_adopt, machines=[chosen[node.id]]))
+                # Even if a listing was the first to record it.
+                context.note_change("", self.cluster)
             rows.append(machines.row(node, error))
         return rows
 
@@ -68,15 +75,19 @@ class AdoptMachines(Command[list[Row]], frozen=True):
 class ForgetNodes(Command[list[Row]], frozen=True):
     """Drops nodes and deletes nothing. One that cannot be unmarked is forgotten all the same."""
 
+    command, right, drivers = "forget", Right.CONFIGURE, DriverUse.CALLS
     cluster: str
-    # None is every node.
-    names: Sequence[str] | None
-    timeout: float
+    names: tuple[str, ...] = field(default=(), name="nodes")
+    # For each mark's removal.
+    timeout: Annotated[float, Meta(gt=0, le=10**9)] = 10
+    every: bool = field(default=False, name="all")
 
     def execute(self, context: Context) -> list[Row]:
+        if self.names and self.every:
+            raise BadInput("name the nodes or give `all`, not both")
         machines = _Machines(context, self.cluster)
         trial = machines.trial
-        names = trial.record.nodes if self.names is None else self.names
+        names = trial.record.nodes if self.every else self.names
         found = [_find_node(trial, name) for name in names]
         nodes = {node.id: node for node in found}
         for id_ in nodes:
@@ -84,7 +95,7 @@ class ForgetNodes(Command[list[Row]], frozen=True):
         view = trial.view()
         if nodes and view.size < view.bounds.low and not pause.paused(trial, 1):
             regrows = f"{self.cluster} will create nodes to reach its minimum of {view.bounds.low}"
-            if self.names is None:
+            if self.every:
                 raise BadInput(f"{regrows}; first run `autoscaler pause {self.cluster}`")
             context.warn(regrows)
 
@@ -102,12 +113,12 @@ class ForgetNodes(Command[list[Row]], frozen=True):
 
 
 class ProtectNode(Command[Row], frozen=True):
-    """Keeps a node from being removed or replaced, or allows that again."""
+    """Keeps a node from being removed or replaced."""
 
-    role = Role.OPERATOR
+    command, right, drivers = "protect", Right.OPERATE, DriverUse.CALLS
+    protected: ClassVar[bool] = True
     cluster: str
     node: str
-    protected: bool = True
 
     def execute(self, context: Context) -> Row:
         machines = _Machines(context, self.cluster)
@@ -124,14 +135,19 @@ class ProtectNode(Command[Row], frozen=True):
         return machines.row(node, error) | {"protected": self.protected}
 
 
+class UnprotectNode(ProtectNode, frozen=True):
+    """Lets a protected node be removed again."""
+
+    command, protected = "unprotect", False
+
+
 class _Machines:
     """Calls a cluster's driver for one command."""
 
     def __init__(self, context: Context, cluster: str) -> None:
-        context.cluster_names(cluster)
         self._name, self._namespace, self._warn = cluster, context.settings.namespace, context.warn
         # Never saved, so a change can be tried on it before any machine is touched.
-        self.trial = context.inspect(context.store.clusters.read(cluster))
+        self.trial = context.inspect(context.read(cluster))
         self._cluster = self.trial.record.cluster
         self._drivers = load_drivers(context.settings)
 

@@ -1,31 +1,77 @@
-"""Lists nodes."""
+"""Lists nodes, for people and as Prometheus' targets."""
 
-from autoscaler.model.nodes import Node
+from contextlib import suppress
+from ipaddress import IPv6Address
+from typing import Annotated
+from urllib.parse import urlsplit
+
+from msgspec import Meta
+
+from autoscaler.model.access import Right
+from autoscaler.model.nodes import Node, NodeStatus
 from autoscaler.model.values import rfc3339
 from autoscaler.operations.base import Context, Query, Row
+from autoscaler.operations.paging import Listing, Position, Rows, at, names_from
 from autoscaler.store.clusters import BrokenRecord
 
 
-class ListNodes(Query[list[Row]], frozen=True):
+class ListNodes(Listing, frozen=True):
     """Lists nodes, oldest first in each cluster. `host` is a name, or `name/nodename`."""
 
+    command = "nodes"
     cluster: str | None = None
     host: str | None = None
 
-    def execute(self, context: Context) -> list[Row]:
-        rows = []
-        for record in context.store.clusters.read_all(context.cluster_names(self.cluster)):
+    def rows(self, context: Context, after: Position) -> Rows:
+        names = names_from(context.cluster_names(self.cluster), after)
+        for record in context.store.clusters.read_all(names):
             if isinstance(record, BrokenRecord):
                 if self.cluster:
                     raise record
                 context.warn(f"the nodes of {record.cluster} are left out: {record}")
                 continue
             name, digest = record.cluster.name, record.cluster.profile.digest
-            nodes = sorted(record.nodes.values(), key=lambda node: (node.created_at, node.name))
-            rows += [
-                node_row(name, n, digest) for n in nodes if not self.host or n.is_on(self.host)
-            ]
-        return rows
+            nodes = (n for n in record.nodes.values() if not self.host or n.is_on(self.host))
+            ranked = {at(name, f"{n.created_at:020.6f}", n.name, n.id): n for n in nodes}
+            for position in sorted(ranked):
+                yield position, node_row(name, ranked[position], digest)
+
+
+class ListTargets(Query[list[Row]], frozen=True):
+    """Lists the active nodes that have an address, for Prometheus' `http_sd_configs`."""
+
+    command, right = "targets", Right.READ
+    cluster: str | None = None
+    # It takes the place of any port in a node's address.
+    port: Annotated[int, Meta(ge=1, le=65535)] | None = None
+
+    def execute(self, context: Context) -> list[Row]:
+        # An error for one unreadable cluster would freeze the targets of all the others.
+        nodes = ListNodes(self.cluster).execute(context)
+        projects = context.store.inbox.projects()
+        return [
+            {"targets": [target], "labels": _labels(node, projects.get(node["cluster"]))}
+            for node in nodes
+            if node["status"] == NodeStatus.ACTIVE and (target := self._target(node["address"]))
+        ]
+
+    def _target(self, address: str | None) -> str | None:
+        """Returns HOST:PORT. An address is a name, an IP address, either with a port, or a URL."""
+        text = (address or "").strip()
+        with suppress(ValueError):
+            text = f"[{IPv6Address(text)}]"
+        try:
+            parts = urlsplit(text if "//" in text else f"//{text}")
+            host, port = parts.hostname, self.port or parts.port
+        except ValueError:
+            return None
+        return host and (f"[{host}]" if ":" in host else host) + (f":{port}" if port else "")
+
+
+def _labels(node: Row, project: str | None) -> dict[str, str]:
+    known = {key: node[key] for key in ("cluster", "name", "id", "host", "health")}
+    meta = {f"__meta_autoscaler_{k}": v for k, v in (known | {"project": project}).items() if v}
+    return {"cluster": node["cluster"], "node": node["name"], **meta}
 
 
 def node_row(cluster: str, node: Node, digest: str) -> Row:

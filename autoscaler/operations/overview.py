@@ -1,156 +1,148 @@
-"""Sums up the deployment for the status page and for /metrics."""
+"""Sums up the deployment for the console and for /metrics."""
 
 import heapq
 import math
 from collections import Counter
-from functools import lru_cache
-from itertools import groupby, islice
+from typing import Annotated
 
-from autoscaler.engine import backoff, conditions, pause
-from autoscaler.engine.context import StepContext
-from autoscaler.model.actions import Action, Code
-from autoscaler.model.fleet import Host, HostKey, host_label
-from autoscaler.model.placement import NODES
-from autoscaler.model.requests import Sample
+from msgspec import Meta
+
+from autoscaler.model.access import Right
+from autoscaler.model.errors import NotFound
+from autoscaler.model.fleet import HostKey, host_label
 from autoscaler.model.values import rfc3339
-from autoscaler.operations.actions import details
 from autoscaler.operations.base import Context, Query, Row
-from autoscaler.operations.clusters import condition_rows, pending, unreadable
+from autoscaler.operations.clusters import blocked
+from autoscaler.operations.nodes import ListNodes
+from autoscaler.operations.summaries import is_troubled, summaries_of, summarize
 from autoscaler.store.clusters import BrokenRecord
 from autoscaler.store.inbox import Fate
-from autoscaler.store.record import ClusterRecord
-from autoscaler.store.store import Store
 
-_ACTIONS, _ATTEMPTS, _FULLEST, _BANDS, _UNREACHABLE = 12, 10, 5, 10, 10
+_UNREACHABLE = 10
 
 
 class GetOverview(Query[Row], frozen=True):
+    """Returns the services and a summary of each cluster. It may change with the console."""
+
+    command, right = "overview", Right.READ
+
     def execute(self, context: Context) -> Row:
-        store = context.store
-        records = list(store.clusters.read_all(context.cluster_names()))
-        alive, counts = store.services(), store.inbox.counts()
-        away = store.hosts.summary().unreachable
+        store, caller, summaries = context.store, context.caller, summaries_of(context.store)
+        found = summaries.clusters(context).values()
+        alive, away = store.services(), store.hosts.summary().unreachable
+        whole = caller.project is None
+        counts = store.inbox.counts()
         return {
             "namespace": context.settings.namespace,
             "time": store.now(),
+            "age": summaries.age,
+            "caller": {
+                "actor": caller.actor,
+                "role": None if caller.shared else caller.role,
+                "project": caller.project,
+                "rights": [r for r in Right if caller.may(r)] if not caller.shared else ["read"],
+            },
             "services": {kind: alive[kind] for kind in ("worker", "filter-worker")},
-            "dropped": {fate.value: counts.get(fate, 0) for fate in Fate},
-            "dead_letters": store.inbox.dead_letter_count(),
+            "dropped": {fate.value: counts.get(fate, 0) for fate in Fate} if whole else None,
+            "dead_letters": store.inbox.dead_letter_count() if whole else None,
             "unreachable_count": len(away),
             "unreachable": [
                 {"host": name, "unreachable_since": rfc3339(away[name])}
                 for name in heapq.nsmallest(_UNREACHABLE, away, key=lambda name: (away[name], name))
             ],
-            "clusters": [
-                _cluster(context.inspect(record))
-                for record in records
-                if isinstance(record, ClusterRecord)
-            ],
-            "unreadable": [
-                {
-                    "name": each.cluster,
-                    "conditions": condition_rows(unreadable(store, each)),
-                }
-                for each in records
-                if isinstance(each, BrokenRecord)
-            ],
+            "clusters": [each.shown_to(context) for each in found if each.readable],
+            "unreadable": [each.shown_to(context) for each in found if not each.readable],
         }
 
 
-def _cluster(ctx: StepContext) -> Row:
-    record, view = ctx.record, ctx.view()
-    # A held alarm waits on purpose.
-    undecided: list[Action | Sample] = [
-        *(each for each in ctx.queued() if each.code is not Code.HELD),
-        *record.arrivals,
-    ]
-    oldest = min((action.received_at for action in undecided), default=ctx.now)
-    ends = {each.name: record.cooldowns.get(each.name, 0) for each in record.cluster.policies}
-    unhealthy = sum(node.healthy is False for node in record.members)
-    found = conditions.of(ctx)
-    return {
-        "name": record.cluster.name,
-        "revision": record.revision,
-        "size": record.nodes.size,
-        "min_size": view.bounds.low,
-        "max_size": view.bounds.high,
-        "unhealthy": unhealthy,
-        "pending": pending(record),
-        "backlog_age": max(ctx.now - oldest, 0),
-        "paused": pause.paused(ctx),
-        "backing_off": backoff.growth_stopped(ctx) is not None,
-        "troubles": [each.message for each in found],
-        "conditions": condition_rows(found),
-        "cooldown_ends": {name: None if math.isinf(end) else end for name, end in ends.items()},
-    }
-
-
 class GetTimeline(Query[Row], frozen=True):
-    """Returns a cluster's changes of size, oldest first, and its last actions without repeats."""
+    """Returns a cluster's summary, and its changes of size. It may change with the console."""
 
+    command, right = "overview", Right.READ
     cluster: str
 
     def execute(self, context: Context) -> Row:
-        context.cluster_names(self.cluster)
-        store = context.store
-        history, changes, time = store.history.of(self.cluster), [], math.inf
-        for action in history:
+        store, names = context.store, context.cluster_names(self.cluster)
+        for record in store.clusters.read_all(names):
+            row = summarize(context, record).shown_to(context)
+            if isinstance(record, BrokenRecord):
+                return {"cluster": row, "readable": False, "blocked": str(record), "changes": []}
+            return {
+                "cluster": row,
+                "readable": True,
+                "blocked": blocked(context.inspect(record), store.services()),
+                "changes": self._changes(context),
+            }
+        raise NotFound(f"the cluster {self.cluster} has just been removed")
+
+    def _changes(self, context: Context) -> list[tuple[float, int, int]]:
+        """Returns the time of each, and the size before and after, oldest first."""
+        changes, time = [], math.inf
+        for action in context.store.history.of(self.cluster):
             if action.change and (before := action.size_before) is not None:
                 # Actions overlap, and a later one may end first.
                 time = min(time, action.finished_at or action.received_at)
                 changes.append((time, before, before + action.change))
-        runs = (list(run) for _, run in islice(groupby(history, _gist), _ACTIONS))
-        actions: list[Row] = [{**details(store, run[0]), "times": len(run)} for run in runs]
-        for row in actions:
-            attempts = sorted(row["attempts"], key=lambda attempt: not attempt["error"])
-            row.update(attempts=attempts[:_ATTEMPTS], attempt_count=len(attempts))
-        return {"changes": changes[::-1], "actions": actions}
-
-
-def _gist(action: Action) -> object:
-    alone = action.code is Code.OK or action.had_effect or action.plan
-    return action.id if alone else (action.request.action, action.request.name, action.code)
+        return changes[::-1]
 
 
 class GetHostOverview(Query[Row], frozen=True):
-    """Sums over the enabled hosts. A host is as full as its scarcest resource."""
+    """Sums up the enabled hosts, and lists some, troubled first. It may change with the console."""
+
+    command, right = "overview", Right.READ
+    # A part of the name, zone or hypervisor.
+    search: str = ""
+    # Only those that are unreachable, or drained and not empty.
+    troubled: bool = False
+    offset: Annotated[int, Meta(ge=0)] = 0
+    limit: Annotated[int, Meta(ge=0, le=1000)] = 50
+    # Only this one, as NAME or NAME/NODENAME, and its nodes.
+    host: str | None = None
 
     def execute(self, context: Context) -> Row:
-        store = context.store
-        enabled, disabled, capacity = _inventory(
-            store, store.claims.snapshot(None).inventory, frozenset(store.hosts.summary().drained)
-        )
-        used: Counter[str] = Counter()
-        shares: dict[HostKey, tuple[float, str]] = {}
-        for (key, resource), amount in store.claims.usage():
-            if key in enabled and resource != NODES and amount:
-                used[resource] += amount
-                share = amount / max(enabled[key].capacity(resource), 1), resource
-                shares[key] = max(share, shares.get(key, share))
-        bands = Counter(min(int(share * _BANDS), _BANDS - 1) for share, _ in shares.values())
-        bands[0] += len(enabled) - len(shares)
-        fullest = heapq.nlargest(_FULLEST, shares.items(), key=lambda each: each[1])
+        context.cluster_names()
+        every = summaries_of(context.store).hosts()
+        enabled = [row for row in every if row["enabled"]]
+        capacity, used = Counter[str](), Counter[str]()
+        for row in enabled:
+            capacity.update(row["capacity"])
+            used.update(row["used"])
+        matching = list(filter(self._matches, every))
+        if self.host is not None and not matching:
+            raise NotFound(f"there is no host {self.host!r}; `autoscaler hosts` lists them")
+        shown = matching[self.offset : self.offset + self.limit]
         return {
             "enabled": len(enabled),
-            "disabled": disabled,
+            "disabled": len(every) - len(enabled),
+            "troubled": sum(map(is_troubled, every)),
             "capacity": dict(sorted(capacity.items())),
             "used": {resource: used[resource] for resource in capacity},
-            "bands": [bands[band] for band in range(_BANDS)],
-            "fullest": [
-                {"host": host_label(key), "share": share, "resource": resource}
-                for key, (share, resource) in fullest
-            ],
+            "matching": len(matching),
+            "hosts": _with_own_nodes(context, shown),
+            "nodes": self._nodes(context, matching) if self.host is not None else None,
         }
 
+    def _matches(self, row: Row) -> bool:
+        label = host_label(_key(row))
+        if self.host is not None:
+            return self.host in (row["name"], label)
+        words = f"{label} {row['zone'] or ''} {row['hypervisor']}".casefold()
+        return self.search.casefold() in words and (is_troubled(row) or not self.troubled)
 
-@lru_cache(1)
-def _inventory(
-    store: Store, name: str, drained: frozenset[HostKey]
-) -> tuple[dict[HostKey, Host], int, Counter[str]]:
-    every = store.fleets.inventory(name).hosts
-    enabled = {host.key: host for host in every if host.enabled and host.key not in drained}
-    capacity: Counter[str] = Counter()
-    for host in enabled.values():
-        for resource in host.resources:
-            capacity[resource] += host.capacity(resource)
-    return enabled, len(every) - len(enabled), capacity
+    def _nodes(self, context: Context, hosts: list[Row]) -> list[Row]:
+        keys, clusters = set(map(_key, hosts)), summaries_of(context.store).clusters(context)
+        there = (name for name, each in clusters.items() if not keys.isdisjoint(each.hosts))
+        return [row for name in there for row in ListNodes(name, self.host).execute(context)]
+
+
+def _key(host: Row) -> HostKey:
+    return host["name"], host["nodename"]
+
+
+def _with_own_nodes(context: Context, hosts: list[Row]) -> list[Row]:
+    if context.caller.project is None or not hosts:
+        return hosts
+    own = Counter[HostKey]()
+    for each in summaries_of(context.store).clusters(context).values():
+        own.update(each.hosts)
+    return [row | {"nodes": own[_key(row)]} for row in hosts]

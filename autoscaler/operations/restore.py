@@ -6,19 +6,21 @@ resumes no action, and holds each node to exist only until the driver has listed
 
 from collections import Counter
 from contextlib import suppress
-from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
+from autoscaler.model.access import Right
 from autoscaler.model.actions import Action, Code
 from autoscaler.model.errors import BadInput, Unavailable
 from autoscaler.model.fleet import Cluster, Fleet
 from autoscaler.model.lifecycle import Goal, Phase
 from autoscaler.model.nodes import Health, Node
 from autoscaler.model.state import ClusterState
-from autoscaler.operations.backup import read, summary
+from autoscaler.model.values import plural, some
+from autoscaler.operations.backup import decode, summary
 from autoscaler.operations.base import Command, Context, Row
+from autoscaler.operations.tokens import describe
 from autoscaler.store.backup import Saved, SavedCluster, dump, kept_by_last_restore, load
 from autoscaler.store.connection import milliseconds
 from autoscaler.store.encoding import decode_arrival, decode_node, encode, holder_field
@@ -45,13 +47,18 @@ _UNCONFIRMED: dict[str, object] = {
 class Restore(Command[Row], frozen=True):
     """Stores a backup's state. Clusters that it lacks stay, as `kept`, if they have nodes."""
 
-    path: Path
-    overwrite: bool = False
+    command, right = "restore", Right.ADMINISTER
+    backup: bytes
+    # What errors call it.
+    file: str = "the backup"
+    overwrite: bool = msgspec.field(default=False, name="replace")
+    # Also brings back those of its tokens that Redis does not know to have been revoked.
+    tokens: bool = False
 
     def execute(self, context: Context) -> Row:
-        store, path, overwrite = context.store, self.path, self.overwrite
+        store, path, overwrite = context.store, self.file, self.overwrite
         try:
-            saved, now = read(path), store.now()
+            saved, now = decode(self.backup, path), store.now()
             present = _present(store) if overwrite else None
             whole = _with_newer_clusters(_with_moves(saved, present), present) if present else saved
             clusters = {
@@ -64,6 +71,12 @@ class Restore(Command[Row], frozen=True):
             load(store.redis, replace(whole, clusters=clusters), replace=overwrite, kept=present)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise BadInput(f"{path} is cut short, damaged or no backup: {error}") from None
+        for name, cluster in saved.clusters.items():
+            project = msgspec.json.decode(cluster.spec, type=Cluster).project_id
+            context.note_change(f"restored {name} as of {report['taken_at']}", name, project)
+        context.note_change(f"restored the backup of {report['taken_at']}")
+        store.audit.load(saved.audit)
+        self._restore_tokens(context, saved)
         # Waits for the replicas.
         store.inbox.check_writable()
         if saved.namespace != context.settings.namespace:
@@ -74,6 +87,19 @@ class Restore(Command[Row], frozen=True):
         for name in kept:
             context.warn(f"the backup lacks the cluster {name}, which has nodes and so was kept")
         return report
+
+    def _restore_tokens(self, context: Context, saved: Saved) -> None:
+        """Leaves the tokens out unless asked: a Redis that lost them lost revocations too."""
+        lost = context.store.tokens.unknown(saved.tokens)
+        if lost and not self.tokens:
+            context.warn(
+                f"{plural(len(lost), 'token')} of the backup stayed out, as any may have been "
+                f"revoked since: {some([each.name for each in lost])}; --tokens restores them"
+            )
+        for token in lost if self.tokens else ():
+            if context.store.tokens.add(token):
+                context.note_change(f"restored the token {token.name}: {describe(token)}")
+                context.warn(f"the token {token.name} works again; revoke it if it should not")
 
 
 def _present(store: Store) -> Saved | None:

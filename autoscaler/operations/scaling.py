@@ -1,112 +1,118 @@
-"""Sends alarms, and waits for the actions that they become."""
+"""Sends alarms: a sender's as they came, and an operator's from the options of a command."""
 
 import json
-import time
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Annotated, ClassVar
 
+import msgspec
+from msgspec import Meta
 from msgspec.structs import replace
 
 from autoscaler.alarms import native
 from autoscaler.alarms.read import read
 from autoscaler.engine import victims
-from autoscaler.model.actions import Action, Code, Status
+from autoscaler.model.access import Right
+from autoscaler.model.actions import Code
 from autoscaler.model.alarms import Alarm, Event, Message
-from autoscaler.model.errors import AutoscalerError, Unavailable
-from autoscaler.model.requests import request_of
-from autoscaler.model.values import duration, new_id, plural
-from autoscaler.operations.access import Role
-from autoscaler.operations.base import Command, Context, Query, Row
-from autoscaler.operations.clusters import NO_FILTER_WORKER, NO_WORKER
-from autoscaler.store.store import Store
+from autoscaler.model.errors import AutoscalerError
+from autoscaler.model.values import new_id, plural
+from autoscaler.operations.base import Command, Context, Row
+from autoscaler.operations.clusters import NO_WORKER
 
-# Long enough for Redis to restart or fail over.
-_LONGEST_OUTAGE = 30
-_SLOWEST_POLL = 0.2
-_BAR = 20
+Positive = Annotated[int, Meta(ge=1)]
 
 
-class Sent(NamedTuple):
-    """An alarm that the transport has stored."""
-
-    alarm: Alarm
-    # The action that already had this message's id.
-    duplicate_of: str | None
-    # Why nothing will happen for now.
-    warning: str | None
-
-    def summary(self) -> Row:
-        return {
-            "cluster": self.alarm.cluster,
-            "action": self.alarm.action.value,
-            "message_id": self.alarm.id,
-            "duplicate_of": self.duplicate_of,
-        }
-
-
-class QueueMessage(Command[None], frozen=True):
+class QueueMessage(Command[Row], frozen=True):
     """Stores a sender's message as it came, for a worker to route and decide."""
 
-    role = Role.SENDER
+    command, right = "send", Right.SEND
     message: Message
+    # What `envelope.alarms_in` has read of it, routed or not.
+    alarms: tuple[Alarm, ...]
 
-    def execute(self, context: Context) -> None:
-        with context.publisher() as publisher:
-            publisher.publish(self.message)
+    def execute(self, context: Context) -> Row:
+        _publish(context, self.message, self.alarms)
+        # The audit log is for commands. The list of alarms has the monitors' messages.
+        by_hand = context.caller.may(Right.OPERATE) and not context.caller.shared
+        for alarm in self.alarms:
+            if by_hand or _is_order(alarm):
+                _note(context, alarm)
+        match self.alarms:
+            case [Alarm(id=str() as id_, action=action)]:
+                return {"status": "queued", "message_id": id_} | (
+                    {"action": action.value} if action is Event.MEASURE else {}
+                )
+        return {"status": "queued"}
 
 
-class SendAlarm(Command[Sent], frozen=True):
-    """Checks and sends an operator's alarm, given as the fields of docs/reference/messages.md."""
+class SendAlarm(Command[Row], frozen=True, kw_only=True):
+    """Checks and sends an operator's alarm. Its fields are those of the message.
 
-    role = Role.OPERATOR
-    fields: Mapping[str, object]
+    A dry run returns the action that it would lead to, if every driver call succeeded.
+    """
 
-    def execute(self, context: Context) -> Sent:
-        alarm = read_alarm(context, self.fields)
+    action: ClassVar[Event]
+    cluster: str
+    id: str | None = None
+    reason: str | None = None
+    dry_run: bool = False
+
+    def execute(self, context: Context) -> Row:
+        if context.caller.shared:
+            context.refuse("a command needs a token from `tokens create`")
+        alarm = read_alarm(context, {**msgspec.to_builtins(self), "action": self.action})
+        if self.dry_run:
+            # A preview names nodes and hosts.
+            context.require(Right.READ, "a dry run")
+            return _preview(context, alarm)
         if alarm.delete_first and (tried := _preview(context, alarm))["code"] == Code.NO_VALID_HOST:
             room = f"{len(tried['hosts'])} of {plural(tried['to_replace'], 'node')}"
             raise AutoscalerError(f"nothing was deleted, as even then there are hosts for {room}")
         return send(context, alarm)
 
 
-class PreviewAlarm(Query[Row], frozen=True):
-    """Returns the action that `SendAlarm` would lead to, if every driver call succeeded."""
+class ScaleOut(SendAlarm, frozen=True, kw_only=True):
+    """Adds nodes to a cluster."""
 
-    fields: Mapping[str, object]
+    command, right, action = "scale-out", Right.SEND, Event.SCALE_OUT
+    count: Positive | None = None
+    policy: str | None = None
+    value: float | None = None
+    alarm: str | None = None
+    force: bool = False
 
-    def execute(self, context: Context) -> Row:
-        return _preview(context, read_alarm(context, self.fields))
+
+class ScaleIn(ScaleOut, frozen=True, kw_only=True):
+    """Removes nodes from a cluster."""
+
+    command, action = "scale-in", Event.SCALE_IN
+    nodes: tuple[str, ...] | None = None
 
 
-class WaitForAction(Query[Row], frozen=True):
-    """Returns an alarm's action once it has ended, and reports each state until then."""
+class Resize(SendAlarm, frozen=True, kw_only=True):
+    """Brings a cluster to a size, despite cooldowns or a pause."""
 
-    role = Role.SENDER
-    sent: Sent
-    timeout: float | None = None
+    command, right, action = "resize", Right.OPERATE, Event.RESIZE
+    size: Annotated[int, Meta(ge=0)]
+    force: bool = False
 
-    def execute(self, context: Context) -> Row:
-        store, sent = context.store, self.sent
-        timeout = self.timeout or _longest_time(context, sent.alarm)
-        started = answered = time.monotonic()
-        action_id, shown = sent.duplicate_of, ""
-        while True:
-            try:
-                action_id = action_id or store.inbox.action_id(sent.alarm.cluster, sent.alarm.id)
-                action = _find(context, sent.alarm.cluster, action_id)
-                if action and action.status is not Status.PENDING:
-                    return action.summary() | {"duplicate": _is_earlier(action, sent)}
-                state, answered = _state(store, action), time.monotonic()
-            except Unavailable as error:
-                if time.monotonic() - answered > _LONGEST_OUTAGE:
-                    raise
-                state = f"still waiting: {error}"
-            if state != shown:
-                context.progress(shown := state)
-            if (waited := time.monotonic() - started) >= timeout:
-                raise AutoscalerError(f"not finished after {duration(timeout)} ({state})")
-            # Most actions end within milliseconds, and a long one need not be asked so often.
-            time.sleep(min(0.005 + waited / 20, _SLOWEST_POLL))
+
+class Replace(SendAlarm, frozen=True, kw_only=True):
+    """Replaces some nodes, or all that are outdated."""
+
+    command, right, action = "replace", Right.OPERATE, Event.REPLACE
+    nodes: tuple[str, ...] | None = None
+    outdated: bool = False
+    batch: Positive = 1
+    delete_first: bool = False
+
+
+class Measure(SendAlarm, frozen=True, kw_only=True):
+    """Gives a cluster's policies a measurement."""
+
+    command, right, action = "measure", Right.SEND, Event.MEASURE
+    metric: str
+    value: float
 
 
 def read_alarm(context: Context, fields: Mapping[str, object]) -> Alarm:
@@ -114,24 +120,69 @@ def read_alarm(context: Context, fields: Mapping[str, object]) -> Alarm:
     store = context.store
     context.cluster_names(str(fields["cluster"]))
     (alarm,) = read(Message(json.dumps(fields).encode(), new_id()), store.now())
+    _authorize(context, [alarm])
     if alarm.nodes:
         # A name that no node has yet is left to the worker, which may know more by then.
-        members = store.clusters.read(alarm.cluster).members
+        members = context.read(alarm.cluster).members
         known = {each for node in members for each in (node.id, node.name)}
         victims.find(members, [name for name in alarm.nodes if name in known])
     if alarm.metric:
-        policies = store.clusters.read(alarm.cluster).cluster.policies
+        policies = context.read(alarm.cluster).cluster.policies
         if not any(each.properties.get("metric") == alarm.metric for each in policies):
             context.warn(f"no policy of {alarm.cluster} names the metric {alarm.metric}")
     return alarm
 
 
-def send(context: Context, alarm: Alarm) -> Sent:
+def send(context: Context, alarm: Alarm) -> Row:
+    """Publishes an alarm, and returns all that is needed to follow it."""
     # Asked first, so that a message that has gone out is never reported as a failure.
-    warning = None if context.store.services()["worker"] else NO_WORKER
-    sent = Sent(alarm, context.store.inbox.action_id(alarm.cluster, alarm.id), warning)
-    context.run(QueueMessage(Message(native.encode(alarm), time=alarm.time)))
+    sent = {
+        "status": "queued",
+        "cluster": alarm.cluster,
+        "action": alarm.action.value,
+        "message_id": alarm.id,
+        "duplicate_of": context.store.inbox.action_id(alarm.cluster, alarm.id),
+        "warning": None if context.store.services()["worker"] else NO_WORKER,
+        "time": alarm.time,
+        "time_limit": _longest_time(context, alarm),
+    }
+    _publish(context, Message(native.encode(alarm), time=alarm.time), [alarm])
+    if not sent["duplicate_of"]:
+        _note(context, alarm)
     return sent
+
+
+def _is_order(alarm: Alarm) -> bool:
+    """Says whether an alarm does more than a monitor's may."""
+    return alarm.is_order or alarm.force or bool(alarm.nodes)
+
+
+def _authorize(context: Context, alarms: Iterable[Alarm]) -> None:
+    if any(map(_is_order, alarms)):
+        context.require(Right.OPERATE, "a message with resize, replace, nodes or force")
+
+
+def _publish(context: Context, message: Message, alarms: Iterable[Alarm]) -> None:
+    _authorize(context, alarms)
+    caller = context.caller
+    actor = None if caller.shared else caller.actor
+    with context.publisher() as publisher:
+        publisher.publish(replace(message, actor=actor, project=caller.project))
+
+
+def _note(context: Context, alarm: Alarm) -> None:
+    if alarm.action is Event.MEASURE or not alarm.cluster:
+        return
+    asked = {
+        "to": alarm.size,
+        "by": alarm.count,
+        "of": ", ".join(alarm.nodes) or ("outdated nodes" if alarm.outdated else None),
+        "on": alarm.host,
+        "with": "force" if alarm.force else None,
+        "as message": alarm.id,
+    }
+    words = (f"{word} {value}" for word, value in asked.items() if value is not None)
+    context.note_change(" ".join([f"sent {alarm.action}", *words]), alarm.cluster)
 
 
 def _preview(context: Context, alarm: Alarm) -> Row:
@@ -145,39 +196,6 @@ def _longest_time(context: Context, alarm: Alarm) -> float:
     """Returns how long an action may take. Each batch of a roll-out has a deadline of its own."""
     batches, limits = 1, context.settings.worker
     if alarm.action is Event.REPLACE:
-        nodes = len(alarm.nodes) or context.store.clusters.read(alarm.cluster).nodes.size
+        nodes = len(alarm.nodes) or context.read(alarm.cluster).nodes.size
         batches += nodes // alarm.batch
     return limits.alarm_max_age + batches * limits.action_timeout
-
-
-def _find(context: Context, cluster: str, action_id: str | None) -> Action | None:
-    if action_id is None:
-        # Were the cluster removed, the message would never become an action.
-        context.cluster_names(cluster)
-        return None
-    if action := context.store.history.find(action_id, [cluster]):
-        return action
-    raise AutoscalerError(f"its id belongs to the action {action_id}, which has left the history")
-
-
-def _state(store: Store, action: Action | None) -> str:
-    alive = store.services()
-    if not alive["worker"]:
-        return NO_WORKER
-    if action is None:
-        return "sent; waiting for a worker to take it"
-    if action.plan and action.plan.change > 0 and not alive["filter-worker"]:
-        return NO_FILTER_WORKER
-    if action.to_replace:
-        bar = ("#" * (_BAR * action.replaced // action.to_replace)).ljust(_BAR, "-")
-        count = f"{action.replaced}/{action.to_replace}"
-        return f"{action.request.cluster} [{bar}] {count} {action.code}: {action.reason}"
-    done = f" ({action.change} of {action.plan.change} done)" if action.plan else ""
-    return f"{action.code}: {action.reason}{done if action.change > 0 else ''}"
-
-
-def _is_earlier(action: Action, sent: Sent) -> bool:
-    """Says whether another message with this id came first. It may have been on the broker."""
-    alarm = replace(sent.alarm, time=min(sent.alarm.time, action.received_at))
-    ours = request_of(alarm, action.request.actor)
-    return sent.duplicate_of is not None or action.request != ours

@@ -1,26 +1,27 @@
 """Hands out signed addresses."""
 
+from autoscaler.model.access import Right
 from autoscaler.model.alarms import Event
 from autoscaler.model.errors import BadInput, Unavailable
-from autoscaler.operations import access
-from autoscaler.operations.access import Role
-from autoscaler.operations.base import Context, Query
+from autoscaler.operations import signatures
+from autoscaler.operations.base import Context, Query, Row
 
 
-class GetWebhookUrl(Query[str], frozen=True):
+class GetWebhookUrl(Query[Row], frozen=True):
     """Returns an address by which anyone can scale one cluster in one direction."""
 
-    role = Role.OPERATOR
+    # An address cannot be revoked by itself, and outlasts its cluster's change of project.
+    command, right = "webhook-url", Right.ADMINISTER
     cluster: str
     action: str
 
-    def execute(self, context: Context) -> str:
+    def execute(self, context: Context) -> Row:
         event = Event._missing_(self.action)
         if not (event and event.direction):
             raise BadInput(f"the action must be scale-out or scale-in, not {self.action!r}")
-        url = access.webhook_url(context.settings, self.cluster, event.replace("_", "-"))
+        url = signatures.webhook_url(context.settings, self.cluster, event.replace("_", "-"))
         try:
             context.cluster_names(self.cluster)
         except Unavailable as error:
             context.warn(f"could not check that the cluster exists: {error}")
-        return url
+        return {"url": url}

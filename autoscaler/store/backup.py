@@ -6,19 +6,24 @@ from typing import Annotated, Any
 
 import msgspec
 
+from autoscaler.model.access import Token
 from autoscaler.model.errors import BadInput, Unavailable
 from autoscaler.model.fleet import Cluster, HostKey
 from autoscaler.model.hosts import Drained
 from autoscaler.model.values import Value, new_id
+from autoscaler.store.audit import AuditLog
 from autoscaler.store.connection import HISTORY_LENGTH, SCHEMA, Command, Connection, milliseconds
 from autoscaler.store.encoding import decode_node, encode, encode_claim, holder_field, usage_field
 from autoscaler.store.fleets import FleetChanged, despite_other_applies
 from autoscaler.store.hosts import Hosts
+from autoscaler.store.tokens import Tokens
 
 # `schema` starts so during a restore, which keeps workers and `apply` off half a state.
 UNFINISHED = "unfinished-restore"
 # What belongs to running processes, and not to the state. `bus` is format 1's standalone queue.
-_LIVE = "presence", "services", "permits", "bus"
+_LIVE = "presence", "services", "permits", "bus", "jobs", "conditions", "notify"
+# What a restore must not take back, either: it would undo a revocation, or hide who did what.
+_ACCESS = "tokens", "revoked", "sessions", "audit", "audit-unlogged"
 # What a restore keeps of the data that it replaces. It outlasts one that is cut short.
 _KEPT = "restore-kept"
 _BATCH = 200
@@ -57,6 +62,9 @@ class Saved(Value, frozen=True):
     drained: tuple[HostKey, ...] = ()
     # The cluster into which an operator last adopted each machine.
     assigned: dict[str, str] = {}
+    tokens: tuple[Token, ...] = ()
+    # The audit log's lists by name, each with the newest first.
+    audit: dict[str, list[str]] = {}
 
 
 @despite_other_applies
@@ -92,7 +100,8 @@ def dump(redis: Connection) -> Saved:
     drained = tuple(sorted(Hosts(redis).summary().drained))
     owners = redis.call("HGETALL", redis.key("assigned"))
     assigned = {field.decode(): name.decode() for field, name in owners.items()}
-    rest = dead_letters, seen, counts, received, drained, assigned
+    tokens = tuple(sorted(Tokens(redis).all(), key=lambda token: token.name))
+    rest = dead_letters, seen, counts, received, drained, assigned, tokens, AuditLog(redis).dump()
     return Saved(redis.namespace, taken_at, _texts(chunks), clusters, *rest)
 
 
@@ -199,7 +208,7 @@ def _set(key: str, value: str, left: int) -> Command:
 
 def _stored_keys(redis: Connection) -> Iterator[list[str]]:
     for keys in _scan(redis, redis.key()):
-        yield [key for key in keys if key.split(":")[1] not in _LIVE]
+        yield [key for key in keys if key.split(":")[1] not in (*_LIVE, *_ACCESS)]
 
 
 def _scan(redis: Connection, prefix: str) -> Iterator[list[str]]:

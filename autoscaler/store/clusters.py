@@ -9,7 +9,7 @@ import msgspec
 import tenacity
 
 from autoscaler.config.settings import WorkerSettings
-from autoscaler.model.errors import AutoscalerError, BadInput, Unavailable
+from autoscaler.model.errors import AutoscalerError, NotFound, Unavailable
 from autoscaler.model.state import Fault
 from autoscaler.model.values import describe_error, new_id
 from autoscaler.store.clock import monotonic_clock_id
@@ -81,6 +81,10 @@ class Clusters:
         self._redis.check_schema(schema)
         return sorted(name.decode() for name in names)
 
+    def versions(self, names: Sequence[str]) -> list[object]:
+        """Returns for each cluster a value that changes when its record or its inbox does."""
+        return list(self._redis.run("versions", [{"clusters": names}])[0].value)
+
     def due(self, limit: int = DUE_BATCH) -> Due:
         """Returns some of the clusters that need attention now.
 
@@ -129,7 +133,7 @@ class Clusters:
         if isinstance(found, BrokenRecord):
             raise found
         if found is None:
-            raise BadInput(f"there is no cluster {name!r}; `autoscaler status` lists them")
+            raise NotFound(f"there is no cluster {name!r}; `autoscaler status` lists them")
         return found
 
     def read_all(self, names: Sequence[str]) -> Iterator[ClusterRecord | BrokenRecord]:

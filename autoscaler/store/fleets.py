@@ -103,7 +103,7 @@ class Fleets:
             if before[name].profile.driver != after[name].profile.driver
         ]
         given = {
-            "creates_schema": True,
+            "before_fleet": True,
             "version": old.version,
             "next_version": new_id(),
             **({"inventory": "", "dry_run": True} if dry_run else self._stage(old, new)),

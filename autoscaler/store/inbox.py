@@ -1,7 +1,7 @@
 """Records alarms in clusters' inboxes, and keeps unusable messages as dead letters."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from autoscaler.alarms.routes import Routes
 from autoscaler.config.settings import WorkerSettings
 from autoscaler.model.actions import Action
 from autoscaler.model.alarms import AlarmState, DeadLetter, Event, Message
-from autoscaler.model.fleet import AlarmRule
+from autoscaler.model.fleet import DEFAULT_PROJECT, AlarmRule
 from autoscaler.model.requests import Sample, request_of
 from autoscaler.model.values import Value, new_id
 from autoscaler.store.connection import Connection, Reply, milliseconds
@@ -51,11 +51,15 @@ class Received(Value, frozen=True):
     state: AlarmState | None = None
     cluster: str | None = None
     action: Event | None = None
+    actor: str | None = None
+    # The sender's, or else the cluster's.
+    project: str | None = None
 
 
 class _Rules(Value, frozen=True):
-    """Decodes only the alarm rules of a stored cluster."""
+    """Decodes only what routing needs of a stored cluster."""
 
+    project_id: str = DEFAULT_PROJECT
     alarms: tuple[AlarmRule, ...] = ()
 
 
@@ -64,20 +68,26 @@ def _digest(text: str) -> str:
     return hashlib.blake2b(text.encode(), digest_size=16).hexdigest()
 
 
-def _input(item: Item, now: float) -> dict[str, object]:
+def _input(item: Item, now: float, projects: Mapping[str, str]) -> dict[str, object]:
     message, arrival, letter = item
     if arrival is None:
-        return {"entry": encode(Received(now)), "fate": Fate.DEAD_LETTER}
-    alarm = arrival.alarm
-    where = (alarm.cluster, alarm.action) if alarm.cluster else (None, None)
-    entry = encode(Received(alarm.time, arrival.sender, alarm.name, alarm.state, *where))
+        unread = Received(now, actor=message.actor, project=message.project)
+        return {"entry": encode(unread), "fate": Fate.DEAD_LETTER}
+    alarm, actor = arrival.alarm, message.actor or f"sender:{arrival.sender}"
+    project = message.project or projects.get(alarm.cluster)
+    cluster, action = (alarm.cluster, alarm.action) if alarm.cluster else (None, None)
+    entry = encode(
+        Received(
+            alarm.time, arrival.sender, alarm.name, alarm.state, cluster, action, actor, project
+        )
+    )
     if letter or not alarm.cluster:
         return {"entry": entry, "fate": Fate.DEAD_LETTER if letter else Fate.UNROUTED}
     id_ = new_id()
     if alarm.action is Event.MEASURE:
         stored = encode(Sample.of(id_, alarm, now))
     else:
-        stored = encode(Action(id_, request_of(alarm, f"sender:{arrival.sender}"), now))
+        stored = encode(Action(id_, request_of(alarm, actor), now))
     given: dict[str, object] = {
         "entry": entry,
         "cluster": alarm.cluster,
@@ -115,46 +125,61 @@ class Inbox:
         for _ in range(_ATTEMPTS):
             version, routes = self._routed = self._routed or self.routes()
             items = read(routes)
-            if (reply := self._run(items, now, fleet=version)).status == "ok":
+            if (reply := self._run(items, now, routes.projects, fleet=version)).status == "ok":
                 return list(zip(items, map(bytes.decode, reply.value), strict=True))
             self._routed = None
         raise FleetChanged("the fleet keeps changing, so alarms cannot be routed")
 
     def check_writable(self) -> None:
         """Raises `Unavailable` unless `record` could succeed now."""
-        self._run([], 0)
+        self._run([], 0, {})
 
-    def _run(self, items: Sequence[Item], now: float, **given: object) -> Reply:
-        given["arrivals"] = [_input(item, now) for item in items]
+    def _run(
+        self, items: Sequence[Item], now: float, projects: Mapping[str, str], **given: object
+    ) -> Reply:
+        given["arrivals"] = [_input(item, now, projects) for item in items]
         given["dead_letters"] = [encode(item.letter) for item in items if item.letter]
         return self._redis.run("record", [given | self._limits], durable=True)[0]
 
     def routes(self) -> tuple[str, Routes]:
         """Returns the fleet's version and routes. If those are newer, `record` is refused."""
-        redis, rules = self._redis, {}
+        redis, rules, projects = self._redis, {}, {}
         version, specs = redis.calls(
             [("HGET", redis.key("fleet"), "version"), ("HGETALL", redis.key("clusters"))]
         )
         for name, spec in specs.items():
             try:
-                rules[name.decode()] = msgspec.json.decode(spec, type=_Rules).alarms
+                found = msgspec.json.decode(spec, type=_Rules)
+                rules[name.decode()], projects[name.decode()] = found.alarms, found.project_id
             except msgspec.DecodeError:
                 # The engine reports a damaged cluster. It must not stop the others' alarms.
                 rules[name.decode()] = ()
-        return (version or b"").decode(), Routes(rules)
+        return (version or b"").decode(), Routes(rules, projects)
 
-    def received(self) -> list[tuple[Received, str]]:
-        """Returns the last alarms with their fates, newest first."""
+    def projects(self) -> Mapping[str, str]:
+        """Returns each cluster's project, but for a cluster whose spec cannot be read."""
+        redis, known = self._redis, self._routed
+        version = redis.call("HGET", redis.key("fleet"), "version") or b""
+        if known is None or known[0] != version.decode():
+            known = self._routed = self.routes()
+        return known[1].projects
+
+    def received(self) -> list[tuple[str, Received, str]]:
+        """Returns the last alarms, each with its id in the stream and its fate, newest first."""
         found = self._redis.call("XREVRANGE", self._redis.key("received"), "+", "-")
         decode = msgspec.json.Decoder(Received).decode
-        return [(decode(each[b"entry"]), each[b"fate"].decode()) for _, each in found]
+        return [(n.decode(), decode(each[b"entry"]), each[b"fate"].decode()) for n, each in found]
 
     def action_id(self, cluster: str, message_id: str | None) -> str | None:
         """Returns the action that a message became, for as long as its id is remembered."""
-        if not message_id:
-            return None
-        found = self._redis.call("GET", self._redis.key("seen", cluster, _digest(message_id)))
-        return None if found is None else str(found.decode())
+        return self.action_ids([cluster], message_id).get(cluster) if message_id else None
+
+    def action_ids(self, clusters: Sequence[str], message_id: str) -> dict[str, str]:
+        """Does the same by cluster, since each has ids of its own."""
+        digest = _digest(message_id)
+        keys = [self._redis.key("seen", name, digest) for name in clusters]
+        found = self._redis.call("MGET", *keys) if keys else ()
+        return {name: id_.decode() for name, id_ in zip(clusters, found, strict=True) if id_}
 
     def counts(self) -> dict[str, int]:
         """Returns how many alarms have met each `Fate`, ever."""

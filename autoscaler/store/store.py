@@ -3,6 +3,7 @@
 from collections import Counter
 
 from autoscaler.config.settings import Settings
+from autoscaler.store.audit import AuditLog
 from autoscaler.store.claims import Claims
 from autoscaler.store.clusters import Clusters
 from autoscaler.store.connection import Connection, milliseconds
@@ -10,7 +11,9 @@ from autoscaler.store.fleets import Fleets
 from autoscaler.store.history import History
 from autoscaler.store.hosts import Hosts
 from autoscaler.store.inbox import Inbox
+from autoscaler.store.jobs import Jobs
 from autoscaler.store.permits import Permits
+from autoscaler.store.tokens import Tokens
 
 # The kind under which a worker also announces that it has no broker.
 BROKERLESS = "brokerless"
@@ -20,13 +23,16 @@ class Store:
     def __init__(self, settings: Settings) -> None:
         self.redis = redis = Connection(settings.redis, settings.namespace)
         self.now, self.clock = redis.now, redis.clock
+        self.audit = AuditLog(redis)
         self.claims = Claims(redis)
         self.clusters = Clusters(redis, settings.worker)
         self.fleets = Fleets(redis)
         self.history = History(redis)
         self.hosts = Hosts(redis)
         self.inbox = Inbox(redis, settings.worker)
+        self.jobs = Jobs(redis)
         self.permits = Permits(redis, settings.worker)
+        self.tokens = Tokens(redis)
 
     def cooldown_key(self, cluster: str, policy: str) -> str:
         return self.redis.key("cooldown", cluster, policy)

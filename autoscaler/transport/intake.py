@@ -61,7 +61,7 @@ def items_of(message: Message, now: float, routes: Routes) -> list[Item]:
     )
     try:
         with failure_boundary():
-            items = list(_split(message, now, routes))
+            items = list(_split(message, now, routes.within(message.project)))
             # The inbox encodes a whole batch at once, where one failure would stop them all.
             msgspec.json.encode([(item.arrival, item.letter) for item in items])
     except BadInput as error:

@@ -21,8 +21,8 @@ from autoscaler.config.load import load_settings
 from autoscaler.engine import conditions
 from autoscaler.model.alarms import Message
 from autoscaler.model.errors import AutoscalerError, BadInput, Unavailable
-from autoscaler.operations.access import own_url
 from autoscaler.operations.base import Query
+from autoscaler.operations.signatures import own_url
 from autoscaler.transport import intake
 from tests.helpers.api import TOKEN, Api
 from tests.helpers.deployment import has_started

@@ -17,7 +17,7 @@ import requests
 from autoscaler.config.load import load_settings
 from autoscaler.model.alarms import MAX_MESSAGE_BYTES
 from autoscaler.model.errors import ConfigError
-from autoscaler.operations.access import webhook_url
+from autoscaler.operations.signatures import webhook_url
 from tests.helpers.api import BEARER, KEY, OLD_KEY, TOKEN, Api
 from tests.helpers.fleets import cluster
 from tests.helpers.servers import RedisServer, find_program, wait_for
@@ -26,7 +26,7 @@ from tests.helpers.standalone import AUTOSCALER, FLEET
 OUT = "/v1/clusters/web/scale-out"
 HEAD = f"POST {OUT} HTTP/1.1\r\nHost: a\r\n"
 LET_IN = f"{HEAD}Authorization: Bearer {TOKEN}\r\n"
-IMPATIENT = "from autoscaler.api import routes; routes.CLIENT_SECONDS = 1"
+IMPATIENT = "from autoscaler.api import call; call.CLIENT_SECONDS = 1"
 
 
 def basic(password):

@@ -5,7 +5,7 @@ import re
 from autoscaler.engine import conditions
 from autoscaler.model.actions import Action, Code
 from autoscaler.model.alarms import Event
-from autoscaler.model.requests import AuditEntry
+from autoscaler.model.requests import HistoryNote
 from autoscaler.operations import doctor
 from autoscaler.store.inbox import Fate
 from tests.docs.pages import quoted, read, rows
@@ -19,7 +19,7 @@ def test_every_code_is_listed_under_its_statuses():
     for status, codes, _ in rows(CODES, "Status"):
         statuses = set(quoted(status)) or statuses
         listed |= dict.fromkeys(quoted(codes), statuses)
-    request = AuditEntry(cluster="web", action=Event.SCALE_OUT, time=0)
+    request = HistoryNote(cluster="web", action=Event.SCALE_OUT, time=0)
     assert listed == {
         code: {Action("", request, 0, code=code, change=change).status for change in (0, 1)}
         for code in Code

@@ -84,7 +84,7 @@ def test_command_wins_although_a_worker_steps_during_each_round_trip(rig, monkey
     {
         "pause": lambda: rig.run(Pause("web")),
         "cancel": lambda: rig.run(CancelAction(action_id)),
-        "protect": lambda: rig.run(ProtectNode("web", node.id, True)),
+        "protect": lambda: rig.run(ProtectNode("web", node.id)),
         "forget": lambda: rig.run(ForgetNodes("web", [node.id], 10)),
     }[command]()
     assert len(trips) > 1, "the worker never got in between"

@@ -5,10 +5,8 @@ import pytest
 from autoscaler.drivers import DriverError
 from autoscaler.engine import conditions
 from autoscaler.operations.actions import CancelAction
-from autoscaler.operations.backup import Backup
 from autoscaler.operations.hosts import DrainHost, ListHosts, UndrainHost
 from autoscaler.operations.nodes import ListNodes
-from autoscaler.operations.restore import Restore
 from tests.helpers.fleets import cluster, four_hosts, host, policy
 from tests.helpers.scenarios import is_listing, tracking
 
@@ -260,11 +258,11 @@ def test_cluster_that_is_applied_after_others_have_grown_is_listed_before_more_c
 @pytest.mark.parametrize("new_host", [False, True])
 def test_restore_names_and_keeps_a_newer_cluster_that_has_nodes(rig, tmp_path, new_host):
     rig.apply(cluster(), hosts=[host("h1", vcpus=4)]).scale()
-    rig.run(Backup(tmp_path / "backup"))
+    rig.backup(tmp_path / "backup")
     hosts = [host("h2", vcpus=2)] if new_host else []
     rig.apply(cluster("db", min_size=1 + new_host), cluster("empty"), hosts=hosts)
     before = used(rig)
-    assert rig.run(Restore(tmp_path / "backup", overwrite=True))["kept"] == ["db"]
+    assert rig.restore(tmp_path / "backup", overwrite=True)["kept"] == ["db"]
     assert used(rig) == before
     rig.wait(180, step=60)
     assert (used(rig), rig.scale().code, rig.cloud.count("delete")) == (before, "no_valid_host", 0)
@@ -329,7 +327,7 @@ def test_cancelled_action_is_announced_once(rig, state, worker):
 
 def test_undrain_enters_the_history_and_is_announced(rig):
     rig.apply(cluster(), cluster("db"), hosts=four_hosts()).scale()
-    assert [sent.alarm.cluster for sent in rig.run(DrainHost("h1"))] == ["web"]
+    assert [sent["cluster"] for sent in rig.run(DrainHost("h1"))["actions"]] == ["web"]
     rig.settle()
     rig.run(UndrainHost("h1"))
     rig.settle()

@@ -4,9 +4,7 @@ import pytest
 
 from autoscaler.engine import executor
 from autoscaler.operations.actions import CancelAction
-from autoscaler.operations.backup import Backup
 from autoscaler.operations.clusters import ClearCooldowns, Pause
-from autoscaler.operations.restore import Restore
 from tests.helpers.fleets import cluster, host, policy
 
 
@@ -80,9 +78,9 @@ def test_cancel_takes_back_a_successor_that_no_listing_has_shown(rig):
 def test_restored_nodes_of_a_driver_with_no_list_are_trusted(make_rig, tmp_path, monkeypatch):
     monkeypatch.setattr(executor.CallExecutor, "can_list", lambda *_: False)
     rig = make_rig().apply(cluster(min_size=2))
-    rig.run(Backup(tmp_path / "backup"))
+    rig.backup(tmp_path / "backup")
     rig.flush()
-    rig.run(Restore(tmp_path / "backup"))
+    rig.restore(tmp_path / "backup")
     old = {node.id for node in rig.nodes()}
     rig.scale()
     assert rig.scale("scale_in", nodes=[n.id for n in rig.nodes() if n.id not in old]).code == "ok"

@@ -3,9 +3,7 @@
 import pytest
 
 from autoscaler.model.errors import AutoscalerError
-from autoscaler.operations.backup import Backup
-from autoscaler.operations.marks import AdoptMachines, ForgetNodes, ProtectNode
-from autoscaler.operations.restore import Restore
+from autoscaler.operations.marks import AdoptMachines, ForgetNodes, ProtectNode, UnprotectNode
 from tests.helpers.fleets import cluster, policy
 from tests.helpers.scenarios import by_prefix, is_listing
 
@@ -106,8 +104,8 @@ def test_own_past_with_a_machine_does_not_outrank_a_later_owner(two, past, left)
 
 def restored(rig, file):
     """Restores a fresh backup, and lets truthful listings bear it out."""
-    rig.run(Backup(file))
-    rig.run(Restore(file, overwrite=True))
+    rig.backup(file)
+    rig.restore(file, overwrite=True)
     rig.wait(300, step=60)
 
 
@@ -152,11 +150,11 @@ def test_restore_spares_a_node_that_the_replaced_data_has_in_another_cluster(two
     if was == "deleting":
         two.cloud.broken["delete"] = {"*"}
         two.scale("scale_in")
-    two.run(Backup(file))
+    two.backup(file)
     move_to_db(two, id_)
     two.cloud.broken["delete"] = set()
     two.cloud.belongs = only_web_lists_it
-    two.run(Restore(file, overwrite=True))
+    two.restore(file, overwrite=True)
     shrink_web(two)
     assert id_ in two.cloud.machines
 
@@ -165,21 +163,21 @@ def test_restore_spares_a_node_that_was_forgotten_and_unmarked(two, file):
     id_ = new_node(two)
     two.cloud.broken["delete"] = {"*"}
     two.scale("scale_in")
-    two.run(Backup(file))
+    two.backup(file)
     two.run(ForgetNodes("web", [id_], 10))
     two.cloud.broken["delete"] = set()
     # Listings are behind, and still show the mark.
     two.cloud.machines[id_]["cluster"] = "web"
-    two.run(Restore(file, overwrite=True))
+    two.restore(file, overwrite=True)
     two.wait(60)
     assert id_ in two.cloud.machines
 
 
 def test_restore_keeps_a_node_that_was_adopted_again_since_the_backup(two, file):
     forget_with_mark_kept(two, "web", id_ := new_node(two))
-    two.run(Backup(file))
+    two.backup(file)
     two.run(AdoptMachines("web", [id_]))
-    two.run(Restore(file, overwrite=True))
+    two.restore(file, overwrite=True)
     two.wait(300, step=60)
     assert two.size() == 1
 
@@ -234,7 +232,7 @@ def test_machine_listed_as_protected_during_its_grace_period_stays(rig, monkeypa
 
     monkeypatch.setattr(rig.cloud, "mark", mark_during_a_scale_in)
     with pytest.raises(AutoscalerError, match="deleting"):
-        rig.run(ProtectNode("web", id_, True))
+        rig.run(ProtectNode("web", id_))
     assert rig.cloud.machines[id_]["protected"]
     rig.wait(420, step=60)
     assert id_ in rig.cloud.machines
@@ -246,11 +244,11 @@ def test_machine_listed_as_protected_during_its_grace_period_stays(rig, monkeypa
 
 def test_listing_that_began_before_an_unprotect_does_not_undo_it(rig, monkeypatch):
     id_ = new_node(rig.apply(cluster()))
-    rig.run(ProtectNode("web", id_, True))
+    rig.run(ProtectNode("web", id_))
     rig.skip(60)
     held = rig.worker.settle_holding(is_listing)
     earlier, truth = [rig.cloud._listing(lambda _: True)], rig.cloud.list
-    rig.run(ProtectNode("web", id_, False))
+    rig.run(UnprotectNode("web", id_))
     monkeypatch.setattr(rig.cloud, "list", lambda *a: earlier.pop() if earlier else truth(*a))
     rig.worker.jobs += held
     rig.wait(300, step=60)

@@ -3,10 +3,8 @@
 import pytest
 
 from autoscaler.operations.actions import CancelAction
-from autoscaler.operations.backup import Backup
 from autoscaler.operations.clusters import Pause, Resume
 from autoscaler.operations.hosts import DrainHost
-from autoscaler.operations.restore import Restore
 from tests.helpers.fleets import cluster, host, policy
 from tests.helpers.scenarios import active, imaged
 
@@ -118,7 +116,7 @@ def test_restore_does_not_delete_the_live_twin(rig, tmp_path, overwrite):
     (node,) = rig.nodes()
     rig.cloud.machines[node.id]["ref"] = "stale"
     rig.wait(60)
-    rig.run(Backup(tmp_path / "backup"))
+    rig.backup(tmp_path / "backup")
     rig.cloud.machines[node.id].update(ref="live", host="h3")
     rig.wait(180, step=60)
     rig.cloud.copy(node.id, node.host[0], "stale")
@@ -128,7 +126,7 @@ def test_restore_does_not_delete_the_live_twin(rig, tmp_path, overwrite):
     rig.cloud.broken["delete"] = set()
     if not overwrite:
         rig.flush()
-    rig.run(Restore(tmp_path / "backup", overwrite=overwrite))
+    rig.restore(tmp_path / "backup", overwrite=overwrite)
     rig.take_over()
     rig.wait(120, step=60)
     assert "live" in {machine["ref"] for machine in rig.cloud.machines.values()}
@@ -218,9 +216,9 @@ def test_roll_out_with_room_for_one_batch_outlasts_a_stale_listing(rig):
 
 def test_restore_does_not_lift_a_pause_in_silence(rig, tmp_path):
     rig.apply(cluster()).scale(count=2)
-    rig.run(Backup(tmp_path / "backup"))
+    rig.backup(tmp_path / "backup")
     rig.run(Pause("web"))
-    rig.run(Restore(tmp_path / "backup", overwrite=True))
+    rig.restore(tmp_path / "backup", overwrite=True)
     rig.take_over()
     assert rig.scale("scale_in").code == "paused"
 

@@ -4,9 +4,9 @@ import pytest
 
 from autoscaler.integrations.source import Reading
 from autoscaler.model.errors import BadInput
-from autoscaler.operations.marks import AdoptMachines, ForgetNodes, ProtectNode
+from autoscaler.operations.marks import AdoptMachines, ForgetNodes, ProtectNode, UnprotectNode
 from autoscaler.operations.nodes import ListNodes
-from autoscaler.operations.scaling import SendAlarm
+from autoscaler.operations.scaling import Replace, ScaleIn
 from tests.helpers.fleets import cluster, four_hosts, host, policy
 from tests.helpers.scenarios import by_prefix, imaged, is_listing, tracking
 
@@ -128,7 +128,7 @@ def test_replacement_takes_only_the_old_node_or_its_successor(rig, size, adopted
     old = one_by_one(rig.apply(cluster()), size)
     rig.send("replace", nodes=[old[0].id])
     creates = rig.worker.until_started("create")
-    rig.run(ProtectNode("web", old[0].id, protected))
+    rig.run((ProtectNode if protected else UnprotectNode)("web", old[0].id))
     names = [f"pet{number}" for number in range(adopted)]
     for name in names:
         rig.cloud.put(name, "h4", cluster=None)
@@ -172,7 +172,7 @@ def test_machine_whose_id_was_once_deleted_can_be_adopted(rig, monkeypatch, days
 def test_node_that_vanishes_and_returns_is_the_node_that_it_was(rig, listings, step):
     rig.cloud.can_mark = False
     node, _ = one_by_one(rig.apply(imaged("old")), 2)
-    rig.apply(imaged("new")).run(ProtectNode("web", node.id, True))
+    rig.apply(imaged("new")).run(ProtectNode("web", node.id))
     before = rig.run(ListNodes("web"))[0]
     rig.cloud.hidden = {node.id}
     rig.wait(listings * step, step=step)
@@ -253,7 +253,7 @@ def namesakes(rig):
 def test_message_with_an_ambiguous_name_is_refused(namesakes, action):
     rig = namesakes
     with pytest.raises(BadInput, match="a, b"):
-        rig.run(SendAlarm({"cluster": "web", "action": action, "nodes": ["pet"]}))
+        rig.run({"scale_in": ScaleIn, "replace": Replace}[action](cluster="web", nodes=("pet",)))
     for nodes in (["pet"], ["a", "pet"]):
         refused = rig.scale(action, nodes=nodes)
         assert (refused.status, "a, b" in refused.reason) == ("rejected", True)
@@ -265,8 +265,8 @@ def test_message_with_an_ambiguous_name_is_refused(namesakes, action):
 @pytest.mark.parametrize(
     "command",
     [
-        ProtectNode("web", "pet", True),
-        ProtectNode("web", "pet", False),
+        ProtectNode("web", "pet"),
+        UnprotectNode("web", "pet"),
         ForgetNodes("web", ["pet"], 10),
         AdoptMachines("web", ["free"]),
     ],

@@ -11,15 +11,15 @@ A, B = Host("a", "a"), Host("b", "two")
 
 def test_merge_replaces_by_name_and_sorts():
     moved = Host("a", "a", zone="z")
-    assert merge(Fleet((B, A)), Fleet((moved,)), prune=False) == Fleet((moved, B))
-    assert merge(Fleet((B, A)), Fleet((moved,)), prune=True) == Fleet((moved,))
+    assert merge(Fleet((B, A)), Fleet((moved,))) == Fleet((moved, B))
+    assert merge(Fleet(), Fleet((moved,))) == Fleet((moved,))
 
 
 def test_pruning_may_not_leave_an_aggregate_dangling():
     wanted = Fleet(aggregates=(Aggregate("g", hosts=("a",)),))
-    assert merge(Fleet((A,)), wanted, prune=False).aggregates == wanted.aggregates
+    assert merge(Fleet((A,)), wanted).aggregates == wanted.aggregates
     with pytest.raises(FleetError, match="aggregate g names the host a"):
-        merge(Fleet((A,)), wanted, prune=True)
+        merge(Fleet(), wanted)
 
 
 def test_changes():
@@ -61,8 +61,8 @@ HOSTS = st.lists(st.builds(Host, LETTERS, LETTERS, zone=LETTERS), unique_by=lamb
 @given(HOSTS, HOSTS, st.booleans())
 def test_applying_twice_changes_nothing_and_only_prune_removes(old, new, prune):
     stored, wanted = Fleet(tuple(old)), Fleet(tuple(new))
-    once = merge(stored, wanted, prune=prune)
+    once = merge(Fleet() if prune else stored, wanted)
     assert all(host in once.hosts for host in new)
-    assert changes(once, merge(once, wanted, prune=prune)) == []
+    assert changes(once, merge(Fleet() if prune else once, wanted)) == []
     removed = [change for change in changes(stored, once) if change.verb == "removed"]
     assert len(removed) == prune * len({host.key for host in old} - {host.key for host in new})

@@ -6,7 +6,7 @@ import socket
 import sys
 from typing import Any, NamedTuple
 
-from autoscaler.operations.access import webhook_url
+from autoscaler.operations.signatures import webhook_url
 from tests.helpers.deployment import TOKEN
 from tests.helpers.servers import LOOPBACK, free_port, wait_for
 

@@ -16,7 +16,7 @@ import redis
 from autoscaler.config.load import load_settings
 from autoscaler.model.actions import Status
 from autoscaler.model.alarms import Message
-from autoscaler.operations.fleet import ApplyFleet
+from autoscaler.operations.fleet import ApplyFleet, gather
 from autoscaler.operations.scaling import QueueMessage
 from autoscaler.store.store import Store
 from tests.helpers.fleets import fleet
@@ -123,7 +123,7 @@ class Deployment(Operated):
     def apply(self, *clusters, prune=False, **parts):
         path = self.folder / "fleet.json"
         path.write_text(json.dumps(fleet(*clusters, **parts)))
-        self.run(ApplyFleet([path], prune))
+        self.run(ApplyFleet(gather([path]), prune))
         return self
 
     def publish(self, *bodies, **properties):
@@ -136,7 +136,7 @@ class Deployment(Operated):
 
     def _to_redis(self, bodies, message_id=None, timestamp=None):
         for index, body in enumerate(bodies):
-            self.run(QueueMessage(Message(body, message_id, timestamp)))
+            self.run(QueueMessage(Message(body, message_id, timestamp), ()))
             yield index
 
     def _to_broker(self, bodies, **properties):

@@ -1,7 +1,9 @@
 """What an operator can do to a test's deployment, through the operations layer."""
 
 from autoscaler.operations.access import local_caller
+from autoscaler.operations.backup import Backup, save
 from autoscaler.operations.base import Context
+from autoscaler.operations.restore import Restore
 
 
 class Operated:
@@ -13,3 +15,9 @@ class Operated:
 
     def run(self, operation):
         return self.context.run(operation)
+
+    def backup(self, path):
+        return save(path, self.run(Backup()))
+
+    def restore(self, path, **options):
+        return self.run(Restore(path.read_bytes(), str(path), **options))

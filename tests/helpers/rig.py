@@ -24,7 +24,7 @@ from autoscaler.integrations.source import Reading, Source
 from autoscaler.model.alarms import Message
 from autoscaler.operations import marks
 from autoscaler.operations.clusters import ListClusters
-from autoscaler.operations.fleet import ApplyFleet
+from autoscaler.operations.fleet import ApplyFleet, gather
 from autoscaler.store import connection
 from autoscaler.store.store import Store
 from autoscaler.transport import intake
@@ -252,7 +252,7 @@ class Rig(Operated):
     def apply(self, *clusters, prune=False, settle=True, **parts):
         path = self._folder / "fleet.json"
         path.write_text(json.dumps(fleet(*clusters, **parts)))
-        self.run(ApplyFleet([path], prune))
+        self.run(ApplyFleet(gather([path]), prune))
         if settle:
             self.settle()
         return self

@@ -2,7 +2,7 @@
 
 import json
 
-from autoscaler.alarms.envelope import wrap
+from autoscaler.alarms.envelope import alarms_in, wrap
 from autoscaler.alarms.read import read
 from autoscaler.alarms.routes import Routes
 from autoscaler.model.alarms import Event
@@ -45,7 +45,9 @@ def raw(body):
 
 def posted(body, **request):
     """What a worker reads a minute after the request."""
-    return read(wrap(raw(body), now=NOW, **request), NOW + 60, ROUTES)
+    message = wrap(raw(body), now=NOW, **request)
+    alarms_in(message, NOW)
+    return read(message, NOW + 60, ROUTES)
 
 
 def addressed(body, **request):

@@ -10,11 +10,9 @@ import pytest
 
 from autoscaler.model.actions import Code
 from autoscaler.model.errors import BadInput, Unavailable
-from autoscaler.operations.backup import Backup
 from autoscaler.operations.clusters import ListCooldowns, Pause
 from autoscaler.operations.hosts import ListHosts
 from autoscaler.operations.nodes import ListNodes
-from autoscaler.operations.restore import Restore
 from autoscaler.store import backup as stored
 from autoscaler.store.clock import monotonic_clock_id
 from tests.helpers.cli import refusal, rows, run
@@ -42,7 +40,7 @@ def shown(rig):
 
 def recover(rig, file):
     rig.flush()
-    rig.run(Restore(file))
+    rig.restore(file)
     rig.take_over()
     rig.settle()
 
@@ -62,11 +60,11 @@ def test_everything_arrives_in_another_namespace(make_rig, file):
     old = lived_in(make_rig())
     old.skip(100)
     old.redis.set(old.store.cooldown_key("web", "grow"), "by hand", keepttl=True)
-    old.run(Backup(file))
+    old.backup(file)
     assert stat.S_IMODE(file.stat().st_mode) == 0o600
 
     new = make_rig()
-    new.run(Restore(file))
+    new.restore(file)
     assert shown(new) == shown(old)
     # A kind of key that is added to the store must be added to the backup.
     assert contents(old).keys() - contents(new).keys() == {
@@ -93,8 +91,8 @@ def test_unknown_fields_survive(rig, file):
     (node,) = rig.nodes()
     key, extra = rig.store.redis.key("nodes", "web"), '"later":[[],{},1.10,12345678901234567890]'
     rig.redis.hset(key, node.id, f"{{{extra},{rig.redis.hget(key, node.id)[1:]}")
-    rig.run(Backup(file))
-    rig.run(Restore(file, overwrite=True))
+    rig.backup(file)
+    rig.restore(file, overwrite=True)
     assert extra in rig.redis.hget(key, node.id)
 
 
@@ -105,7 +103,7 @@ def test_unfinished_actions_are_not_run_again(rig, file, verb, went_on):
     first = rig.send(count=2)
     held = rig.worker.until_started(verb)
     second = rig.send("scale_in")
-    rig.run(Backup(file))
+    rig.backup(file)
     if went_on:
         rig.worker.jobs += held
         rig.settle()
@@ -121,20 +119,20 @@ def test_unfinished_actions_are_not_run_again(rig, file, verb, went_on):
 def test_nodes_that_have_gone_since_do_not_count_towards_a_scale_in(rig, file):
     rig.apply(cluster(min_size=1))
     rig.scale("resize", size=4)
-    rig.run(Backup(file))
+    rig.backup(file)
     rig.scale("resize", size=1)
     rig.flush()
-    rig.run(Restore(file))
+    rig.restore(file)
     assert rig.scale("scale_in").code is Code.BELOW_MIN
     assert len(rig.cloud.machines) == rig.size() == 1
 
 
 def test_no_host_is_claimed_until_every_cluster_is_listed(rig, file):
     rig.apply(cluster(), cluster("db"), hosts=[host("h1", vcpus=2)])
-    rig.run(Backup(file))
+    rig.backup(file)
     rig.scale(cluster="db")
     rig.flush()
-    rig.run(Restore(file))
+    rig.restore(file)
     rig.store.clusters.lease({"db": "a slow worker"})
     wanted = rig.send()
     rig.settle()
@@ -146,7 +144,7 @@ def test_no_host_is_claimed_until_every_cluster_is_listed(rig, file):
 def test_a_maximum_that_was_being_lowered_shrinks_nothing(rig, file):
     rig.apply(cluster()).scale(count=3)
     rig.apply(cluster(max_size=1), settle=False)
-    rig.run(Backup(file))
+    rig.backup(file)
     recover(rig, file)
     assert len(rig.cloud.machines) == 3
 
@@ -158,14 +156,14 @@ def test_a_removal_finishes_unless_the_machine_is_back_in_service(rig, file, ado
     rig.scale("scale_in")
     rig.send("scale_in")
     rig.worker.until_started("delete")
-    rig.run(Backup(file))
+    rig.backup(file)
     # One has a tombstone, and the other is being deleted.
     rig.cloud.machines = everything
     rig.flush()
     rig.take_over()
     if adopted_since:
         rig.apply(cluster())
-    rig.run(Restore(file, overwrite=adopted_since))
+    rig.restore(file, overwrite=adopted_since)
     rig.settle()
     assert len(rig.cloud.machines) == (2 if adopted_since else 0)
     assert rig.violations(lost_writes=True) == []
@@ -188,8 +186,8 @@ def test_each_backup_of_a_busy_cluster_is_consistent(make_rig, file):
     try:
         sizes = []
         while len(sizes) < 30 or (len(set(sizes)) == 1 and thread.is_alive()):
-            busy.run(Backup(file))
-            spare.run(Restore(file, overwrite=True))
+            busy.backup(file)
+            spare.restore(file, overwrite=True)
             sizes.append(spare.size())
             assert sum(action.change for action in spare.history()) == sizes[-1]
     finally:
@@ -207,11 +205,11 @@ def test_an_apply_during_a_backup_is_not_half_in_it(rig, file, monkeypatch):
         return real(*arguments)
 
     monkeypatch.setattr(stored, "_dump_cluster", overtaken)
-    assert {"hosts": 5, "clusters": 2}.items() <= rig.run(Backup(file)).items()
+    assert {"hosts": 5, "clusters": 2}.items() <= rig.backup(file).items()
 
 
 def test_a_bad_file_writes_nothing(rig, file):
-    lived_in(rig).run(Backup(file))
+    lived_in(rig).backup(file)
     good, before = file.read_bytes(), contents(rig)
     state = json.dumps(json.loads(good)["state"]).replace("active", "asleep")
     checksum = hashlib.sha256(state.encode()).hexdigest()
@@ -227,22 +225,22 @@ def test_a_bad_file_writes_nothing(rig, file):
     ]:
         file.write_bytes(bad)
         with pytest.raises(BadInput, match=complaint):
-            rig.run(Restore(file, overwrite=True))
+            rig.restore(file, overwrite=True)
     assert contents(rig) == before
 
 
 def test_half_a_restore_is_used_by_nobody(rig, file, monkeypatch):
-    lived_in(rig).run(Backup(file))
+    lived_in(rig).backup(file)
     expected, commands = shown(rig), stored._commands
     rig.flush()
     with monkeypatch.context() as patch:
         patch.setattr(stored, "_commands", lambda *given: [*commands(*given), ("NO-SUCH",)])
         with pytest.raises(Unavailable):
-            rig.run(Restore(file))
-    for use in rig.send, lambda: rig.apply(cluster()), lambda: rig.run(Backup(file)):
+            rig.restore(file)
+    for use in rig.send, lambda: rig.apply(cluster()), lambda: rig.backup(file):
         with pytest.raises(Unavailable, match="unfinished-restore"):
             use()
-    rig.run(Restore(file, overwrite=True))
+    rig.restore(file, overwrite=True)
     assert shown(rig) == expected
 
 
@@ -274,7 +272,7 @@ def test_the_commands_and_a_backup_of_format_1(deploy, file):
 
 
 def test_a_failed_write_keeps_the_last_backup(rig, file, monkeypatch):
-    rig.apply(cluster()).run(Backup(file))
+    rig.apply(cluster()).backup(file)
     last, listed = file.read_bytes(), set(file.parent.iterdir())
 
     def full(_):
@@ -282,17 +280,17 @@ def test_a_failed_write_keeps_the_last_backup(rig, file, monkeypatch):
 
     monkeypatch.setattr("os.fsync", full)
     with pytest.raises(BadInput, match="No space"):
-        rig.run(Backup(file))
+        rig.backup(file)
     assert (file.read_bytes(), set(file.parent.iterdir())) == (last, listed)
 
 
 def test_a_machine_that_was_let_go_since_is_not_deleted(rig, file):
     rig.apply(cluster("web", policy("slow", "deletion", grace_period=100))).scale()
     rig.scale("scale_in")
-    rig.run(Backup(file))
+    rig.backup(file)
     (machine,) = rig.cloud.machines.values()
     machine["cluster"] = None
     rig.drop_node(machine["id"], unmarked=True)
-    rig.run(Restore(file, overwrite=True))
+    rig.restore(file, overwrite=True)
     rig.wait(300, step=60)
     assert (rig.cloud.count("delete"), rig.nodes()) == (0, [])

@@ -2,7 +2,7 @@
 
 import pytest
 
-from autoscaler.operations.scaling import PreviewAlarm
+from autoscaler.operations.scaling import Replace
 from tests.helpers.fleets import cluster, policy
 
 
@@ -10,9 +10,7 @@ def preview_rollout(rig, *policies, **fields):
     rig.apply(cluster("web", *policies))
     rig.scale("resize", size=3)
     rig.apply(cluster("web", *policies, profile={"options": {"image": "new"}}))
-    return rig.run(
-        PreviewAlarm({"cluster": "web", "action": "replace", "outdated": True, **fields})
-    )
+    return rig.run(Replace(cluster="web", outdated=True, dry_run=True, **fields))
 
 
 @pytest.mark.parametrize("delete_first", [False, True])

@@ -18,7 +18,7 @@ from autoscaler.model.nodes import maker_of
 from autoscaler.operations.actions import CancelAction
 from autoscaler.operations.clusters import Pause
 from autoscaler.operations.hosts import DrainHost, UndrainHost
-from autoscaler.operations.marks import AdoptMachines, ForgetNodes, ProtectNode
+from autoscaler.operations.marks import AdoptMachines, ForgetNodes, ProtectNode, UnprotectNode
 from autoscaler.transport import intake
 from tests.helpers.fleets import cluster, host, policy, scaling
 from tests.helpers.rig import Rig
@@ -260,7 +260,7 @@ class EngineMachine(RuleBasedStateMachine):
     def protect(self, name, number, protected, then):
         if vm := self.pick(name, number):
             with suppress(AutoscalerError):
-                self.rig.run(ProtectNode(name, vm.id, protected))
+                self.rig.run((ProtectNode if protected else UnprotectNode)(name, vm.id))
                 vm.protected = protected
         self.go_on(then)
 
@@ -453,7 +453,7 @@ class EngineMachine(RuleBasedStateMachine):
             if record.nodes.size > record.cluster.max_size and not record.actions:
                 for vm in self.cloud.of(name):
                     with suppress(AutoscalerError):
-                        self.rig.run(ProtectNode(name, vm.id, False))
+                        self.rig.run(UnprotectNode(name, vm.id))
                         vm.protected = False
                 self.send(name, "resize", size=record.cluster.max_size)
             # Likewise a second copy that has no id of its own on the back end.

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from autoscaler.alarms import alertmanager, native
 from autoscaler.alarms.arrival import Address
-from autoscaler.alarms.envelope import wrap
+from autoscaler.alarms.envelope import alarms_in, wrap
 from autoscaler.alarms.fields import MAX_COUNT, MAX_NAMES_BYTES
 from autoscaler.alarms.preamble import Preamble
 from autoscaler.alarms.routes import Routes
@@ -67,10 +67,10 @@ def test_an_alarm_that_cannot_be_encoded_is_a_dead_letter(monkeypatch):
 
 def test_the_api_refuses_what_it_cannot_read(monkeypatch):
     with pytest.raises(BadInput, match="32 levels"):
-        wrap(hidden_nesting(600), now=NOW)
+        alarms_in(wrap(hidden_nesting(600), now=NOW), NOW)
     monkeypatch.setattr(native, "decode", failing)
     with pytest.raises(BadInput, match="unexpected OverflowError"):
-        wrap(raw(WEB), now=NOW)
+        alarms_in(wrap(raw(WEB), now=NOW), NOW)
 
 
 def test_a_list_of_nodes_has_a_limit_in_bytes():

@@ -37,7 +37,7 @@ def test_an_alarm_is_stored_before_the_engine_is_woken(deploy):
             publisher.publish(Message(body, "m1"))
         assert publisher.backlog() == 0
     assert woken == [("web", [site.store.inbox.action_id("web", "m1")])]
-    assert [fate for _, fate in site.store.inbox.received()[:2]] == ["dead_letter", "duplicate"]
+    assert [fate for _, _, fate in site.store.inbox.received()[:2]] == ["dead_letter", "duplicate"]
 
 
 def test_an_alarm_waits_for_a_worker_that_starts_later(deploy):

@@ -19,7 +19,7 @@ local function digits(number)
 end
 
 local schema = redis.call('GET', key('schema'))
-if schema ~= SCHEMA and (schema or not given.creates_schema) and not given.any_schema then
+if schema ~= SCHEMA and (schema or not given.before_fleet) and not given.any_schema then
   return {now, 'schema', schema or ''}
 end
 

@@ -9,8 +9,11 @@ from typing import Any, Self, TypeVar
 
 from kombu.messaging import Producer
 
+from autoscaler.alarms.fields import MAX_NAME
 from autoscaler.config.settings import Settings
 from autoscaler.model.alarms import Message
+from autoscaler.model.requests import is_automatic
+from autoscaler.model.values import storable
 from autoscaler.transport.base import AlarmPublisher
 from autoscaler.transport.rabbit import overrides
 from autoscaler.transport.rabbit.brokers import unavailable
@@ -26,6 +29,7 @@ _HEARTBEAT = 4
 _MAX_IDLE = 30
 # As seconds this is the year 5138, and as milliseconds 1973.
 _LATEST_TIMESTAMP = 10**11
+_ACTOR, _PROJECT = "x-autoscaler-actor", "x-autoscaler-project"
 
 
 def declare_queue(settings: Settings) -> None:
@@ -54,6 +58,7 @@ class RabbitPublisher(AlarmPublisher):
         properties: dict[str, Any] = {"message_id": message.id} if message.id else {}
         if message.time:
             properties["timestamp"] = int(message.time)
+        origin = {_ACTOR: message.actor, _PROJECT: message.project}
         self._run(
             lambda: Producer(self._broker.channel).publish(
                 message.body,
@@ -62,6 +67,7 @@ class RabbitPublisher(AlarmPublisher):
                 content_encoding="binary",
                 delivery_mode=2,
                 mandatory=True,
+                headers={name: text for name, text in origin.items() if text is not None},
                 **properties,
             )
         )
@@ -165,17 +171,24 @@ class Consumer:
 
 
 def message_of(body: bytes | str, properties: dict[str, Any]) -> Message:
-    defect = None
+    defect, headers = None, properties.get("application_headers") or {}
     if overrides.UNDECODABLE in properties:
         defect = f"its AMQP properties cannot be decoded: {properties[overrides.UNDECODABLE]}"
-    elif (properties.get("application_headers") or {}).get("compression"):
+    elif headers.get("compression"):
         defect = "it has a compression header; send plain JSON"
     # Clients that have no time to give send zero, and some count in thousandths or finer.
     sent_at = properties.get("timestamp") or None
     while sent_at and sent_at > _LATEST_TIMESTAMP:
         sent_at /= 1000
     data = body.encode() if isinstance(body, str) else bytes(body)
-    return Message(data, properties.get("message_id") or None, sent_at, defect)
+    actor, project = (_text(headers.get(name)) for name in (_ACTOR, _PROJECT))
+    # An automatic request is treated differently, and no message can be one.
+    actor = None if not actor or is_automatic(actor) else actor
+    return Message(data, properties.get("message_id") or None, sent_at, defect, actor, project)
+
+
+def _text(header: object) -> str | None:
+    return None if header is None else storable(str(header), MAX_NAME)
 
 
 def _readable(socket: Any) -> bool:

@@ -1,0 +1,168 @@
+"""Answers requests: most by running their route's operation, and a few in a way of their own."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from typing import TypeVar
+
+from aiohttp import web
+from msgspec.structs import replace
+from prometheus_client import generate_latest
+
+from autoscaler.alarms.envelope import alarms_in, wrap
+from autoscaler.api import authentication, console, openapi, routes
+from autoscaler.api.call import Call, json_response, options_in
+from autoscaler.api.routes import Body, Route
+from autoscaler.api.scrape import Scrape
+from autoscaler.model.alarms import Event
+from autoscaler.model.errors import BadInput, NotFound, Unavailable
+from autoscaler.model.values import as_number
+from autoscaler.operations.actions import ExplainAction
+from autoscaler.operations.clusters import CheckCluster
+from autoscaler.operations.overview import GetHostOverview, GetOverview
+from autoscaler.operations.scaling import QueueMessage
+
+T = TypeVar("T")
+Handler = Callable[[Call], Awaitable[web.StreamResponse]]
+
+# Senders are promised an answer in 5 seconds. The rest is for a busy machine.
+_QUEUE_SECONDS = 4.0
+_LOOK_UP_SECONDS = 0.5
+# A message that has just got its 202 may still be on the broker.
+_IN_TRANSIT_SECONDS = 1.0
+
+
+def handler_of(route: Route) -> Handler:
+    return _OWN.get(route, _run)
+
+
+async def _run(call: Call, body: bytes | None = None) -> web.Response:
+    if call.route.body is Body.NONE:
+        operation = call.operation()
+    else:
+        body = await call.body() if body is None else body
+        operation = await asyncio.to_thread(call.operation, body)
+    return call.response(await call.backends.perform(call.context, operation))
+
+
+async def _alarm(call: Call) -> web.Response:
+    request, context, backends = call.request, call.context, call.backends
+    body = await call.body()
+    deadline = time.monotonic() + _QUEUE_SECONDS
+    cluster = request.match_info.get("cluster")
+    if await asyncio.to_thread(_is_command, call, body):
+        if cluster is None:
+            raise BadInput("a dry run needs a cluster's own address")
+        return await _run(call, body)
+    if cluster:
+        # Without Redis a broker takes the alarm all the same, and a worker checks it later.
+        with suppress(Unavailable):
+            await backends.look_up(partial(context.run, CheckCluster(cluster)), _LOOK_UP_SECONDS)
+
+    def read() -> QueueMessage:
+        now = time.time()
+        message = wrap(
+            body,
+            now=now,
+            cluster=cluster,
+            action=Event(call.route.path.rpartition("/")[2]) if cluster else None,
+            count=request.query.get("count") if cluster else None,
+            request_id=request.headers.get("X-Openstack-Request-Id"),
+            id=request.headers.get("Idempotency-Key"),
+        )
+        return QueueMessage(message, alarms_in(message, now))
+
+    operation = await asyncio.to_thread(read)
+    return call.response(await backends.publish(context, operation, deadline - time.monotonic()))
+
+
+def _is_command(call: Call, body: bytes) -> bool:
+    """Says whether a request to a monitor's address has options that only a command takes.
+
+    Taken for a monitor's alarm, it would scale in earnest, or remove other nodes than those named.
+    """
+    options: dict[str, object] = {k.replace("-", "_"): v for k, v in call.request.query.items()}
+    with suppress(BadInput):
+        options |= options_in(body)
+    if call.context.caller.shared or call.route is routes.ALARMS:
+        return options.get("dry_run") not in (None, False, "false")
+    return "dry_run" in options or options.get("nodes") is not None or bool(options.get("force"))
+
+
+async def _explain(call: Call) -> web.Response:
+    """Waits up to `wait` seconds for the action to appear and to end."""
+    wait = as_number(call.request.query.get("wait", 0))
+    if wait is None or wait < 0:
+        raise BadInput("wait: must be a number of seconds")
+    wait, started = min(wait, routes.LONGEST_WAIT), time.monotonic()
+    to_appear = max(wait, _IN_TRANSIT_SECONDS * call.backends.settings.has_broker)
+    query = call.operation()
+    assert isinstance(query, ExplainAction)
+    while True:
+        waited = time.monotonic() - started
+        try:
+            action = await call.backends.perform(call.context, query)
+            if action["status"] != "pending" or waited >= wait:
+                return call.response(action)
+            query = replace(query, id=action["id"], cluster=action["cluster"])
+        except NotFound:
+            # With a cluster it fails at once, so that a refusal is audited only once.
+            if waited >= to_appear or query.cluster:
+                raise
+        if call.request.transport is None:
+            raise web.HTTPRequestTimeout(text="the client has left")
+        await asyncio.sleep(min(0.02 + waited / 10, 1))
+
+
+async def _overview(call: Call) -> web.Response:
+    found = await call.backends.read_shared(call.context, GetOverview())
+    by_session = call.request.get(authentication.BY_SESSION, False)
+    response = json_response(found | {"by_session": by_session})
+    response.enable_compression()
+    return response
+
+
+async def _metrics(call: Call) -> web.Response:
+    backends, context = call.backends, call.context
+    clusters = backends.read_shared(context, GetOverview())
+    hosts = backends.read_shared(context, GetHostOverview(limit=0))
+    found = await asyncio.gather(
+        _unless_unavailable(clusters),
+        _unless_unavailable(hosts),
+        _unless_unavailable(backends.queued()),
+    )
+    whole = context.caller.project is None
+    body = await asyncio.to_thread(generate_latest, Scrape(*found, whole=whole))
+    return web.Response(body=body, content_type="text/plain; version=0.0.4", charset="utf-8")
+
+
+async def _unless_unavailable(answer: Awaitable[T]) -> T | None:
+    with suppress(Unavailable):
+        return await answer
+    return None
+
+
+async def _health(_call: Call) -> web.Response:
+    return json_response({"status": "ok"})
+
+
+async def _description(_call: Call) -> web.Response:
+    return json_response(await asyncio.to_thread(openapi.description))
+
+
+_OWN: dict[Route, Handler] = {
+    routes.HEALTH: _health,
+    routes.DESCRIPTION: _description,
+    routes.PAGE: console.show_page,
+    routes.ASSET: console.show_asset,
+    routes.SIGN_IN: console.sign_in,
+    routes.SIGN_OUT: console.sign_out,
+    routes.METRICS: _metrics,
+    routes.OVERVIEW: _overview,
+    routes.ALARMS: _alarm,
+    routes.SCALE_OUT: _alarm,
+    routes.SCALE_IN: _alarm,
+    routes.EXPLAIN: _explain,
+}

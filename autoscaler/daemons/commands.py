@@ -1,0 +1,53 @@
+"""The part of a worker that runs commands for the API, and logs those of the command line."""
+
+import time
+from concurrent.futures import Future
+from contextlib import closing
+from functools import partial
+
+from autoscaler.config.settings import Settings
+from autoscaler.daemons.supervisor import Supervisor
+from autoscaler.isolation import in_background
+from autoscaler.operations import delegation
+from autoscaler.operations.audit import ServiceContext, log_entry
+from autoscaler.store.jobs import Job
+
+_AT_ONCE = 32
+
+
+class CommandRunner:
+    """Gives each command a thread, so that a driver that hangs holds up no other command."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._context = ServiceContext(settings)
+        self._jobs = self._context.store.jobs
+        self._running: dict[Future[None], Job] = {}
+
+    def start(self, supervisor: Supervisor) -> None:
+        def run() -> None:
+            with closing(self._context):
+                supervisor.repeat("commands", self._step)
+                supervisor.repeat("commands", self._wait, until=lambda: not self._running)
+
+        supervisor.start("commands", run)
+
+    def _step(self) -> None:
+        for entry in self._context.store.audit.take_unlogged():
+            log_entry(entry)
+        self._renew()
+        if len(self._running) >= _AT_ONCE:
+            self._wait()
+        elif job := self._jobs.take():
+            self._running[in_background(partial(self._answer, job), "command")] = job
+
+    def _wait(self) -> None:
+        time.sleep(0.2)
+        self._renew()
+
+    def _renew(self) -> None:
+        self._running = {work: job for work, job in self._running.items() if not work.done()}
+        for job in self._running.values():
+            self._jobs.renew(job)
+
+    def _answer(self, job: Job) -> None:
+        self._jobs.reply(job, delegation.answer(self._context, bytes(job.body)))

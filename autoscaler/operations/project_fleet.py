@@ -1,0 +1,86 @@
+"""Limits a fleet to what a project's admin may see and apply."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from autoscaler.config.grants import DriverGrant, Grant, read_grant
+from autoscaler.config.settings import Settings
+from autoscaler.fleet import checks
+from autoscaler.model.access import Caller
+from autoscaler.model.errors import AutoscalerError, Invalid
+from autoscaler.model.fleet import Cluster, Fleet
+from autoscaler.operations.base import Context
+
+
+def visible(fleet: Fleet, caller: Caller) -> Fleet:
+    """Returns the part of a fleet that is the caller's to export, and to prune."""
+    if caller.project is None:
+        return fleet
+    return Fleet(clusters=tuple(each for each in fleet.clusters if caller.sees(each.project_id)))
+
+
+def others(fleet: Fleet, caller: Caller) -> Fleet:
+    """Returns the rest."""
+    if caller.project is None:
+        return Fleet()
+    clusters = tuple(each for each in fleet.clusters if not caller.sees(each.project_id))
+    return Fleet(fleet.hosts, fleet.aggregates, clusters)
+
+
+def authorize(context: Context, given: Fleet, stored: Fleet) -> None:
+    """Refuses a fleet that asks for more than the caller's project has been granted."""
+    if (project := context.caller.project) is None:
+        return
+    if given.hosts or given.aggregates:
+        context.refuse("hosts and aggregates need an admin with no project")
+    grants = _grants(context.settings, project)
+    before = {cluster.name: cluster for cluster in stored.clusters}
+    for cluster in given.clusters:
+        name, old = cluster.name, before.get(cluster.name)
+        if cluster.project_id != project:
+            context.refuse(f"cluster {name}: its project_id must be {project}", cluster=name)
+        if old and old.project_id != project:
+            taken = f"cluster {name}: the name is taken; choose another"
+            context.refuse(taken, AutoscalerError(taken), name)
+        for problem in _excesses(cluster, old, grants, context.settings):
+            context.refuse(f"cluster {name}: {problem}", cluster=name)
+
+
+def _grants(settings: Settings, project: str) -> dict[str, Grant]:
+    grants = {
+        title: read_grant(section)
+        for title, section in settings.sections.items()
+        if title.startswith(("driver:", "hook:", "source:"))
+    }
+    return {title: grant for title, grant in grants.items() if project in grant.projects}
+
+
+def _excesses(
+    cluster: Cluster, old: Cluster | None, grants: dict[str, Grant], settings: Settings
+) -> Iterator[str]:
+    """Yields what a cluster asks for without a grant. It does not say which sections exist."""
+    profile = cluster.profile
+    granted = f"its project has been granted {', '.join(sorted(grants)) or 'none'}"
+    if cluster.alarms != (old.alarms if old else ()):
+        # A rule would draw in alarms of that name, which may be meant for another project.
+        yield "a change to `alarms` needs an admin with no project"
+    if not isinstance(grant := grants.get(f"driver:{profile.driver}"), DriverGrant):
+        yield f"it needs a [driver:{profile.driver}] that lists its project; {granted}"
+        return
+    try:
+        list(checks.review_policies(cluster, settings.max_nodes_per_cluster, grants))
+    except Invalid as error:
+        yield f"a policy {error} that lists its project; {granted}"
+    was = old.profile.options if old and old.profile.driver == profile.driver else {}
+    for option in sorted(was.keys() | profile.options.keys()):
+        value = profile.options.get(option)
+        same = (option in was) == (option in profile.options) and _same(was.get(option), value)
+        if not (same or grant.allows(option, value)):
+            allowed = ", ".join(grant.project_options) or "none"
+            yield f"it may not change the option {option}; its project may set {allowed}"
+
+
+def _same(old: object, new: object) -> bool:
+    """Compares like ==, but tells 1 from true."""
+    return len({msgspec.json.encode(each, order="deterministic") for each in (old, new)}) == 1

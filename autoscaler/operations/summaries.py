@@ -1,0 +1,178 @@
+"""Keeps a summary of each cluster and host between requests, so that polling costs little."""
+
+import math
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import Generic, NamedTuple, TypeVar
+
+from autoscaler.engine import backoff, conditions, pause
+from autoscaler.engine.context import StepContext
+from autoscaler.model.actions import Action, Code
+from autoscaler.model.errors import Unavailable
+from autoscaler.model.fleet import Host, HostKey
+from autoscaler.model.requests import Sample
+from autoscaler.operations.base import Context, Row
+from autoscaler.operations.clusters import condition_rows, pending, unreadable
+from autoscaler.operations.hosts import host_rows, hosts_of
+from autoscaler.store.clusters import BrokenRecord
+from autoscaler.store.record import ClusterRecord
+from autoscaler.store.store import Store
+
+T = TypeVar("T")
+
+# A reading is kept for so many times as long as it took, up to a limit in seconds.
+_KEPT_FOR, _CLUSTERS_KEPT, _HOSTS_KEPT = 10, 5, 60
+# Time alone can change a summary. So a reading spends this long on clusters that have not
+# changed, the longest unread first, and leaves none unread for more than `_OLDEST` seconds.
+_SPARE_SECONDS, _OLDEST = 0.05, 60
+_LONGEST_WAIT = 8
+
+
+class Summary(NamedTuple):
+    row: Row
+    # The same for a caller with a project.
+    project_row: Row
+    readable: bool
+    hosts: Counter[HostKey]
+    version: object
+    read_at: float
+
+    def shown_to(self, context: Context) -> Row:
+        return self.row if context.caller.project is None else self.project_row
+
+
+class _Kept(Generic[T]):
+    """Holds the result of a costly reading, which callers at one time share."""
+
+    def __init__(self, longest: float) -> None:
+        self._longest, self._lock = longest, threading.Lock()
+        self._until = self.started = -math.inf
+
+    def get(self, read: Callable[[], T]) -> T:
+        if not self._lock.acquire(timeout=_LONGEST_WAIT):
+            raise Unavailable("Redis could not be read in time")
+        try:
+            if (started := time.monotonic()) > self._until:
+                self._found, self.started = read(), started
+                ended = time.monotonic()
+                self._until = ended + min(_KEPT_FOR * (ended - started), self._longest)
+            return self._found
+        finally:
+            self._lock.release()
+
+    def expire(self) -> None:
+        self._until = -math.inf
+
+
+class Summaries:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._known: dict[str, Summary] = {}
+        self._inventory: tuple[str, tuple[Host, ...]] = "", ()
+        self._clusters = _Kept[dict[str, Summary]](_CLUSTERS_KEPT)
+        self._hosts = _Kept[list[Row]](_HOSTS_KEPT)
+
+    @property
+    def age(self) -> float:
+        return time.monotonic() - self._clusters.started
+
+    def clusters(self, context: Context) -> dict[str, Summary]:
+        """Returns by name those that the caller may see."""
+        names = context.cluster_names()
+        known = self._clusters.get(lambda: self._read_clusters(context))
+        return {name: known[name] for name in names if name in known}
+
+    def hosts(self) -> list[Row]:
+        """Returns the rows of `hosts`, each with the `share` of its scarcest resource."""
+        return self._hosts.get(self._read_hosts)
+
+    def expire(self) -> None:
+        """Lets the next caller see what this process has just changed."""
+        self._clusters.expire()
+        self._hosts.expire()
+
+    def _read_clusters(self, context: Context) -> dict[str, Summary]:
+        clusters, now = self._store.clusters, time.monotonic()
+        names = clusters.names()
+        versions = dict(zip(names, clusters.versions(names), strict=True))
+        known = {
+            name: each
+            for name, each in self._known.items()
+            if each.version == versions.get(name) and now - each.read_at < _OLDEST
+        }
+        spare = sorted(known, key=lambda name: known[name].read_at)
+
+        def read(wanted: list[str]) -> Iterator[tuple[str, Summary]]:
+            for record in clusters.read_all(wanted):
+                name = record.cluster if isinstance(record, BrokenRecord) else record.cluster.name
+                yield name, summarize(context, record)._replace(version=versions[name], read_at=now)
+
+        known.update(read([name for name in names if name not in known]))
+        deadline = time.monotonic() + _SPARE_SECONDS
+        for name, summary in read(spare):
+            known[name] = summary
+            if time.monotonic() > deadline:
+                break
+        self._known = known
+        return known
+
+    def _read_hosts(self) -> list[Row]:
+        store = self._store
+        if (name := store.claims.snapshot(None).inventory) != self._inventory[0]:
+            self._inventory = name, store.fleets.inventory(name).hosts
+        rows = list(host_rows(store, self._inventory[1]))
+        for row in rows:
+            shares = (used / max(row["capacity"][each], 1) for each, used in row["used"].items())
+            row["share"] = max(shares, default=0)
+        return sorted(rows, key=lambda row: (not is_troubled(row), -row["share"]))
+
+
+def is_troubled(host: Row) -> bool:
+    return bool(host["unreachable_since"] or (host["drained"] and host["nodes"]))
+
+
+summaries_of = lru_cache(1)(Summaries)
+
+
+def summarize(context: Context, record: ClusterRecord | BrokenRecord) -> Summary:
+    if isinstance(record, BrokenRecord):
+        found = condition_rows(unreadable(context.store, record))
+        row: Row = {"name": record.cluster, "conditions": found}
+        return Summary(row, row, False, Counter(), None, 0)
+    ctx = context.inspect(record)
+    ctx.names_others = False
+    row = project_row = _row(ctx)
+    if record.state.listing.foreign:
+        ctx.names_others = True
+        row = _row(ctx)
+    return Summary(row, project_row, True, Counter(hosts_of(record)), None, 0)
+
+
+def _row(ctx: StepContext) -> Row:
+    record, bounds = ctx.record, ctx.bounds()
+    # A held alarm waits on purpose.
+    undecided: list[Action | Sample] = [
+        *(each for each in ctx.queued() if each.code is not Code.HELD),
+        *record.arrivals,
+    ]
+    oldest = min((action.received_at for action in undecided), default=ctx.now)
+    ends = {each.name: record.cooldowns.get(each.name, 0) for each in record.cluster.policies}
+    unhealthy = sum(node.healthy is False for node in record.members)
+    return {
+        "name": record.cluster.name,
+        "project_id": record.cluster.project_id,
+        "revision": record.revision,
+        "size": record.nodes.size,
+        "min_size": bounds.low,
+        "max_size": bounds.high,
+        "unhealthy": unhealthy,
+        "pending": pending(record),
+        "backlog_age": max(ctx.now - oldest, 0),
+        "paused": pause.paused(ctx),
+        "backing_off": backoff.growth_stopped(ctx) is not None,
+        "conditions": condition_rows(conditions.of(ctx)),
+        "cooldown_ends": {name: None if math.isinf(end) else end for name, end in ends.items()},
+    }

@@ -1,0 +1,72 @@
+"""Hands a job from one process to a worker, and its reply back. A job is taken at most once."""
+
+import time
+
+import msgspec
+
+from autoscaler.model.errors import Unavailable
+from autoscaler.model.values import Value, new_id
+from autoscaler.store.connection import Connection
+
+# A worker must take a job within so many seconds, and then say as often that it is still at it.
+PATIENCE = 10
+# Well under the connection's timeout.
+_BLOCK_SECONDS = 1
+_REPLY_KEPT = 60
+
+
+class Job(Value, frozen=True):
+    id: str
+    body: msgspec.Raw
+
+
+class Jobs:
+    def __init__(self, redis: Connection) -> None:
+        self._redis, self._queue = redis, redis.key("jobs", "waiting")
+
+    def ask(self, body: bytes) -> bytes:
+        """Returns a worker's reply, for which it waits as long as that worker lives."""
+        redis, job = self._redis, Job(new_id(), msgspec.Raw(body))
+        stored = msgspec.json.encode(job)
+        redis.calls(
+            [
+                # Without this key no worker begins it, so one that was given up is not done later.
+                ("SET", self._alive(job), "", "EX", PATIENCE),
+                ("RPUSH", self._queue, stored),
+                ("EXPIRE", self._queue, PATIENCE),
+            ]
+        )
+        deadline = time.monotonic() + PATIENCE
+        while True:
+            alive = redis.call("GET", self._alive(job))
+            if reply := redis.call("BLPOP", self._reply(job), _BLOCK_SECONDS):
+                return bytes(reply[1])
+            # The deadline holds even if Redis's clock goes back.
+            late = not alive and time.monotonic() > deadline
+            if late and redis.call("LREM", self._queue, 1, stored):
+                raise Unavailable("no worker took the command, so nothing was done; try again")
+            if alive is None and time.monotonic() > deadline:
+                raise Unavailable("the worker stopped, so the command may be half done; repeat it")
+
+    def take(self) -> Job | None:
+        """Waits a moment for a job."""
+        if not (found := self._redis.call("BLPOP", self._queue, _BLOCK_SECONDS)):
+            return None
+        try:
+            job = msgspec.json.decode(found[1], type=Job)
+        except msgspec.DecodeError:
+            return None
+        return job if self.renew(job) else None
+
+    def renew(self, job: Job) -> bool:
+        return bool(self._redis.call("SET", self._alive(job), "taken", "XX", "EX", PATIENCE))
+
+    def reply(self, job: Job, body: bytes) -> None:
+        key = self._reply(job)
+        self._redis.calls([("RPUSH", key, body), ("EXPIRE", key, _REPLY_KEPT)])
+
+    def _alive(self, job: Job) -> str:
+        return self._redis.key("jobs", job.id)
+
+    def _reply(self, job: Job) -> str:
+        return self._redis.key("jobs", job.id, "reply")
