@@ -18,7 +18,7 @@ def paused(ctx: StepContext, change: int = 0, request: Request | None = None) ->
         return None
     if (pause.until or math.inf) <= ctx.now or (pause.only and pause.only.direction * change < 0):
         return None
-    return describe(pause)
+    return describe(pause) + (f" (by {pause.actor})" if pause.actor else "")
 
 
 def stops_node(ctx: StepContext, node: Node) -> str | None:
@@ -34,7 +34,6 @@ def stops_node(ctx: StepContext, node: Node) -> str | None:
 
 def describe(pause: Pause) -> str:
     text = f"{pause.only} is paused" if pause.only else "the cluster is paused"
-    text += f" by {pause.actor}" if pause.actor else ""
     text += f" until {rfc3339(pause.until)}" if pause.until else ""
     return f"{text}: {pause.reason}" if pause.reason else text
 

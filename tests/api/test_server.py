@@ -231,8 +231,6 @@ def test_tls(deploy, tmp_path):
 
 
 def test_what_the_commands_refuse(deploy):
-    refused = Api(deploy, token="").site.cli("api")
-    assert (refused.returncode, "[api] token is required" in refused.stderr) == (2, True)
     for option, value in ("webhook_keys", ""), ("bind", "0.0.0.0:1"), ("public_url", "a.example"):
         with pytest.raises(ConfigError, match=option):
             Api(deploy, **{option: value}).signed()

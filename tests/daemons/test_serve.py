@@ -107,13 +107,16 @@ def test_serve_warns_of_a_redis_that_would_lose_alarms(deploy, quick_redis):
     wait_for(lambda: "no append-only file" in process.log.read_text())
 
 
-@pytest.mark.parametrize(
-    ("service", "sections", "cause"),
-    [("serve", {"api": {"token": ""}}, "token"), ("filter-worker", {}, "transport_url")],
-)
-def test_a_service_names_the_option_that_it_lacks(deploy, service, sections, cause):
-    refused = deploy(rabbit=NO_BROKER, sections=sections).cli(service)
-    assert (refused.returncode, f"{cause} is required" in refused.stderr) == (2, True)
+def test_a_filter_worker_says_that_it_needs_a_broker(deploy):
+    refused = deploy(rabbit=NO_BROKER).cli("filter-worker")
+    assert (refused.returncode, "transport_url is required" in refused.stderr) == (2, True)
+
+
+def test_serve_needs_no_token_in_its_configuration_and_then_lets_no_empty_one_in(deploy):
+    api = Api(deploy, rabbit=NO_BROKER, token="")
+    serve(api.site.apply(cluster()))
+    for header in "Bearer ", "Basic bWU6", "":
+        assert api.ask("GET", "/v1/clusters", headers={"Authorization": header}).status == 401
 
 
 def test_serve_starts_no_work_with_a_certificate_that_it_cannot_load(deploy, tmp_path):

@@ -248,8 +248,8 @@ class EngineMachine(RuleBasedStateMachine):
     @rule(name=hosts, drained=st.booleans(), then=afterwards)
     def drain(self, name, drained, then):
         if drained:
-            for sent in self.rig.run(DrainHost(name)):
-                self.checker.sending(sent.summary() | {"id": sent.alarm.id})
+            for sent in self.rig.run(DrainHost(name))["actions"]:
+                self.checker.sending(sent | {"id": sent["message_id"]})
         else:
             self.rig.run(UndrainHost(name))
         self.go_on(then)
