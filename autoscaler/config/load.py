@@ -7,7 +7,13 @@ from pathlib import Path
 
 from autoscaler.config.ini import read_sections
 from autoscaler.config.section import Section
-from autoscaler.config.settings import ApiSettings, RedisSettings, Settings, WorkerSettings
+from autoscaler.config.settings import (
+    ApiSettings,
+    Receiver,
+    RedisSettings,
+    Settings,
+    WorkerSettings,
+)
 from autoscaler.model.errors import ConfigError
 from autoscaler.model.placement import PoolNames
 
@@ -28,7 +34,7 @@ OSLO_MESSAGING_OPTIONS = (
     "rpc_response_timeout",
     "rpc_thread_pool_size",
 )
-_OPEN_SECTION = re.compile(r"(driver|hook|source):[A-Za-z0-9._-]{1,63}|oslo_messaging_\w+")
+_OPEN_SECTION = re.compile(r"(driver|hook|source|notify):[A-Za-z0-9._-]{1,63}|oslo_messaging_\w+")
 
 
 def default_state_dir() -> Path:
@@ -50,7 +56,7 @@ def load_settings(path: Path | None) -> Settings:
         if name not in fixed and not _OPEN_SECTION.fullmatch(name):
             raise ConfigError(
                 f"{path}: [{name}] is no section; there are {', '.join(fixed)}, oslo_messaging_* "
-                "and driver:NAME, hook:NAME or source:NAME, "
+                "and driver:NAME, hook:NAME, source:NAME or notify:NAME, "
                 "with a NAME of up to 63 letters, digits, '.', '_' and '-'"
             )
     sections = {name: Section(str(path), name) for name in fixed} | sections
@@ -58,6 +64,11 @@ def load_settings(path: Path | None) -> Settings:
         Settings,
         also=OSLO_MESSAGING_OPTIONS,
         drivers=_driver_types(sections),
+        receivers={
+            title.removeprefix("notify:"): section.read(Receiver)
+            for title, section in sections.items()
+            if title.startswith("notify:")
+        },
         sections=sections,
         **{attribute: sections[name].read(cls) for attribute, (name, cls) in SECTIONS.items()},
     )

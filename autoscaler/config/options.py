@@ -23,6 +23,18 @@ class Syntax:
     parse: Callable[[str], object]
 
 
+def one_of(*words: str) -> Syntax:
+    return Syntax(" or ".join(words), lambda text: text.lower() if text.lower() in words else None)
+
+
+def some_of(*words: str) -> Syntax:
+    def parse(text: str) -> tuple[str, ...] | None:
+        chosen = tuple(text.lower().replace(",", " ").split())
+        return chosen if chosen and set(chosen) <= set(words) else None
+
+    return Syntax(f"some of {', '.join(words)}, separated by commas", parse)
+
+
 def _within(low: float, high: float, read: Callable[[str], float | None]) -> Callable[..., object]:
     def parse(text: str) -> float | None:
         number = read(text)

@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Annotated
 from urllib.parse import urlsplit
 
 from autoscaler.config.options import (
     Address,
     Addresses,
     Count,
+    HttpUrl,
+    Phrases,
     Positive,
     RedisUrl,
     RoutingKey,
@@ -17,6 +20,8 @@ from autoscaler.config.options import (
     TransportUrl,
     WebUrl,
     Word,
+    one_of,
+    some_of,
 )
 from autoscaler.config.section import Section
 from autoscaler.model.errors import Invalid
@@ -85,6 +90,25 @@ class ApiSettings:
 
 
 @dataclass(frozen=True)
+class Receiver:
+    """Holds a `[notify:NAME]` section."""
+
+    url: HttpUrl = field(repr=False)
+    format: Annotated[str, one_of("json", "slack")] = "json"
+    events: Annotated[tuple[str, ...], some_of("failed", "condition", "scaled")] = (
+        "failed",
+        "condition",
+    )
+    # None at all means every project.
+    projects: Phrases = ()
+    ca_file: Text = ""
+    timeout: Seconds = 10
+
+    def wants(self, event: str, project: str | None) -> bool:
+        return event in self.events and (not self.projects or project in self.projects)
+
+
+@dataclass(frozen=True)
 class Settings:
     """Holds the whole configuration. The options of `[DEFAULT]` are its own attributes."""
 
@@ -97,6 +121,7 @@ class Settings:
     pools: PoolNames = field(default_factory=PoolNames)
     # The `type` of each `[driver:NAME]` section by name, and `noop`, which needs no section.
     drivers: Mapping[str, str] = field(default_factory=lambda: {"noop": "noop"})
+    receivers: Mapping[str, Receiver] = field(default_factory=dict)
     # The file by section name, for the parts that declare their own options.
     sections: Mapping[str, Section] = field(default_factory=dict, repr=False)
 

@@ -9,6 +9,7 @@ from autoscaler.config.settings import Settings
 from autoscaler.daemons import filter_worker
 from autoscaler.daemons.commands import CommandRunner
 from autoscaler.daemons.consumer import AlarmConsumer
+from autoscaler.daemons.notifier import ReceiverNotifier
 from autoscaler.daemons.supervisor import Supervisor
 from autoscaler.drivers.load import Backend, load_backends
 from autoscaler.engine.loop import Engine
@@ -75,6 +76,11 @@ def start(supervisor: Supervisor, settings: Settings, backends: Mapping[str, Bac
         supervisor.announce(store, BROKERLESS)
     supervisor.start("engine", work)
     CommandRunner(settings).start(supervisor)
+    for name in settings.receivers:
+        ReceiverNotifier(settings, store, name).start(supervisor)
+    if settings.receivers:
+        # An idle cluster reports its conditions only at a step, and a receiver may be new.
+        supervisor.once("conditions", lambda: engine.wake(store.clusters.names()))
     supervisor.announce(store, "worker")
     log.info("worker started", namespace=settings.namespace, backends=sorted(backends))
     return engine

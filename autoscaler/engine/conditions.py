@@ -9,7 +9,7 @@ from autoscaler.engine.requests import growth
 from autoscaler.model.lifecycle import Goal, Phase
 from autoscaler.model.nodes import Health, Node
 from autoscaler.model.state import Fault
-from autoscaler.model.values import duration, plural, some
+from autoscaler.model.values import duration, plural, rfc3339, some
 
 Severity = Literal["unsafe", "warning"]
 
@@ -54,11 +54,28 @@ class Condition(NamedTuple):
     message: str
     advice: str
 
+    def row(self) -> dict[str, str]:
+        return self._asdict() | {"since": rfc3339(self.since)}
+
 
 def of(ctx: StepContext) -> list[Condition]:
     """Returns the cluster's conditions, the worst first, and at most one for each code."""
-    checks = _faults, _growth, _listings, _metrics, _nodes
-    return _merged([each for check in checks for each in check(ctx)])
+    fault = ctx.record.fault
+    return _merged([*([("fault", fault.since, fault.message)] if fault else ()), *_found(ctx)])
+
+
+def of_steps(ctx: StepContext) -> list[Condition]:
+    """Returns those that steps record, which leaves out that the steps themselves fail."""
+    return _merged(list(_found(ctx)))
+
+
+def of_fault(fault: Fault) -> Condition:
+    return _merged([("fault", fault.since, fault.message)])[0]
+
+
+def _found(ctx: StepContext) -> _Found:
+    for check in _faults, _growth, _listings, _metrics, _nodes:
+        yield from check(ctx)
 
 
 def of_unreadable(error: str, stored: Fault | None, now: float) -> list[Condition]:
@@ -78,8 +95,6 @@ def _merged(found: Sequence[tuple[str, float, str]]) -> list[Condition]:
 
 
 def _faults(ctx: StepContext) -> _Found:
-    if fault := ctx.record.fault:
-        yield "fault", fault.since, fault.message
     for part, fault in ctx.record.state.faults.items():
         if fault.count >= faults.PERSISTENT:
             yield "fault", fault.since, f"{part}: {fault.message}"

@@ -14,7 +14,7 @@ import structlog
 
 from autoscaler.config.settings import Settings
 from autoscaler.drivers.load import Backend
-from autoscaler.engine import backoff
+from autoscaler.engine import announcing, backoff
 from autoscaler.engine.calls import Call, NodeCall, Result, ticket
 from autoscaler.engine.context import StepContext
 from autoscaler.engine.executor import CallExecutor, Spawn, in_thread
@@ -161,6 +161,7 @@ class Engine:
             self._clock.steady(),
             self._settings,
             self._lookups,
+            names_others=False,
             can_list=self._executor.can_list(driver),
             can_delete_copies=self._executor.can_delete_copies(driver),
             watched_since=self._clock.steady() - self._clock.watched_for(),
@@ -190,7 +191,10 @@ class Engine:
             "a step failed", cluster=name, error=message, exc_info=None if expected else error
         )
         wait = backoff.doubling(fault.count, self._settings.worker.reconcile_interval)
-        self._store.clusters.set_aside(name, self._sessions.pop(name).token, fault, wait)
+        token = self._sessions.pop(name).token
+        self._store.clusters.set_aside(
+            name, token, fault, wait, announcing.of_fault(self._settings, fault)
+        )
 
     def _begin_calls(self) -> dict[str, list[Call]]:
         """Returns, for each cluster whose record this changes, the calls that are to start."""
@@ -226,7 +230,12 @@ class Engine:
         return self.cut_off and session.needs_hosts
 
     def _commit(self, names: Iterable[str], starting: Mapping[str, list[Call]]) -> None:
-        commits = {name: self._commit_of(self._sessions[name]) for name in names}
+        commits = {}
+        for name in names:
+            try:
+                commits[name] = self._commit_of(self._sessions[name])
+            except Exception as error:
+                self._set_aside(name, error)
         ended = {name: [*c.record.unannounced, *c.record.finished] for name, c in commits.items()}
         waited = {name for name, commit in commits.items() if commit.record.claims_wait}
         calls: list[Call] = []
@@ -263,7 +272,9 @@ class Engine:
         stops = stop_by is not None and (not session.running or self._clock.monotonic() > stop_by)
         hand_over = stops or self._must_hand_over(session)
         recovered = release or bool(session.results)
-        return Commit(session.ctx.record, session.token, release, session.due, hand_over, recovered)
+        ctx, lease = session.ctx, (session.token, release, session.due, hand_over, recovered)
+        news = announcing.of_finished(ctx), announcing.present_conditions(ctx)
+        return Commit(ctx.record, *lease, *news)
 
     def _carry_on(self, session: ClusterSession, started: Sequence[Call], *, waited: bool) -> None:
         """Prepares a session whose step has been stored for its next one."""

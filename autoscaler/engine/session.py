@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from autoscaler.engine import (
+    announcing,
     bounds,
     clock_jumps,
     completion,
@@ -128,6 +129,7 @@ class ClusterSession:
         yield from tick.times
         yield from (policy_timers.query_time(ctx, query) for query in tick.queries)
         yield from self._place_at.values()
+        yield from announcing.wake_times(ctx)
         if record.nodes.changing:
             yield from lifecycle.wake_times(ctx)
         if record.actions:

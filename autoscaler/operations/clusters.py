@@ -14,7 +14,6 @@ from autoscaler.model import state
 from autoscaler.model.access import Right
 from autoscaler.model.alarms import Event
 from autoscaler.model.errors import NotFound
-from autoscaler.model.values import rfc3339
 from autoscaler.operations.base import ClusterCommand, Context, Query, Row
 from autoscaler.operations.paging import Listing, Position, Rows, at, names_from
 from autoscaler.policies.base import cooling
@@ -157,7 +156,7 @@ def unreadable(store: Store, broken: BrokenRecord) -> list[Condition]:
 
 
 def condition_rows(found: Iterable[Condition]) -> list[Row]:
-    return [each._asdict() | {"since": rfc3339(each.since)} for each in found]
+    return [each.row() for each in found]
 
 
 def blocked(ctx: StepContext, alive: Mapping[str, int]) -> str | None:

@@ -52,6 +52,7 @@ CHECKS: dict[str, tuple[Severity, str]] = {
     "memory": ("unsafe", "Raise maxmemory, or shorten duplicate_window."),
     "backlog": ("unsafe", "Start more workers, or read why they do not consume in their logs."),
     "dead_letters": ("unsafe", "Read `autoscaler dead-letters`, then --replay or --purge them."),
+    "notify": ("unsafe", "Bring the receiver back, or correct its [notify:NAME] section."),
     "driver": ("unsafe", "Correct its [driver:NAME] section, or install what it needs."),
     "policy": ("unsafe", "Install its plug-in on every worker, or apply a fleet without it."),
     "claims": ("unsafe", "Run `autoscaler doctor --mend`."),
@@ -127,6 +128,8 @@ def _this_machine(settings: Settings) -> Problems:
     path = Path(settings.sections["DEFAULT"].file)
     entries = (entry for section in settings.sections.values() for entry in section.entries)
     secret = any(_SECRET.search(f"{entry.option}={entry.text}") for entry in entries)
+    # A chat's webhook has its secret in the path.
+    secret = secret or bool(settings.receivers)
     with suppress(OSError):
         if secret and path.stat().st_mode & stat.S_IROTH:
             yield "permissions", f"{path} holds a password, and every user may read it"
@@ -187,6 +190,11 @@ def _redis(context: Context) -> Problems:
         yield "dead_letters", f"{plural(letters, 'message')} could not be used"
     if alive["worker"] and (late := consistency.overdue(store, _STALLED_SECONDS)):
         yield "stalled", f"no worker has attended to {some(late)} for {_STALLED_SECONDS} s"
+    for name in settings.receivers:
+        waiting, since, cause, _ = store.outbox(name).backlog()
+        if since and store.now() - since > _STALLED_SECONDS:
+            late_by = f"{plural(waiting, 'notification')} for up to {duration(store.now() - since)}"
+            yield "notify", f"{name} has not taken {late_by}: {cause or 'no try has failed'}"
     for name in store.clusters.names():
         yield from _cluster(context, name)
     try:

@@ -15,6 +15,7 @@ from autoscaler.model.values import describe_error, new_id
 from autoscaler.store.clock import monotonic_clock_id
 from autoscaler.store.connection import Connection, NoFleet, Reply, milliseconds
 from autoscaler.store.encoding import decode_fault, encode
+from autoscaler.store.outboxes import ConditionRow, queued
 from autoscaler.store.record import ClusterRecord
 
 T = TypeVar("T")
@@ -45,6 +46,9 @@ class Commit(NamedTuple):
     hand_over: bool = False
     # The step has shown that whatever made earlier ones fail is over.
     recovered: bool = False
+    # For receivers: each one's name with a body, and the cluster's conditions if any wants them.
+    notifications: Sequence[tuple[str, bytes]] = ()
+    conditions: Sequence[ConditionRow] | None = None
 
 
 class Due(NamedTuple):
@@ -199,6 +203,10 @@ class Clusters:
             given["due"] = milliseconds(commit.due)
         if commit.recovered and record.fault:
             given["recovered"] = True
+        if commit.notifications:
+            given["notifications"] = queued(commit.notifications, self._redis.clock.now())
+        if commit.conditions is not None:
+            given["conditions"] = encode(commit.conditions) if commit.conditions else ""
         return given
 
     def _outcome(
@@ -223,9 +231,17 @@ class Clusters:
                 return decode_fault(stored)
         return None
 
-    def set_aside(self, name: str, token: str, fault: Fault, seconds: float) -> None:
+    def set_aside(
+        self,
+        name: str,
+        token: str,
+        fault: Fault,
+        seconds: float,
+        conditions: Sequence[ConditionRow] = (),
+    ) -> None:
         """Stores why a step failed, and keeps every worker off the cluster for so long."""
         given = {"cluster": name, "token": token, "fault": encode(fault)}
+        given |= {"conditions": encode(conditions)} if conditions else {}
         self._redis.run("set_aside", [given | {"lease_ttl": milliseconds(seconds)}], apart=True)
 
     def edit(self, name: str, change: Callable[[ClusterRecord], T]) -> T:

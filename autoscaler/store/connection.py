@@ -29,7 +29,8 @@ _MAX_CONNECTIONS = 1000
 # What a script needs besides common.lua.
 _INCLUDES = {
     "apply": ["host_states"],
-    "commit": ["host_states", "nodes"],
+    "commit": ["host_states", "nodes", "outbox"],
+    "notify": ["outbox"],
     "drain": ["host_states"],
     "set_aside": ["host_states"],
     "migrate": ["host_states", "nodes"],

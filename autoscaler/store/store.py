@@ -12,6 +12,7 @@ from autoscaler.store.history import History
 from autoscaler.store.hosts import Hosts
 from autoscaler.store.inbox import Inbox
 from autoscaler.store.jobs import Jobs
+from autoscaler.store.outboxes import Outbox
 from autoscaler.store.permits import Permits
 from autoscaler.store.tokens import Tokens
 
@@ -33,6 +34,9 @@ class Store:
         self.jobs = Jobs(redis)
         self.permits = Permits(redis, settings.worker)
         self.tokens = Tokens(redis)
+
+    def outbox(self, receiver: str) -> Outbox:
+        return Outbox(self.redis, receiver)
 
     def cooldown_key(self, cluster: str, policy: str) -> str:
         return self.redis.key("cooldown", cluster, policy)

@@ -21,7 +21,7 @@ CONFIGURATION = read("reference/configuration.md")
 DRIVERS = read("reference/drivers.md")
 POLICIES = read("reference/policies.md")
 # The fields of `Settings` that are no options of `[DEFAULT]`.
-DERIVED = "drivers", "sections", *load.SECTIONS
+DERIVED = "drivers", "receivers", "sections", *load.SECTIONS
 # Senlin's settings that are ignored or refused. The prose names them, and the tables do not.
 SENLIN_ONLY = {
     "deletion": {"destroy_after_deletion", "reduce_desired_capacity", "hooks"},

@@ -34,13 +34,17 @@ def failed_meanwhile(ctx: StepContext, action: Action) -> GrowthFailure | None:
     return failure if failure and failure.at > ctx.plan(action.id).started_at else None
 
 
+def shown_until(ctx: StepContext, failure: GrowthFailure) -> float:
+    """Returns until when a failure matters even if nothing more is wanted."""
+    return max(failure.at + ctx.settings.worker.backoff_initial, backoff.growth_time(ctx))
+
+
 def failure_matters(ctx: StepContext) -> bool:
     """Returns whether the last try to grow failed, and nodes are still wanted or it backs off."""
     record = ctx.record
     if (failure := record.state.growth_failure) is None:
         return False
-    shown_until = failure.at + ctx.settings.worker.backoff_initial
-    if max(shown_until, backoff.growth_time(ctx)) > ctx.now or admission.unmet(ctx):
+    if shown_until(ctx, failure) > ctx.now or admission.unmet(ctx):
         return True
     if record.nodes.creating or ctx.size < bounds.least_size(ctx, ctx.bounds()):
         return True

@@ -61,6 +61,7 @@ for _, name in ipairs(given.removed_clusters) do
   report_unreachable(name, {}, given.next_version)
   redis.call('SREM', key('wanting-hosts'), name)
   redis.call('SREM', key('nudged'), name)
+  redis.pcall('HDEL', key('conditions'), name, name .. ' fault')
   redis.call('UNLINK', key('cluster', name), key('actions', name), key('unannounced', name),
     key('vanished', name), key('vanished-order', name),
     key('history', name, 'changed'), key('history', name, 'unchanged'))

@@ -1,6 +1,7 @@
 -- Writes one step of one cluster, then renews or releases its lease.
 -- Given: cluster, revision, fleet, cooling, next_revision, and what `ClusterRecord.changes` lists.
 --   A worker adds token and lease_ttl; release and due? to release it; hand_over to do so anyway.
+--   If there are receivers, it adds notifications? and conditions (JSON, or '' for none).
 -- Returns: 'lost', 'stale', 'reserved', 'released', or 'ok' and the updates.
 -- A repeat finds another revision, and is refused as stale.
 local cluster = given.cluster
@@ -74,6 +75,18 @@ for _, action in ipairs(given.finished or {}) do
   if not given.token and redis.call('RPUSH', unannounced, action.json) > HISTORY_LENGTH then
     redis.call('LPOP', unannounced)
   end
+end
+
+queue_notifications(given.notifications)
+if given.conditions then
+  if (redis.pcall('HGET', key('conditions'), cluster) or '') ~= given.conditions then
+    if given.conditions == '' then
+      redis.pcall('HDEL', key('conditions'), cluster)
+    else
+      redis.pcall('HSET', key('conditions'), cluster, given.conditions)
+    end
+  end
+  if redis.call('HEXISTS', hash, 'fault') == 0 then redis.pcall('HDEL', key('conditions'), cluster .. ' fault') end
 end
 
 for policy, cooldown in pairs(given.cooldowns or {}) do

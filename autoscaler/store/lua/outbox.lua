@@ -1,0 +1,14 @@
+-- Appends notifications, each {receiver, entry}, to their outboxes. A full one drops its oldest.
+local OUTBOX_LENGTH = 10000
+
+local function queue_notifications(notifications)
+  for _, each in ipairs(notifications or {}) do
+    local outbox = key('notify', each.receiver, 'outbox')
+    -- A damaged outbox must not stop a cluster's commit.
+    local length = redis.pcall('RPUSH', outbox, each.entry)
+    if type(length) == 'number' and length > OUTBOX_LENGTH then
+      redis.call('LPOP', outbox)
+      redis.pcall('HINCRBY', key('notify', each.receiver), 'dropped', 1)
+    end
+  end
+end
