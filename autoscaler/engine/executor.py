@@ -148,18 +148,21 @@ class CallExecutor:
         self._deliver(results)
 
     def _run(self, call: Call, inventory: InventoryOf) -> None:
+        hosts = Inventory(())
         try:
-            result = self._make(call, inventory)
+            hosts = hosts if isinstance(call, QueryCall) else inventory(call)
+            result = self._make(call, hosts)
         except (Exception, SystemExit) as error:
             late = self._store.clock.monotonic() >= call.deadline - _TIMEOUT_SLACK
-            result = replace(_failure(call, error), timed_out=late)
+            failed = _failure(call, error)
+            text = hosts.without_connections(failed.error or "")
+            result = replace(failed, error=text, timed_out=late)
         self._deliver([result])
 
-    def _make(self, call: Call, inventory: InventoryOf) -> Result:
+    def _make(self, call: Call, hosts: Inventory) -> Result:
         if (backend := self._backends.get(call.backend)) is None:
             section = call.backend if ":" in call.backend else f"driver:{call.backend}"
             raise DriverError(f"this worker's configuration has no [{section}]")
-        hosts = Inventory(()) if isinstance(call, QueryCall) else inventory(call)
         # A worker that was frozen must not start what its successor has written off.
         if (timeout := call.deadline - self._store.clock.monotonic()) <= 0:
             raise DriverError("its deadline passed before it could start")

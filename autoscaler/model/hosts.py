@@ -1,5 +1,6 @@
 """Defines the run-time states of hosts, and the lookup of a fleet's hosts."""
 
+import re
 from collections.abc import Iterable
 from functools import cached_property
 
@@ -41,6 +42,17 @@ class Inventory:
     @cached_property
     def connections(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(filter(None, (host.connection for host in self.hosts.values()))))
+
+    def without_connections(self, text: str) -> str:
+        """Puts each host's name in place of its connection, which a viewer must not see."""
+        quoted = [each for each in self.connections if each in text]
+        names = {host.connection: host.name for host in self.hosts.values()} if quoted else {}
+        for each in sorted(quoted, key=len, reverse=True):
+            # As a whole, since a connection may be as short as a part of a word.
+            text = re.sub(
+                rf"(?<!\w){re.escape(each)}(?!\w)", names[each].replace("\\", r"\\"), text
+            )
+        return text
 
     def named(self, name: str) -> Host | None:
         """Returns the host that a driver means when it gives no nodename."""

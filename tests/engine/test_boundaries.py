@@ -17,7 +17,7 @@ from autoscaler.operations.clusters import ListClusters
 from autoscaler.placement.base import Filter, StaticFilter
 from autoscaler.policies import Code, Event, Policy
 from autoscaler.store.migration import migrate
-from tests.helpers.fleets import cluster, policy
+from tests.helpers.fleets import cluster, host, policy
 from tests.helpers.rig import Worker
 
 SURROGATE = "\ud800"
@@ -399,3 +399,16 @@ def test_command_does_not_wait_for_a_newer_format(rig, monkeypatch):
     for command in (rig.conditions, lambda: migrate(rig.store.redis)):
         with pytest.raises(Unavailable, match="format 3"):
             command()
+
+
+def test_a_drivers_error_names_the_host_in_place_of_its_connection(rig, monkeypatch):
+    def fail(machine, _timeout):
+        raise DriverError(f"{machine.connection} refused, and so did ssh://root@10.0.0.12/x.")
+
+    monkeypatch.setattr(rig.cloud, "create", fail)
+    hosts = [
+        host("h1", connection="ssh://root@10.0.0.1"),
+        host("h\\2", 0, connection="ssh://root@10.0.0.12/x"),
+        host("h3", 0, connection="d"),
+    ]
+    assert "h1 refused, and so did h\\2." in rig.apply(cluster(), hosts=hosts).scale().reason
