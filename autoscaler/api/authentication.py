@@ -89,7 +89,10 @@ def refuse_cross_site(
 
 def _secret(authorization: str) -> tuple[str, str]:
     """Returns the scheme, and the bearer token or any user's password."""
-    scheme, _, given = authorization.partition(" ")
+    scheme, _, given = authorization.strip().partition(" ")
+    if not given and scheme.startswith(access.SECRET_PREFIX):
+        # Prometheus 2.42 sends no scheme for `http_sd_configs`, unless `type` is spelt out.
+        return "bearer", scheme
     if (scheme := scheme.lower()) == "basic":
         with suppress(ValueError):
             password = base64.b64decode(given).partition(b":")[2]

@@ -2,7 +2,8 @@
 
 import asyncio
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote, urlsplit
@@ -11,6 +12,7 @@ import msgspec
 from aiohttp import HttpVersion11, web
 from aiohttp.http import HttpProcessingError
 
+from autoscaler.alarms.document import Document
 from autoscaler.api import routes
 from autoscaler.api.backends import Backends
 from autoscaler.api.routes import Body, Route
@@ -28,8 +30,8 @@ MAX_BODY = {Body.FLEET: 64 * 2**20, Body.BACKUP: 1024 * 2**20}
 MAX_PROJECT_FLEET = 4 * 2**20
 # Proxies refuse an answer with more than 4 KiB of headers.
 _WARNINGS_BYTES = 3000
-# The command line's singular options.
-_ALIASES = {"node": "nodes", "machine": "machines", "seconds": "for"}
+# Other names of options, such as the command line's singular ones.
+_ALIASES = {"node": "nodes", "machine": "machines", "seconds": "for", "dryrun": "dry_run"}
 
 
 @dataclass
@@ -63,13 +65,17 @@ class Call:
         request, kind, route = self.request, self.route.operation, self.route
         assert kind
         query = {name: request.query.getall(name) for name in request.query}
-        given = _spelt({name: each if each[1:] else each[0] for name, each in query.items()})
+        given = _by_name((name, each if each[1:] else each[0]) for name, each in query.items())
         fields = kind.__struct_encode_fields__
         if route.method == "GET":
             # Elsewhere a misspelt `dry_run` must not be passed over.
             given = {name: value for name, value in given.items() if name in fields}
         if route.body in (Body.OPTIONS, Body.ALARM):
-            given |= options_in(body)
+            options = options_in(body)
+            if "dry_run" in given and "dry_run" in options:
+                # Neither may override the other, since one of them may be false.
+                raise BadInput("dry_run: is given both in the query and in the body")
+            given |= options
         given |= request.match_info
         if "id" in fields and (key := request.headers.get("Idempotency-Key")):
             given.setdefault("id", key)
@@ -85,6 +91,13 @@ class Call:
                 given, files=uploaded(body, several=request.content_type == routes.FILES_TYPE)
             )
         return kind.of(given, backup=body) if route.body is Body.BACKUP else kind.of(given)
+
+    def values_of(self, body: bytes, *options: str) -> list[object]:
+        """Returns all that the query and the body give for these options, in any spelling."""
+        pairs: list[tuple[str, object]] = list(self.request.query.items())
+        with suppress(BadInput):
+            pairs += _members(body)
+        return [value for name, value in pairs if _spelt(name) in options]
 
     def response(self, result: object) -> web.Response:
         if isinstance(result, bytes):
@@ -131,21 +144,31 @@ def json_response(value: object) -> web.Response:
 
 
 def options_in(body: bytes) -> dict[str, object]:
-    try:
-        options = json.loads(body) if body.strip() else {}
-    except (ValueError, RecursionError):
-        options = None
-    if not isinstance(options, dict):
-        raise BadInput("the body must be a JSON object with the command's options, or empty")
+    options = _by_name(_members(body))
     # Only a credential says who asks.
     options.pop("actor", None)
-    return _spelt(options)
+    return options
 
 
-def _spelt(options: Mapping[str, object]) -> dict[str, object]:
-    """Takes `dry-run` or `Dry_Run` for `dry_run`."""
-    names = (name.strip().lower().replace("-", "_") for name in options)
-    spelt = {_ALIASES.get(n, n): value for n, value in zip(names, options.values(), strict=True)}
-    if len(spelt) < len(options):
-        raise BadInput("an option is given twice")
-    return spelt
+def _members(body: bytes) -> list[tuple[str, object]]:
+    """Returns the members of a JSON object, with any that are repeated."""
+    with suppress(ValueError, RecursionError):
+        found = json.loads(body if body.strip() else "{}", object_pairs_hook=Document)
+        if isinstance(found, Document):
+            return found.pairs
+    raise BadInput("the body must be a JSON object with the command's options, or empty")
+
+
+def _by_name(pairs: Iterable[tuple[str, object]]) -> dict[str, object]:
+    options: dict[str, object] = {}
+    for name, value in pairs:
+        if (option := _spelt(name)) in options:
+            raise BadInput("an option is given twice")
+        options[option] = value
+    return options
+
+
+def _spelt(name: str) -> str:
+    """Takes `dry-run`, `Dry_Run` or `dryRun` for `dry_run`."""
+    plain = name.strip().lower().replace("-", "_")
+    return _ALIASES.get(plain, plain)

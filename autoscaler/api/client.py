@@ -100,7 +100,7 @@ class Client:
 
 def _is_address(url: str) -> bool:
     with suppress(ValueError):
-        plain = re.fullmatch(r"https?://[^\s/?#@]+[^\s?#]*", url.strip())
+        plain = re.fullmatch(r"https?://[^\s/?#@]+(/[^\s?#]*)?", url.strip())
         return bool(plain and urlsplit(url.strip()).port != 0)
     return False
 

@@ -13,7 +13,7 @@ from prometheus_client import generate_latest
 
 from autoscaler.alarms.envelope import alarms_in, wrap
 from autoscaler.api import authentication, console, openapi, routes
-from autoscaler.api.call import Call, json_response, options_in
+from autoscaler.api.call import Call, json_response
 from autoscaler.api.routes import Body, Route
 from autoscaler.api.scrape import Scrape
 from autoscaler.model.alarms import Event
@@ -32,6 +32,7 @@ _QUEUE_SECONDS = 4.0
 _LOOK_UP_SECONDS = 0.5
 # A message that has just got its 202 may still be on the broker.
 _IN_TRANSIT_SECONDS = 1.0
+_OFF = None, False, "false"
 
 
 def handler_of(route: Route) -> Handler:
@@ -56,7 +57,7 @@ async def _alarm(call: Call) -> web.Response:
         if cluster is None:
             raise BadInput("a dry run needs a cluster's own address")
         return await _run(call, body)
-    if cluster:
+    if cluster is not None:
         # Without Redis a broker takes the alarm all the same, and a worker checks it later.
         with suppress(Unavailable):
             await backends.look_up(partial(context.run, CheckCluster(cluster)), _LOOK_UP_SECONDS)
@@ -83,12 +84,10 @@ def _is_command(call: Call, body: bytes) -> bool:
 
     Taken for a monitor's alarm, it would scale in earnest, or remove other nodes than those named.
     """
-    options: dict[str, object] = {k.replace("-", "_"): v for k, v in call.request.query.items()}
-    with suppress(BadInput):
-        options |= options_in(body)
+    dry_run = call.values_of(body, "dry_run")
     if call.context.caller.shared or call.route is routes.ALARMS:
-        return options.get("dry_run") not in (None, False, "false")
-    return "dry_run" in options or options.get("nodes") is not None or bool(options.get("force"))
+        return any(each not in _OFF for each in dry_run)
+    return bool(dry_run) or any(each not in _OFF for each in call.values_of(body, "nodes", "force"))
 
 
 async def _explain(call: Call) -> web.Response:

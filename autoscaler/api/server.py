@@ -54,8 +54,9 @@ class Server:
         app = web.Application(middlewares=[_count, _translate_errors])
         app[_BACKENDS], app[_LOGGED_AT] = backends, {}
         for route in routes.ROUTES:
-            # aiohttp's own pattern refuses braces, which a host's name may hold.
-            path = route.path.replace("}", ":[^/]+}")
+            # aiohttp's own pattern refuses braces, which a host's name may hold. An empty name
+            # gets the same error as any other that does not exist.
+            path = route.path.replace("}", ":[^/]*}")
             for method in ("GET", "HEAD") if route.method == "GET" else (route.method,):
                 answer = partial(_answer, route)
                 app.router.add_route(method, path, answer, expect_handler=_ignore_expect)

@@ -29,14 +29,17 @@ class ListActions(Listing, frozen=True):
     cluster: str
     status: Status | None = None
 
-    def rows(self, context: Context, after: Position) -> Rows:
+    def rows_after(self, context: Context, after: Position) -> Rows:
         context.cluster_names(self.cluster)
         actions = context.store.history.of(self.cluster)
-        # Those that no worker has numbered yet come first, and are counted from the oldest.
-        for place, each in enumerate(actions):
-            position = (0, -each.number) if each.number else (-1, place - len(actions))
-            if self.status in (None, each.status):
-                yield (position, ()), each.summary()
+        # Those that no worker has numbered yet come first. They keep their order when one does.
+        positions: list[Position] = [((-(a.number or 2**53),), (a.id,)) for a in actions]
+        start = next((n + 1 for n, each in enumerate(positions) if each[1] == after[1]), None)
+        if start is None:
+            start = sum(each[0] <= after[0] for each in positions)
+        for position, action in zip(positions[start:], actions[start:], strict=True):
+            if self.status in (None, action.status):
+                yield position, action.summary()
 
 
 class ExplainAction(Query[Row], frozen=True):

@@ -174,9 +174,7 @@ class Context:
             # A refusal to show a cluster must not tell the caller's project that it exists.
             return replace(effect, project=project if caller.sees(project) else None)
 
-        # By Redis's clock, so that all machines' entries are in one order.
-        effects = tuple(map(with_project, entry.effects))
-        entry = replace(entry, time=self.store.now(), effects=effects)
+        entry = replace(entry, effects=tuple(map(with_project, entry.effects)))
         minor = entry.result is Outcome.REFUSED or caller.role is Role.SENDER
         self.store.audit.add(entry, caller.project, minor=minor, logged=logged)
 

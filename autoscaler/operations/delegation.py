@@ -10,7 +10,7 @@ from autoscaler.model.access import Caller
 from autoscaler.model.values import Value, storable
 from autoscaler.operations.base import Context, DriverUse, Operation
 from autoscaler.operations.doctor import Diagnose
-from autoscaler.operations.fleet import ApplyFleet, DiscoverHosts, ValidateFleet
+from autoscaler.operations.fleet import ApplyFleet, DiscoverHosts, ValidateFleet, needs_sections
 from autoscaler.operations.marks import AdoptMachines, ForgetNodes, ProtectNode, UnprotectNode
 
 R = TypeVar("R")
@@ -57,9 +57,13 @@ def where_the_drivers_are(operation: Operation[R], context: Context) -> R:
     if cluster := getattr(operation, "cluster", None):
         context.cluster_names(cluster)
     if not context.store.services()["worker"]:
-        if use is DriverUse.CHECKS:
-            return operation.execute(context)
-        raise errors.Unavailable("no worker is alive, and only a worker calls the drivers")
+        if use is DriverUse.CALLS:
+            raise errors.Unavailable("no worker is alive, and only a worker calls the drivers")
+        if isinstance(operation, ApplyFleet | ValidateFleet) and needs_sections(
+            context, operation.files
+        ):
+            raise errors.Unavailable("no worker is alive, and only a worker knows the drivers")
+        return operation.execute(context)
     arguments = msgspec.Raw(msgspec.json.encode(operation))
     request = msgspec.json.encode(_Request(operation.command, arguments, context.caller))
     reply = msgspec.json.decode(context.store.jobs.ask(request), type=_Reply)

@@ -18,7 +18,7 @@ from autoscaler.fleet.files import Files
 from autoscaler.fleet.merge import Change, changes, merge
 from autoscaler.fleet.schedules import next_openings
 from autoscaler.model.access import Caller, Right
-from autoscaler.model.errors import BadInput, NotFound, Outdated
+from autoscaler.model.errors import BadInput, FleetError, NotFound, Outdated
 from autoscaler.model.fleet import Cluster, Fleet
 from autoscaler.model.values import some
 from autoscaler.operations import project_fleet
@@ -142,9 +142,27 @@ def _load(context: Context, files: Files, stored: Fleet, kept: Fleet) -> load.Lo
     if (project := context.caller.project) is not None:
         limits = replace(limits, project=project)
         # First with any name allowed, since those checks would list the other projects' sections.
-        lenient = replace(limits, drivers=None, sections=None, profile_checks={})
+        lenient = replace(_with_any_section(limits), stored=stored)
         project_fleet.authorize(context, load.load(files, context=lenient).fleet, stored)
     return load.load(files, context=limits)
+
+
+def needs_sections(context: Context, files: Files) -> bool:
+    """Says whether only a driver's, hook's or source's section could make these files valid."""
+    if context.caller.project is not None:
+        return True
+    limits = _limits(context.settings, despite_other_applies(context.store.fleets.read)().fleet)
+    try:
+        load.load(files, context=limits)
+    except FleetError:
+        # This raises any mistake that has nothing to do with the configuration.
+        load.load(files, context=_with_any_section(limits))
+        return True
+    return False
+
+
+def _with_any_section(limits: load.Context) -> load.Context:
+    return replace(limits, drivers=None, sections=None, profile_checks={})
 
 
 def _note_changes(context: Context, differences: list[Change], clusters: Iterable[Cluster]) -> None:

@@ -83,9 +83,11 @@ class DrainHost(Command[Row], frozen=True):
         return {"host": self.host, "actions": actions, "left": left}
 
     def _drain(self, context: Context, keys: list[HostKey]) -> list[Row]:
+        was_drained = context.store.hosts.summary().drained.issuperset(keys)
         # First, so that no node arrives there after its cluster has been looked at.
         context.store.hosts.drain(keys)
-        context.note_change(f"drained {self.host}")
+        if not was_drained:
+            context.note_change(f"drained {self.host}")
         clusters = _clusters_on(context, self.host)
         context.store.hosts.drain(keys, [cluster.name for cluster in clusters])
         alarms = self._replacements(context, clusters)

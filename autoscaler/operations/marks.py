@@ -45,7 +45,8 @@ class AdoptMachines(Command[list[Row]], frozen=True):
         # Passed over, so that a command which failed midway can be repeated.
         known = {each for node in trial.record.members for each in (node.id, node.name)}
         pairs = [each.partition("=") for each in self.match]
-        free = [m for m in machines.free() if all(m.metadata.get(k) == v for k, _, v in pairs)]
+        free = machines.free(wanted=set(self.names) - known)
+        free = [m for m in free if all(m.metadata.get(k) == v for k, _, v in pairs)]
         chosen = _choose(free, self.names, known)
         _prepare_adoption(trial, chosen.values())
         _adopt(trial, chosen.values())
@@ -157,14 +158,16 @@ class _Machines:
             raise DriverError(f"this configuration has no [driver:{name}]")
         return self._drivers[name]
 
-    def free(self) -> list[Listed]:
+    def free(self, wanted: set[str]) -> list[Listed]:
         """Returns the machines of no cluster, and those with this one's mark but no record."""
         driver, record = self.driver, self.trial.record
         scope = Scope(self._namespace, self._name, list(self.trial.inventory.hosts.values()))
         found = validation.listing(driver.find(scope, driver.timeout))
         if found.unreachable:
             self._warn(f"these hosts could not be asked: {', '.join(sorted(found.unreachable))}")
-        doubts = record.state.let_go or record.state.listing.foreign
+        # An `adopt` that was cut short may have marked a machine and not recorded it.
+        missing = wanted - {each for m in found.machines for each in (m.id, m.name)}
+        doubts = missing or record.state.let_go or record.state.listing.foreign
         marked = driver.list(scope, driver.timeout) if doubts else None
         unadopted = (
             (m for m in validation.listing(marked).machines if m.id not in record.nodes)

@@ -1,5 +1,6 @@
 """Lists nodes, for people and as Prometheus' targets."""
 
+import re
 from contextlib import suppress
 from ipaddress import IPv6Address
 from typing import Annotated
@@ -65,7 +66,9 @@ class ListTargets(Query[list[Row]], frozen=True):
             host, port = parts.hostname, self.port or parts.port
         except ValueError:
             return None
-        return host and (f"[{host}]" if ":" in host else host) + (f":{port}" if port else "")
+        if not (host and re.fullmatch(r"[\w.:%-]+", host)):
+            return None
+        return (f"[{host}]" if ":" in host else host) + (f":{port}" if port else "")
 
 
 def _labels(node: Row, project: str | None) -> dict[str, str]:

@@ -31,9 +31,12 @@ class Listing(Query[Page], frozen=True, kw_only=True):
         """Yields the rows in order. It may leave out those up to `after`, to save work."""
         raise NotImplementedError
 
+    def rows_after(self, context: Context, after: Position) -> Rows:
+        """Yields the rows of the later pages. A listing whose positions change overrides this."""
+        return dropwhile(lambda each: each[0] <= after, self.rows(context, after))
+
     def execute(self, context: Context) -> Page:
-        after = _decode(self.cursor) if self.cursor else START
-        rest = dropwhile(lambda each: each[0] <= after, self.rows(context, after))
+        rest = self.rows_after(context, _decode(self.cursor) if self.cursor else START)
         found = list(islice(rest, self.limit))
         page = Page(row for _, row in found)
         if any(rest):

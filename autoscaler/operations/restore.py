@@ -90,6 +90,9 @@ class Restore(Command[Row], frozen=True):
 
     def _restore_tokens(self, context: Context, saved: Saved) -> None:
         """Leaves the tokens out unless asked: a Redis that lost them lost revocations too."""
+        for name in context.store.tokens.add_revoked(set(saved.revoked)):
+            context.note_change(f"revoked the token {name}")
+            context.warn(f"the token {name} has ended, as the backup says that it was revoked")
         lost = context.store.tokens.unknown(saved.tokens)
         if lost and not self.tokens:
             context.warn(

@@ -25,10 +25,11 @@ class AuditLog:
         self._redis = redis
 
     def add(self, entry: AuditEntry, project: str | None, *, minor: bool, logged: bool) -> None:
-        """Stores an entry. Unless it has been `logged`, a worker will write it to its log."""
+        """Stores an entry with Redis's time. Unless it has been `logged`, a worker will log it."""
+        timeless = {k: v for k, v in msgspec.to_builtins(entry).items() if k != "time"}
         given = {
             "list": f"{_KINDS[minor]}:{project or ''}",
-            "entry": encode(entry),
+            "entry": encode(timeless),
             "cap": CAP,
             "logged": logged,
             "before_fleet": True,

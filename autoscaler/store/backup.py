@@ -65,6 +65,8 @@ class Saved(Value, frozen=True):
     tokens: tuple[Token, ...] = ()
     # The audit log's lists by name, each with the newest first.
     audit: dict[str, list[str]] = {}
+    # The digests of the tokens that had been revoked.
+    revoked: tuple[str, ...] = ()
 
 
 @despite_other_applies
@@ -101,7 +103,8 @@ def dump(redis: Connection) -> Saved:
     owners = redis.call("HGETALL", redis.key("assigned"))
     assigned = {field.decode(): name.decode() for field, name in owners.items()}
     tokens = tuple(sorted(Tokens(redis).all(), key=lambda token: token.name))
-    rest = dead_letters, seen, counts, received, drained, assigned, tokens, AuditLog(redis).dump()
+    access = tokens, AuditLog(redis).dump(), Tokens(redis).revoked()
+    rest = dead_letters, seen, counts, received, drained, assigned, *access
     return Saved(redis.namespace, taken_at, _texts(chunks), clusters, *rest)
 
 

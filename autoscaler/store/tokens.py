@@ -1,6 +1,6 @@
 """Stores tokens and the console's sessions. Of each secret, Redis holds only a hash."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 
 import msgspec
@@ -30,6 +30,16 @@ class Tokens:
         revoked = self._redis.calls(("SISMEMBER", key, token.digest) for token in tokens)
         pairs = zip(tokens, revoked, strict=True)
         return [token for token, gone in pairs if not gone and token.name not in names]
+
+    def revoked(self) -> tuple[str, ...]:
+        digests = self._redis.call("SMEMBERS", self._redis.key("revoked"))
+        return tuple(sorted(digest.decode() for digest in digests))
+
+    def add_revoked(self, digests: Collection[str]) -> list[str]:
+        """Takes over a backup's revocations, and returns the names of the tokens that this ends."""
+        if digests:
+            self._redis.call("SADD", self._redis.key("revoked"), *digests)
+        return [t.name for t in self.all() if t.digest in digests and self.revoke(t.name)]
 
     def add(self, token: Token) -> bool:
         """Stores a token, unless its name is in use or it has been revoked."""
