@@ -6,14 +6,15 @@ from urllib.parse import quote, urlencode
 
 import jsonschema
 import pytest
-from hypothesis import Phase, example, given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from hypothesis_jsonschema import from_schema
 
-from autoscaler.api.routes import routes
+from autoscaler.api import openapi, routes
 from autoscaler.engine import conditions
 from tests.helpers.api import BEARER, KEY, TOKEN, Api
-from tests.helpers.fleets import cluster
+from tests.helpers.description import check_reply, operations_of, resolved
+from tests.helpers.teams import SHOP, Client, client_of, shared, shop
 from tests.helpers.troubles import troubled
 
 pytestmark = pytest.mark.slow
@@ -25,17 +26,7 @@ ANYTHING = st.recursive(
 )
 PHASES = Phase.explicit, Phase.generate
 LATIN = st.text(st.characters(min_codepoint=32, max_codepoint=255, exclude_characters="\x7f"))
-
-
-def resolved(part, whole):
-    if isinstance(part, list):
-        return [resolved(each, whole) for each in part]
-    if not isinstance(part, dict):
-        return part
-    if "$ref" in part:
-        _, _, kind, name = part["$ref"].split("/")
-        return resolved(whole["components"][kind][name], whole)
-    return {key: resolved(value, whole) for key, value in part.items()}
+DESCRIBED = operations_of(openapi.description())
 
 
 def spoiled(draw, value):
@@ -47,36 +38,84 @@ def spoiled(draw, value):
     return value
 
 
-def requests_for(path, operation, signature):
+def requests_for(path, operation, known, tokens):
     """Mostly as described and let in, so that they get as deep as can be."""
-    parameters = [(each, from_schema(each["schema"])) for each in operation.get("parameters", [])]
+    parameters = [(each, from_schema(each["schema"])) for each in operation["parameters"]]
     content = operation.get("requestBody", {}).get("content")
     bodies = content and from_schema(content["application/json"]["schema"])
+    if content and path.startswith("/v1/fleet"):
+        bodies |= st.builds(lambda: {"clusters": [shop()]})
 
     @st.composite
     def request(draw):
         def sometimes(odd, usual):
             return draw(odd) if draw(st.integers(0, 4)) == 4 else usual
 
-        target, query = path, {"signature": sometimes(st.text(), signature)}
-        headers = sometimes(st.fixed_dictionaries({}, optional={"Authorization": LATIN}), BEARER)
+        target, query = path, {}
+        headers = {
+            "Authorization": f"Bearer {sometimes(st.sampled_from(tokens) | LATIN, tokens[0])}"
+        }
         for parameter, values in parameters:
             name = parameter["name"]
             if parameter["in"] == "path":
-                value = sometimes(values | st.text(min_size=1), "web")
+                value = sometimes(st.text(min_size=1) | st.binary(min_size=1), known.get(name, "x"))
                 target = target.replace(f"{{{name}}}", quote(value, safe=""))
             elif parameter["in"] == "header":
-                headers = headers | {name: draw(LATIN)}
-            elif draw(st.booleans()):
-                query[name] = draw(values | st.text())
+                headers |= sometimes(st.fixed_dictionaries({name: LATIN}), {})
+                headers |= {name: "test"} if parameter.get("required") else {}
+            elif name == "wait":
+                query[name] = draw(st.sampled_from(["0", "0.01", "-1", "nan", "1e999", "", "x"]))
+            elif parameter.get("required") or draw(st.booleans()):
+                query[name] = sometimes(st.text() | st.binary() | st.integers(), draw(values))
         body = None
         if content:
             value = draw(bodies)
             value = spoiled(draw, value) if draw(st.booleans()) else value
             body = sometimes(st.binary(), json.dumps(value).encode())
-        return f"{target}?{urlencode(query)}", body, headers
+            headers["Content-Type"] = sometimes(st.sampled_from(list(content)), "application/json")
+        return f"{target}?{urlencode(query, doseq=True)}", body, headers
 
     return request()
+
+
+@pytest.fixture(scope="module")
+def api(tmp_path_factory, quick_redis):
+    with shared(tmp_path_factory.mktemp("description"), quick_redis) as api:
+        action = api.site.scale(cluster=SHOP)
+        node = api.site.nodes(SHOP)[0].name
+        api.known = {"cluster": SHOP, "id": action.id, "node": node, "host": "h2", "driver": "lab"}
+        holders = [("admin",), ("admin", "shop"), ("sender", "research")]
+        api.tokens = [*(client_of(api, *each).secret for each in holders), TOKEN]
+        yield api
+        for secret in *api.tokens, KEY:
+            assert secret not in api.site.logs()
+
+
+def test_the_document_is_well_formed(api):
+    document = Client(api.address).get("/openapi.json")
+    assert re.fullmatch(r"3\.1\.\d+", document["openapi"])
+    assert {"title", "version"} <= document["info"].keys()
+    # Every reference leads somewhere.
+    components = resolved(document["components"], document)
+    for schema in components["schemas"].values():
+        jsonschema.Draft202012Validator.check_schema(schema)
+    operations = operations_of(document)
+    assert operations.keys() == {f"{each.method} {each.path}" for each in routes.ROUTES}
+    assert len({each["operationId"] for each in operations.values()}) == len(routes.ROUTES)
+    fields = {"operationId", "summary", "description", "parameters", "requestBody", "responses"}
+    for route, operation in operations.items():
+        assert operation.keys() <= fields | {"security", "x-access"}, route
+        assert operation["summary"], route
+        for scheme in operation.get("security", ()):
+            assert scheme.keys() <= components["securitySchemes"].keys()
+        parameters = [(each["in"], each["name"]) for each in operation["parameters"]]
+        assert len(set(parameters)) == len(parameters), route
+        in_path = [name for where, name in parameters if where == "path"]
+        assert in_path == re.findall(r"\{(\w+)\}", route)
+        parts = [*operation["responses"].values(), operation.get("requestBody", {"content": {}})]
+        assert all(each["description"] for each in parts[:-1])
+        for each in *operation["parameters"], *(c for p in parts for c in p["content"].values()):
+            jsonschema.Draft202012Validator.check_schema(each["schema"])
 
 
 def test_the_answers_of_a_deployment_in_trouble_are_as_described(deploy):
@@ -108,43 +147,16 @@ def test_the_answers_of_a_deployment_in_trouble_are_as_described(deploy):
         described("post", path, 417, BEARER | {"Expect": "wonders"})
 
 
-def test_generated_requests_get_described_answers_and_leave_no_secret_in_a_log(deploy):
-    api = Api(deploy).start()
-    site = api.site.apply(cluster(driver="noop")).up()
-    assert site.scale().change == 1
-    signature = api.signed().partition("=")[2]
-    description = api.ask("GET", "/openapi.json", headers={}).body
-    paths = resolved(description["paths"], description)
-    served = {
-        (route.method.lower(), re.sub(r":\[.*?\}\}", "}", route.path).replace(choice, action))
-        for route in routes
-        for choice in ["{action:scale-out|scale-in}"]
-        for action in ("scale-out", "scale-in")
-    }
-    assert served == {(method, path) for path in paths for method in paths[path]}
-    for command, path in (["status"], ""), (["history", "web"], "/web/history"):
-        assert api.ask("GET", f"/v1/clusters{path}").body == site.rows(*command)
+@pytest.mark.parametrize("route", DESCRIBED)
+def test_generated_requests_get_described_answers(api, route):
+    (method, path), operation = route.split(), DESCRIBED[route]
+    examples = 30 if "requestBody" in operation else 12
 
-    def check(method, path):
-        operation, seen = paths[path][method], set()
+    @settings(max_examples=examples, phases=PHASES)
+    @given(requests_for(path, operation, api.known, api.tokens))
+    def answered_as_described(request):
+        reply = Client(api.address).ask(method, *request)
+        assert reply.status < 500, api.site.logs()[-3000:]
+        check_reply(operation, reply)
 
-        @settings(max_examples=60 if method == "post" else 15, phases=PHASES)
-        # Few generated requests lack both the token and the signature.
-        @example((path.format(cluster="web"), None, {}))
-        @given(requests_for(path, operation, signature))
-        def answered_as_described(request):
-            status, body = api.ask(method.upper(), *request)
-            seen.add(status)
-            assert status < 500
-            (content,) = operation["responses"][str(status)]["content"].values()
-            jsonschema.Draft202012Validator(content["schema"]).validate(body)
-
-        answered_as_described()
-        assert seen >= ({202, 400, 401} if method == "post" else {200})
-
-    for method, path in sorted(served):
-        check(method, path)
-    # The worker has then read all that was let in, and `deploy` looks for its tracebacks.
-    site.scale("resize", size=0)
-    for secret in TOKEN, KEY, signature, "guest:guest":
-        assert secret not in site.logs()
+    answered_as_described()

@@ -23,11 +23,12 @@ class Answer(NamedTuple):
 class Api:
     """`make` is the fixture `deploy`, `worker` adds to `[worker]`, and `options` to `[api]`."""
 
-    def __init__(self, make, redis=None, rabbit=None, worker=None, **options):
+    def __init__(self, make, redis=None, rabbit=None, worker=None, sections=None, **options):
         self.port = free_port()
         self.address = f"{LOOPBACK}:{self.port}"
         api = {"bind": self.address, "token": TOKEN, "webhook_keys": f"{KEY}, {OLD_KEY}"}
-        self.site = make(redis, rabbit, sections={"api": api | options}, **worker or {})
+        sections = {"api": api | options, **(sections or {})}
+        self.site = make(redis, rabbit, sections=sections, **worker or {})
 
     def start(self, patch="", **environment):
         """`patch` is Python that runs first. The log is at its most talkative."""

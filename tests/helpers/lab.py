@@ -24,6 +24,7 @@ class Lab:
     machines given as `on`); and with `on=HOST`, `unreachable`, `omit` and `unhealthy`.
 
     `find` reports the machines that were `put` without a `cluster`, and obeys the same rules.
+    A new machine's address is NAME.lab, unless its profile has the option `address`.
     """
 
     def __init__(self, folder):
@@ -185,7 +186,8 @@ class Lab:
             if verb == "create":
                 if "ignore" not in does:
                     self.put(request)
-                print(json.dumps({"address": f"{request['name']}.lab"}))
+                address = request.get("options", {}).get("address", f"{request['name']}.lab")
+                print(json.dumps({"address": address}))
             elif verb == "delete":
                 # The lock keeps a mark from writing back a machine that has just been deleted.
                 with self._rules():

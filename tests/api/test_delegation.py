@@ -1,0 +1,144 @@
+"""An API whose configuration has no driver's section, and so no credentials, asks a worker."""
+
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.helpers.api import Api
+from tests.helpers.cli import run
+from tests.helpers.deployment import NO_BROKER
+from tests.helpers.fleets import cluster
+from tests.helpers.servers import RedisServer, wait_for
+from tests.helpers.teams import (
+    DISCOVERABLE,
+    GRANTS,
+    HOSTS,
+    RESEARCH,
+    SHOP,
+    audited,
+    client_of,
+    research,
+    shop,
+)
+
+C = f"/v1/clusters/{SHOP}"
+
+
+@pytest.fixture
+def redis(tmp_path):
+    with RedisServer(tmp_path / "redis", "--appendonly", "no") as server:
+        yield server
+
+
+@pytest.fixture
+def workers(deploy, redis):
+    site = deploy(redis, NO_BROKER, sections=GRANTS | DISCOVERABLE)
+    site.lab.put({"id": "m1", "name": "old", "host": "h1"})
+    return site.apply(shop(), research(), hosts=HOSTS)
+
+
+@pytest.fixture
+def api(deploy, redis, workers):
+    api = Api(deploy, redis, NO_BROKER)
+    api.site.config.write_text(re.sub(r"\[driver:lab\][^[]*", "", api.site.config.read_text()))
+    return api.start()
+
+
+def test_a_worker_runs_each_command_as_its_caller_and_each_change_is_audited_once(api, workers):
+    root, admin = client_of(api, "admin"), client_of(api, "admin", "shop")
+    workers.up()
+    entries = []
+
+    def ask(client, path, body=None, status=200, noted=None, method="POST"):
+        with audited(workers) as new:
+            reply = client.ask(method, path, body)
+        assert reply.status == status, reply.body
+        result = "ok" if status < 300 else "refused"
+        found = [(each["actor"], each["command"], each["result"]) for each in new]
+        assert found == ([(client.name, noted, result)] if noted else []), path
+        entries.extend(new)
+        return reply
+
+    def twice(client, path, noted, body=None, method="POST"):
+        ask(client, path, body, noted=noted, method=method)
+        # This time it changes nothing.
+        ask(client, path, body, method=method)
+
+    ask(root, f"{C}/adopt", {"machines": ["old"], "dry_run": True})
+    ask(root, f"{C}/adopt", {"machines": ["old"]}, noted="adopt")
+    twice(admin, f"{C}/nodes/old/protect", "protect")
+    assert workers.lab.machines(cluster=SHOP, protected=True)
+    assert workers.history(SHOP)[0].request.actor == admin.name
+    twice(admin, f"{C}/nodes/old/unprotect", "unprotect")
+    ask(admin, f"{C}/nodes/absent/protect", status=404)
+    ask(admin, f"/v1/clusters/{RESEARCH}/nodes/old/protect", status=404, noted="protect")
+    twice(admin, f"{C}/forget", "forget", {"all": True})
+    assert workers.lab.machines() == [{"id": "m1", "name": "old", "host": "h1"}]
+    ask(admin, "/v1/fleet?dry_run=true", {"clusters": [shop(max_size=5)]}, method="PUT")
+    twice(admin, "/v1/fleet", "apply", {"clusters": [shop(max_size=5)]}, "PUT")
+    ask(admin, "/v1/fleet", {"clusters": [cluster(driver="noop")]}, 403, "apply", "PUT")
+    ask(admin, "/v1/fleet", {"clusters": [cluster(RESEARCH)]}, 409, "apply", "PUT")
+    ask(admin, "/v1/fleet", {"clusters": [shop(max_size="many")]}, 400, method="PUT")
+    assert admin.put_fleet(shop(), headers={"If-Match": '"old"'}).status == 412
+    findings = ask(root, "/v1/doctor", method="GET").body
+    assert "driver" not in {each["check"] for each in findings}
+    ask(root, "/v1/drivers/lab/discover", status=409, method="GET")
+    if DISCOVERABLE:
+        assert ask(root, "/v1/drivers/kvm/discover", method="GET").body.startswith("hosts:")
+
+    # The API runs these itself.
+    ask(admin, f"{C}/pause", noted="pause")
+    twice(admin, f"{C}/resume", "resume")
+    ask(admin, f"{C}/clear-cooldowns")
+    twice(root, "/v1/hosts/h2/drain", "drain")
+    twice(root, "/v1/hosts/h2/undrain", "undrain")
+    for path in "doctor/mend", "migrate", "dead-letters/purge", "dead-letters/replay":
+        ask(root, f"/v1/{path}")
+    ask(admin, f"{C}/resize", {"size": 1, "dry_run": True})
+    admin.follow(ask(admin, f"{C}/resize", {"size": 1, "id": "once"}, 202, "resize"))
+    ask(admin, f"{C}/resize", {"size": 1, "id": "once"}, 202)
+    with audited(workers) as new:
+        run(workers, "pause", SHOP)
+    assert [each["actor"][:4] for each in new] == ["cli:"]
+    wait_for(lambda: new[0]["id"] in workers.logs())
+    logs = workers.logs() + api.site.logs()
+    assert [logs.count(each["id"]) for each in entries + new] == [1] * (len(entries) + 1)
+
+
+def test_with_no_worker_it_says_so_and_does_what_needs_none(api):
+    root, admin = client_of(api, "admin"), client_of(api, "admin", "shop")
+    with audited(api.site) as entries:
+        for reply in (
+            admin.post(f"{C}/nodes/old/protect"),
+            admin.post(f"{C}/forget", {"all": True}),
+            admin.put_fleet(shop(max_size=5)),
+            root.put_fleet(shop(max_size=5)),
+            root.post("/v1/fleet/validate", {"clusters": [shop()]}),
+            root.post(f"{C}/adopt", {"machines": ["old"]}),
+            root.ask("GET", "/v1/drivers/lab/discover"),
+        ):
+            assert (reply.status, reply.body["error"][:18]) == (503, "no worker is alive")
+    assert entries == []
+    assert root.put_fleet(cluster(driver="noop")).status == 200
+    assert root.put_fleet(shop(max_size="many")).status == 400
+    assert "worker" in {each["check"] for each in root.get("/v1/doctor")}
+
+
+@pytest.mark.slow
+def test_a_worker_that_dies_in_a_command_is_reported_and_the_command_can_be_repeated(api, workers):
+    root, adoption = client_of(api, "admin"), (f"{C}/adopt", {"machines": ["old"]})
+    (worker,) = workers.up().alive("worker")
+    with workers.lab.ruling("mark", "hold"), ThreadPoolExecutor() as threads:
+        asked = threads.submit(root.post, *adoption)
+        wait_for(lambda: workers.lab.ledger(verb="mark"))
+        worker.kill()
+        worker.wait()
+        workers.up()
+        assert asked.result().status == 503
+        assert "may be half done; repeat it" in asked.result().body["error"]
+        assert len(workers.lab.ledger(verb="mark", event="start")) == 1
+        workers.lab.lift()
+        wait_for(lambda: workers.lab.ledger(verb="mark", event="end"))
+    assert root.post(*adoption).status == 200
+    assert [node["name"] for node in root.get(f"{C}/nodes")] == ["old"]
