@@ -52,6 +52,8 @@ def pytest_generate_tests(metafunc):
     marked = metafunc.definition.get_closest_marker
     if marked("both_transports") and "transport" in metafunc.fixturenames:
         transports = ["rabbit"] if marked("rabbit_only") else ["rabbit", "local"]
+        if marked("also_through_api") and not marked("rabbit_only"):
+            transports.append("api")
         metafunc.parametrize("transport", transports, indirect=True, scope="module")
 
 

@@ -141,3 +141,17 @@ def test_a_wait_ends_with_the_action_or_with_its_time(api):
     assert sender.get(f"{location}?wait=1e9")["status"] == "succeeded"
     assert sender.ask("GET", "/v1/actions/absent?wait=0.1").status == 404
     assert sender.ask("GET", f"{location}?wait=soon").status == 400
+
+
+def test_the_link_header_leads_through_a_listing_and_keeps_its_filter(api):
+    operator, first = client_of(api, "operator", "shop"), f"/v1/alarms?cluster={SHOP}"
+    for _ in range(3):
+        operator.follow(operator.post(OUT))
+    whole, paged, path = operator.get(first), [], f"{first}&limit=2"
+    while path:
+        reply = operator.ask("GET", path)
+        paged += reply.body
+        path = reply.headers.get("Link", "").partition(">")[0][1:]
+        operator.follow(operator.post(OUT))
+    assert paged == whole
+    assert operator.ask("GET", f"{first}&cursor=x").status == 400

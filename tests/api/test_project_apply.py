@@ -23,7 +23,9 @@ def api(tmp_path_factory, quick_redis):
             "projects": "shop",
             "project_options": "user_data, image=debian, image=alpine, gpu=false",
         },
-        "driver:private": {"type": "noop"}, "hook:private": nowhere, "source:private": nowhere,
+        "driver:private": {"type": "noop"},
+        "hook:private": nowhere,
+        "source:private": nowhere,
         "hook:ours": nowhere | {"projects": "shop"},
         "source:ours": nowhere | {"projects": "other, shop"},
     }

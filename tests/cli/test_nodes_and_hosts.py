@@ -9,14 +9,14 @@ from functools import partial
 import pytest
 
 from autoscaler.model.nodes import Listed
-from tests.helpers.cli import refusal, rows, run
+from tests.helpers.cli import aimed, refusal, rows, run
 from tests.helpers.deployment import Deployment
 from tests.helpers.fleets import cluster, host, policy
 from tests.helpers.invariants import violations
 from tests.helpers.nova import OPTIONS, Nova
 from tests.helpers.servers import wait_for
 
-pytestmark = [pytest.mark.slow, pytest.mark.both_transports]
+pytestmark = [pytest.mark.slow, pytest.mark.both_transports, pytest.mark.also_through_api]
 
 
 @pytest.fixture(scope="module")
@@ -27,14 +27,14 @@ def nova(tmp_path_factory, transport):
 
 
 @pytest.fixture(scope="module")
-def live(tmp_path_factory, redis_server, broker, nova):
+def live(tmp_path_factory, redis_server, broker, nova, transport):
     """Each test has its own clusters and hosts on it."""
     folder, sections = tmp_path_factory.mktemp("living"), {"driver:nova": nova.section()}
     site = Deployment(
         folder, redis_server, broker, f"live{secrets.token_hex(4)}", sections, lease_ttl=2
     )
     try:
-        yield site.apply().up()
+        yield aimed(site.apply().up(), transport)
     finally:
         site.close()
 

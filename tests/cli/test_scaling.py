@@ -9,21 +9,21 @@ import pytest
 
 from autoscaler.model.alarms import Message
 from autoscaler.transport import intake
-from tests.helpers.cli import fleet_file, refusal, rows, run
+from tests.helpers.cli import aimed, fleet_file, refusal, rows, run
 from tests.helpers.deployment import Deployment
 from tests.helpers.fleets import cluster, host, scaling
 from tests.helpers.servers import RedisServer, wait_for
 
-pytestmark = pytest.mark.both_transports
+pytestmark = [pytest.mark.both_transports, pytest.mark.also_through_api]
 
 
 @pytest.fixture(scope="module")
-def live(tmp_path_factory, redis_server, broker):
+def live(tmp_path_factory, redis_server, broker, transport):
     deployment = Deployment(
         tmp_path_factory.mktemp("cli"), redis_server, broker, f"cli{secrets.token_hex(4)}"
     )
     try:
-        yield deployment.apply().up()
+        yield aimed(deployment.apply().up(), transport)
     finally:
         deployment.close()
 

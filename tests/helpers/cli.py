@@ -5,12 +5,26 @@ import json
 from click.testing import CliRunner
 
 from autoscaler.cli.main import main
+from autoscaler.model.access import Role
+from autoscaler.operations.signatures import own_url
+from autoscaler.operations.tokens import CreateToken
 from tests.helpers.fleets import fleet
+
+
+def aimed(deployment, transport):
+    """For the transport "api", has `run` reach a deployment that runs `serve` by its address."""
+    if transport == "api":
+        deployment.token = deployment.run(CreateToken("laptop", Role.ADMIN))["token"]
+    return deployment
 
 
 def run(deployment, *words, status=0):
     config = ["--config-file", deployment.config] if deployment else []
-    result = CliRunner().invoke(main, [*map(str, [*config, *words])], catch_exceptions=False)
+    token = getattr(deployment, "token", None)
+    if token:
+        config = ["--url", own_url(deployment.settings.api)]
+    runner = CliRunner(env={"AUTOSCALER_TOKEN": token} if token else None)
+    result = runner.invoke(main, [*map(str, [*config, *words])], catch_exceptions=False)
     assert result.exit_code == status, result.output
     return result
 
