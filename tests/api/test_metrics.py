@@ -19,6 +19,7 @@ from autoscaler import metrics
 from autoscaler.api import backends
 from autoscaler.config.load import load_settings
 from autoscaler.engine import conditions
+from autoscaler.model.access import Right
 from autoscaler.model.alarms import Message
 from autoscaler.model.errors import AutoscalerError, BadInput, Unavailable
 from autoscaler.operations.base import Query
@@ -164,6 +165,8 @@ def test_a_slow_reading_is_made_once_however_many_give_up_on_it(rig, monkeypatch
     readings, may_end = [], threading.Event()
 
     class Slow(Query, frozen=True):
+        right = Right.READ
+
         def execute(self, context):
             readings.append(None)
             may_end.wait(30)
@@ -171,12 +174,12 @@ def test_a_slow_reading_is_made_once_however_many_give_up_on_it(rig, monkeypatch
 
     async def ask(servers):
         with monkeypatch.context() as hurried:
-            hurried.setattr(backends, "_CACHED_QUERY_SECONDS", 0.01)
+            hurried.setattr(backends, "_SHARED_QUERY_SECONDS", 0.01)
             for _ in range(3):
                 with pytest.raises(Unavailable):
-                    await servers.read_cached(Slow(), 60)
+                    await servers.read_shared(rig.context, Slow())
         may_end.set()
-        return await servers.read_cached(Slow(), 60)
+        return await servers.read_shared(rig.context, Slow())
 
     assert asyncio.run(ask(backends.Backends(rig.settings)))["found"]
     assert len(readings) == 1
