@@ -18,5 +18,5 @@ receivers:
         # A resolved notice scales nothing, but withdraws an alarm that is still queued.
         send_resolved: true
         http_config:
-          # The file holds [api] token.
+          # The file holds a sender's token, or [api] token.
           authorization: {credentials_file: /etc/prometheus/autoscaler-token}

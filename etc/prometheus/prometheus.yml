@@ -7,6 +7,6 @@ alerting:
   alertmanagers:
     - static_configs: [{targets: ["127.0.0.1:9093"]}]
 scrape_configs:
-  # The node exporters of the cluster's machines.
+  # The node exporters of the cluster's machines. discovery.yml finds them as they come and go.
   - job_name: web
     static_configs: [{targets: ["127.0.0.1:9100"]}]

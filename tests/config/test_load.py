@@ -5,8 +5,10 @@ import pytest
 from oslo_messaging import TransportURL, opts
 
 from autoscaler.config import load
+from autoscaler.config.grants import DriverGrant
 from autoscaler.config.load import default_state_dir, load_settings
 from autoscaler.config.section import options_of
+from autoscaler.config.settings import Receiver
 from autoscaler.drivers.exec import ExecDriver
 from autoscaler.drivers.load import load_drivers
 from autoscaler.drivers.process import ProcessDriver
@@ -199,7 +201,8 @@ def test_the_sample_and_the_manual_list_every_option():
     # The sample has no libvirt section.
     manual = re.sub(r"(?ms)^## `?libvirt.*?(?=^## )", "", manual)
     names = {"type", "transport_url", "namespace", "max_nodes_per_cluster"}
-    for cls in (ExecDriver, ProcessDriver, *(cls for _, cls in load.SECTIONS.values())):
+    fixed = (cls for _, cls in load.SECTIONS.values())
+    for cls in (ExecDriver, ProcessDriver, DriverGrant, Receiver, *fixed):
         names |= options_of(cls).keys()
     assert set(re.findall(r"(?m)^#?(\w+) =", sample)) == names
     assert {name for name in names if f"\n| `{name}` |" not in manual} == set()

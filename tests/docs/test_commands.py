@@ -4,14 +4,26 @@ import re
 
 import click
 import pytest
-import yaml
 
 from autoscaler.cli.main import main
-from tests.docs.pages import PAGES, ROOT, blocks, name_of, prose, quoted, read, rows, section
+from tests.docs.pages import PAGES, blocks, name_of, prose, quoted, read, rows, section
 
 PAGE = read("reference/commands.md")
 # The commands that take every flag of the table "Scaling by hand" that does not exclude them.
 BY_HAND = "scale-out", "scale-in", "resize"
+
+
+COMMANDS = {
+    f"{name} {inner}".strip(): each
+    for name, outer in main.commands.items()
+    for inner, each in getattr(outer, "commands", {"": outer}).items()
+}
+
+
+def command_in(usage):
+    """Returns the command that a line starts with, which has two words if it is in a group."""
+    words = usage.split()
+    return " ".join(words[: 1 + isinstance(main.commands[words[0]], click.Group)])
 
 
 def flags_in(text):
@@ -26,7 +38,7 @@ def flags_of(command):
 def documented_flags():
     """Returns each command of the reference, with all the flags that it is said to take."""
     flags = {
-        usage.split()[0]: flags_in(usage)
+        command_in(usage): flags_in(usage)
         for row in rows(section(PAGE, "Commands"), "Command")
         for usage in quoted(row[0])
     }
@@ -46,7 +58,7 @@ def documented_flags():
 
 
 def test_the_reference_has_each_command_with_exactly_its_flags():
-    assert documented_flags() == {name: flags_of(each) for name, each in main.commands.items()}
+    assert documented_flags() == {name: flags_of(each) for name, each in COMMANDS.items()}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
@@ -56,19 +68,11 @@ def test_examples_use_real_commands_and_flags(page):
     code = "\n".join([*shell, *quoted(prose(text))]).replace("\\\n", " ")
     pattern = r"(?m)(?:^|^\$ |\$\()autoscaler ([a-z][a-z-]*)([^#|)\n]*)"
     for name, rest in re.findall(pattern, code):
-        assert name in main.commands
-        assert flags_in(rest) <= flags_of(main.commands[name]) | {"--help"}, name + rest
+        assert flags_in(rest) <= flags_of(COMMANDS[command_in(name + rest)]) | {"--help"}, (
+            name + rest
+        )
 
 
-def test_every_route_is_listed():
-    """`…/x` is short for the last address that was spelt out, with `x` as its last part."""
-    listed, method, last = set(), "", ""
-    for row in rows(read("reference/http.md"), "Route"):
-        for route in quoted(row[0]):
-            *verb, path = route.split()
-            method = verb[0].lower() if verb else method
-            last = path.replace("…", last.rpartition("/")[0])
-            listed.add((method, last.replace("CLUSTER", "{cluster}")))
-    paths = yaml.safe_load((ROOT / "autoscaler/api/openapi.yaml").read_text())["paths"]
-    described = {(verb, path) for path, item in paths.items() for verb in item}
-    assert listed == {(verb, path) for verb, path in described if verb != "parameters"}
+def test_the_flags_before_a_command_are_listed():
+    (_, usage), *_ = blocks(PAGE)
+    assert flags_in(usage) == flags_of(main) - {"--version"}

@@ -6,8 +6,9 @@ import yaml
 
 from autoscaler import plugins
 from autoscaler.config import load
+from autoscaler.config.grants import DriverGrant
 from autoscaler.config.section import options_of
-from autoscaler.config.settings import Settings
+from autoscaler.config.settings import Receiver, Settings
 from autoscaler.drivers import Driver
 from autoscaler.drivers.exec import ExecDriver
 from autoscaler.drivers.libvirt.driver import LibvirtDriver
@@ -65,6 +66,14 @@ def test_hooks_and_sources():
     assert listed.keys() == options_of(NodeHook).keys() | options_of(Source).keys()
     assert listed["timeout"] == f"{NodeHook.timeout:g} for a hook, {Source.timeout:g} for a source"
     assert listed["concurrency"] == f"`{NodeHook.concurrency}`" == f"`{Source.concurrency}`"
+
+
+def test_grants():
+    check_options(defaults_in(section(CONFIGURATION, "Grants to projects")), DriverGrant)
+
+
+def test_receivers():
+    check_options(defaults_in(section(CONFIGURATION, "`[notify:NAME]`")), Receiver)
 
 
 @pytest.mark.parametrize(

@@ -23,9 +23,19 @@ COMMANDS = {
 
 
 def documented():
-    """Returns the type of each key, by its first part and its number of further parts."""
+    """Returns the type of each key, by its parts."""
     table = rows(read("reference/redis-keys.md"), "Key")
-    return {(key.split(":")[0], key.count(":")): row[1] for row in table for key in quoted(row[0])}
+    return {tuple(key.split(":")): row[1] for row in table for key in quoted(row[0])}
+
+
+def type_of(name, rest):
+    """Returns the type of a key in the source. A spelt-out last part outranks a placeholder."""
+    keys = {
+        k[-1]: t for k, t in documented().items() if (k[0], len(k) - 1) == (name, rest.count(","))
+    }
+    last = rest.rpartition(",")[2].strip(" '\"") or name
+    (found,) = [keys[last]] if last in keys else [t for k, t in keys.items() if k.isupper()]
+    return found
 
 
 def test_the_map_has_exactly_the_keys_of_the_source():
@@ -33,11 +43,10 @@ def test_the_map_has_exactly_the_keys_of_the_source():
     # A backup names a remembered id by its whole end, and keeps one key's name in a constant.
     built -= {("seen", 1)}
     built |= {(name, 0) for name in re.findall(r'(?m)^_KEPT = "(.+)"', SOURCE)}
-    assert documented().keys() == built
+    assert {(key[0], len(key) - 1) for key in documented()} == built
 
 
 def test_each_type_fits_the_commands_that_the_source_sends():
-    types = documented()
     for type_, commands in COMMANDS.items():
         used = re.findall(rf"""['"](?:{commands})['"], [\w.]*{KEY}""", SOURCE)
-        assert {types[name, rest.count(",")] for name, rest in used} == {type_}
+        assert {type_of(name, rest) for name, rest in used} == {type_}
