@@ -17,7 +17,7 @@ FILES = [path for top in ("autoscaler", "etc", "tests") for path in (ROOT / top)
 FOREIGN = {
     *("AutoscalerClusterUnsafe", "AutoscalerClusterWarning", "rate", "sum"),
     *("DatasourceError", "DatasourceNoData", "Error", "MissingSeries", "NoData"),
-    *("Expect", "Infinity", "NaN", "RestrictAddressFamilies", "WatchdogSec"),
+    *("Expect", "Infinity", "Link", "Location", "NaN", "RestrictAddressFamilies", "WatchdogSec"),
 }
 # These are spelt like modules, and are files, queues, topics, events or entry-point groups.
 NOT_MODULES = r"autoscaler\.(conf|service|alarms|rpc|outcomes.*|action\.end|filters)"
