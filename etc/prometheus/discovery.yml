@@ -6,6 +6,6 @@ scrape_configs:
       - url: http://127.0.0.1:8788/v1/targets?cluster=web&port=9100
         refresh_interval: 30s
         # The file holds a viewer's token. [api] token does not open this route.
-        authorization: {credentials_file: /etc/prometheus/autoscaler-viewer-token}
+        authorization: {type: Bearer, credentials_file: /etc/prometheus/autoscaler-viewer-token}
     relabel_configs:
       - {source_labels: [__meta_autoscaler_host], target_label: host}

@@ -92,7 +92,8 @@ def opened():
 
 
 def shape(line):
-    """Returns a line without what differs from run to run: ids, numbers, plurals and padding."""
+    """Returns a line without what differs from run to run: users, ids, numbers and so on."""
+    line = re.sub(r"\bcli:\S+", "cli:USER", line)
     line = re.sub(r"\b[0-9a-f]{8,}\b|\d+(\.\d+)?", "0", line)
     line = re.sub(r"0 (h|min|s)\b( 0 (min|s)\b)?", "a while", line)
     return " ".join(line.replace("nodes", "node").split())

@@ -1,7 +1,5 @@
 """Types the guide for teams into a shell, and compares what it prints with what the page shows."""
 
-import re
-
 import pytest
 
 from tests.docs.pages import blocks, read
@@ -14,8 +12,7 @@ PAGE = read("how-to/teams.md")
 
 
 def shapes(text):
-    """Returns the shape of each line, whoever the local user is."""
-    return [shape(line) for line in re.sub(r"\bcli:\S+", "cli:USER", text).splitlines()]
+    return [shape(line) for line in text.splitlines()]
 
 
 def test_two_teams_deploy_and_cannot_see_each_other():
