@@ -3,6 +3,7 @@
 import heapq
 import math
 from collections import Counter
+from collections.abc import Collection, Iterable
 from typing import Annotated
 
 from msgspec import Meta
@@ -14,11 +15,13 @@ from autoscaler.model.values import rfc3339
 from autoscaler.operations.base import Context, Query, Row
 from autoscaler.operations.clusters import blocked
 from autoscaler.operations.nodes import ListNodes
-from autoscaler.operations.summaries import is_troubled, summaries_of, summarize
+from autoscaler.operations.summaries import HostTable, Summary, summaries_of, summarize
 from autoscaler.store.clusters import BrokenRecord
+from autoscaler.store.hosts import HostSummary
 from autoscaler.store.inbox import Fate
 
-_UNREACHABLE = 10
+# How many troubled hosts of each kind the overview names.
+_NAMED = 10
 
 
 class GetOverview(Query[Row], frozen=True):
@@ -29,7 +32,8 @@ class GetOverview(Query[Row], frozen=True):
     def execute(self, context: Context) -> Row:
         store, caller, summaries = context.store, context.caller, summaries_of(context.store)
         found = summaries.clusters(context).values()
-        alive, away = store.services(), store.hosts.summary().unreachable
+        alive, (drained, away) = store.services(), store.hosts.summary()
+        left = _nodes_on(drained, found)
         whole = caller.project is None
         counts = store.inbox.counts()
         return {
@@ -48,8 +52,10 @@ class GetOverview(Query[Row], frozen=True):
             "unreachable_count": len(away),
             "unreachable": [
                 {"host": name, "unreachable_since": rfc3339(away[name])}
-                for name in heapq.nsmallest(_UNREACHABLE, away, key=lambda name: (away[name], name))
+                for name in heapq.nsmallest(_NAMED, away, key=lambda name: (away[name], name))
             ],
+            "drained_count": len(left),
+            "drained": [{"host": host_label(k), "nodes": left[k]} for k in sorted(left)[:_NAMED]],
             "clusters": [each.shown_to(context) for each in found if each.readable],
             "unreadable": [each.shown_to(context) for each in found if not each.readable],
         }
@@ -94,6 +100,8 @@ class GetHostOverview(Query[Row], frozen=True):
     search: str = ""
     # Only those that are unreachable, or drained and not empty.
     troubled: bool = False
+    # The fullest come first. Otherwise they are in the order of their names.
+    fullest: bool = False
     offset: Annotated[int, Meta(ge=0)] = 0
     limit: Annotated[int, Meta(ge=0, le=1000)] = 50
     # Only this one, as NAME or NAME/NODENAME, and its nodes.
@@ -101,48 +109,93 @@ class GetHostOverview(Query[Row], frozen=True):
 
     def execute(self, context: Context) -> Row:
         context.cluster_names()
-        every = summaries_of(context.store).hosts()
-        enabled = [row for row in every if row["enabled"]]
-        capacity, used = Counter[str](), Counter[str]()
-        for row in enabled:
-            capacity.update(row["capacity"])
-            used.update(row["used"])
-        matching = list(filter(self._matches, every))
-        if self.host is not None and not matching:
-            raise NotFound(f"there is no host {self.host!r}; `autoscaler hosts` lists them")
-        shown = matching[self.offset : self.offset + self.limit]
-        return {
-            "enabled": len(enabled),
-            "disabled": len(every) - len(enabled),
-            "troubled": sum(map(is_troubled, every)),
-            "capacity": dict(sorted(capacity.items())),
-            "used": {resource: used[resource] for resource in capacity},
+        table, states = summaries_of(context.store).hosts(), context.store.hosts.summary()
+        drained = [key for key in states.drained if key in table.hosts]
+        troubled = {key for name in states.unreachable for key in table.by_name.get(name, ())}
+        troubled.update(_node_counts(context, table, drained))
+        matching = self._matching(table, troubled)
+        shown = self._page(table, matching, troubled)
+        counts = _node_counts(context, table, shown)
+        return _totals(table, drained) | {
+            "troubled": len(troubled),
             "matching": len(matching),
-            "hosts": _with_own_nodes(context, shown),
+            "hosts": [_host_row(table, key, states) | {"nodes": counts[key]} for key in shown],
             "nodes": self._nodes(context, matching) if self.host is not None else None,
         }
 
-    def _matches(self, row: Row) -> bool:
-        label = host_label(_key(row))
-        if self.host is not None:
-            return self.host in (row["name"], label)
-        words = f"{label} {row['zone'] or ''} {row['hypervisor']}".casefold()
-        return self.search.casefold() in words and (is_troubled(row) or not self.troubled)
+    def _matching(self, table: HostTable, troubled: set[HostKey]) -> list[HostKey]:
+        if (host := self.host) is not None:
+            # A name may hold a slash too.
+            names = host, *(host[:at] for at, each in enumerate(host[:256]) if each == "/")
+            keys = (key for name in names for key in table.by_name.get(name, ()))
+            if found := [key for key in keys if host in (key[0], host_label(key))]:
+                return found
+            raise NotFound(f"there is no host {host!r}; `autoscaler hosts` lists them")
+        wanted = self.search.casefold()
+        if self.troubled:
+            return sorted(key for key in troubled if wanted in table.texts[key])
+        if not wanted:
+            return list(table.hosts)
+        return [key for key, text in table.texts.items() if wanted in text]
 
-    def _nodes(self, context: Context, hosts: list[Row]) -> list[Row]:
-        keys, clusters = set(map(_key, hosts)), summaries_of(context.store).clusters(context)
-        there = (name for name, each in clusters.items() if not keys.isdisjoint(each.hosts))
+    def _page(self, table: HostTable, keys: list[HostKey], first: set[HostKey]) -> list[HostKey]:
+        if not self.limit:
+            return []
+        end = min(self.offset + self.limit, len(keys))
+        ahead = sorted(first.intersection(keys)) if first else []
+        leading = (
+            heapq.nlargest(end, keys, key=table.shares.__getitem__) if self.fullest else keys[:end]
+        )
+        return [*ahead, *(key for key in leading if key not in first)][self.offset : end]
+
+    def _nodes(self, context: Context, keys: list[HostKey]) -> list[Row]:
+        clusters = summaries_of(context.store).clusters(context)
+        there = (name for name, each in clusters.items() if any(key in each.hosts for key in keys))
         return [row for name in there for row in ListNodes(name, self.host).execute(context)]
 
 
-def _key(host: Row) -> HostKey:
-    return host["name"], host["nodename"]
+def _totals(table: HostTable, drained: Iterable[HostKey]) -> Row:
+    enabled, capacity, used = table.enabled, table.capacity.copy(), table.used.copy()
+    for key in drained:
+        if (host := table.hosts[key]).enabled:
+            enabled -= 1
+            capacity.subtract({each: host.capacity(each) for each in host.resources})
+            used.subtract(table.used_on(key))
+    resources = sorted({*capacity, *+used})
+    return {
+        "enabled": enabled,
+        "disabled": len(table.hosts) - enabled,
+        "capacity": {each: capacity[each] for each in resources},
+        "used": {each: used[each] for each in resources},
+    }
 
 
-def _with_own_nodes(context: Context, hosts: list[Row]) -> list[Row]:
-    if context.caller.project is None or not hosts:
-        return hosts
-    own = Counter[HostKey]()
-    for each in summaries_of(context.store).clusters(context).values():
-        own.update(each.hosts)
-    return [row | {"nodes": own[_key(row)]} for row in hosts]
+def _host_row(table: HostTable, key: HostKey, states: HostSummary) -> Row:
+    host, used = table.hosts[key], table.used_on(key)
+    since = states.unreachable.get(host.name)
+    return {
+        "name": host.name,
+        "nodename": host.nodename,
+        "hypervisor": host.hypervisor,
+        "zone": host.zone,
+        "enabled": host.enabled and key not in states.drained,
+        "drained": key in states.drained,
+        "unreachable_since": since and rfc3339(since),
+        "capacity": {resource: host.capacity(resource) for resource in used},
+        "used": used,
+    }
+
+
+def _node_counts(context: Context, table: HostTable, keys: list[HostKey]) -> Counter[HostKey]:
+    """Counts the nodes that the caller may see on these hosts, and leaves out those with none."""
+    if context.caller.project is None or not keys:
+        return +Counter({key: table.nodes_on(key) for key in keys})
+    return _nodes_on(keys, summaries_of(context.store).clusters(context).values())
+
+
+def _nodes_on(keys: Collection[HostKey], clusters: Iterable[Summary]) -> Counter[HostKey]:
+    wanted, found = set(keys), Counter[HostKey]()
+    for each in clusters if wanted else ():
+        for key in each.hosts.keys() & wanted:
+            found[key] += each.hosts[key]
+    return found

@@ -4,7 +4,7 @@ import math
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from typing import Generic, NamedTuple, TypeVar
 
@@ -12,11 +12,13 @@ from autoscaler.engine import backoff, conditions, pause
 from autoscaler.engine.context import StepContext
 from autoscaler.model.actions import Action, Code
 from autoscaler.model.errors import Unavailable
-from autoscaler.model.fleet import Host, HostKey
+from autoscaler.model.fleet import Host, HostKey, host_label
+from autoscaler.model.placement import NODES
 from autoscaler.model.requests import Sample
 from autoscaler.operations.base import Context, Row
 from autoscaler.operations.clusters import condition_rows, pending, unreadable
-from autoscaler.operations.hosts import host_rows, hosts_of
+from autoscaler.operations.hosts import hosts_of
+from autoscaler.store.claims import Usage
 from autoscaler.store.clusters import BrokenRecord
 from autoscaler.store.record import ClusterRecord
 from autoscaler.store.store import Store
@@ -24,10 +26,12 @@ from autoscaler.store.store import Store
 T = TypeVar("T")
 
 # A reading is kept for so many times as long as it took, up to a limit in seconds.
-_KEPT_FOR, _CLUSTERS_KEPT, _HOSTS_KEPT = 10, 5, 60
-# Time alone can change a summary. So a reading spends this long on clusters that have not
-# changed, the longest unread first, and leaves none unread for more than `_OLDEST` seconds.
-_SPARE_SECONDS, _OLDEST = 0.05, 60
+_KEPT_FOR, _LONGEST_KEPT = 10, 5
+# Time alone can change a summary. So this share of all time goes to clusters that have not changed,
+# the longest unread first, however many callers there are. None stays unread for `_OLDEST` seconds.
+_SPARE_SHARE, _MOST_SPARE_SECONDS, _OLDEST = 0.02, 0.2, 60
+# So many are read in any case, which keeps a small deployment exact.
+_LEAST_SPARE = 10
 _LONGEST_WAIT = 8
 
 
@@ -47,8 +51,8 @@ class Summary(NamedTuple):
 class _Kept(Generic[T]):
     """Holds the result of a costly reading, which callers at one time share."""
 
-    def __init__(self, longest: float) -> None:
-        self._longest, self._lock = longest, threading.Lock()
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
         self._until = self.started = -math.inf
 
     def get(self, read: Callable[[], T]) -> T:
@@ -58,7 +62,7 @@ class _Kept(Generic[T]):
             if (started := time.monotonic()) > self._until:
                 self._found, self.started = read(), started
                 ended = time.monotonic()
-                self._until = ended + min(_KEPT_FOR * (ended - started), self._longest)
+                self._until = ended + min(_KEPT_FOR * (ended - started), _LONGEST_KEPT)
             return self._found
         finally:
             self._lock.release()
@@ -67,13 +71,64 @@ class _Kept(Generic[T]):
         self._until = -math.inf
 
 
+class HostTable:
+    """Holds the hosts and their usage, with sums. A change of usage costs nothing for other hosts.
+
+    One thread may update it while others read: a value is replaced and never changed.
+    """
+
+    def __init__(self, hosts: Iterable[Host], usage: Iterable[Usage]) -> None:
+        self.hosts = {host.key: host for host in sorted(hosts, key=lambda host: host.key)}
+        self.texts = {key: _search_text(host) for key, host in self.hosts.items()}
+        self.by_name: dict[str, list[HostKey]] = {}
+        self.usage: dict[HostKey, dict[str, int]] = {}
+        # Of each host, how much of its scarcest resource is claimed.
+        self.shares = dict.fromkeys(self.hosts, 0.0)
+        # These count the hosts that the fleet enables, drained or not.
+        self.enabled, self.capacity, self.used = 0, Counter[str](), Counter[str]()
+        for key, host in self.hosts.items():
+            self.by_name.setdefault(host.name, []).append(key)
+            self.enabled += host.enabled
+            for resource in host.resources if host.enabled else ():
+                self.capacity[resource] += host.capacity(resource)
+        self.update(usage)
+
+    def update(self, usage: Iterable[Usage]) -> None:
+        used, changed = self.used.copy(), set()
+        for (key, resource), amount in usage:
+            if host := self.hosts.get(key):
+                before = self.usage.get(key, {})
+                self.usage[key] = before | {resource: amount}
+                changed.add(key)
+                if host.enabled and resource != NODES:
+                    used[resource] += amount - before.get(resource, 0)
+        self.used = used
+        for key in changed:
+            capacity, amounts = self.hosts[key].capacity, self.used_on(key).items()
+            self.shares[key] = max((n / max(capacity(each), 1) for each, n in amounts), default=0)
+
+    def used_on(self, key: HostKey) -> dict[str, int]:
+        claimed = {each: n for each, n in self.usage.get(key, {}).items() if n and each != NODES}
+        return dict.fromkeys(self.hosts[key].resources, 0) | claimed
+
+    def nodes_on(self, key: HostKey) -> int:
+        return self.usage.get(key, {}).get(NODES, 0)
+
+
+def _search_text(host: Host) -> str:
+    return f"{host_label(host.key)} {host.zone or ''} {host.hypervisor}".casefold()
+
+
 class Summaries:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._known: dict[str, Summary] = {}
-        self._inventory: tuple[str, tuple[Host, ...]] = "", ()
-        self._clusters = _Kept[dict[str, Summary]](_CLUSTERS_KEPT)
-        self._hosts = _Kept[list[Row]](_HOSTS_KEPT)
+        self._table = HostTable((), ())
+        # The table's inventory, and how far it has followed the log of usage.
+        self._inventory: str | None = None
+        self._cursor: str | None = None
+        self._clusters = _Kept[dict[str, Summary]]()
+        self._hosts = _Kept[HostTable]()
 
     @property
     def age(self) -> float:
@@ -85,8 +140,7 @@ class Summaries:
         known = self._clusters.get(lambda: self._read_clusters(context))
         return {name: known[name] for name in names if name in known}
 
-    def hosts(self) -> list[Row]:
-        """Returns the rows of `hosts`, each with the `share` of its scarcest resource."""
+    def hosts(self) -> HostTable:
         return self._hosts.get(self._read_hosts)
 
     def expire(self) -> None:
@@ -111,27 +165,28 @@ class Summaries:
                 yield name, summarize(context, record)._replace(version=versions[name], read_at=now)
 
         known.update(read([name for name in names if name not in known]))
-        deadline = time.monotonic() + _SPARE_SECONDS
-        for name, summary in read(spare):
+        allowed = min(_SPARE_SHARE * (now - self._clusters.started), _MOST_SPARE_SECONDS)
+        deadline = time.monotonic() + allowed
+        for count, (name, summary) in enumerate(read(spare), start=1):
             known[name] = summary
-            if time.monotonic() > deadline:
+            if count >= _LEAST_SPARE and time.monotonic() > deadline:
                 break
         self._known = known
         return known
 
-    def _read_hosts(self) -> list[Row]:
+    def _read_hosts(self) -> HostTable:
         store = self._store
-        if (name := store.claims.snapshot(None).inventory) != self._inventory[0]:
-            self._inventory = name, store.fleets.inventory(name).hosts
-        rows = list(host_rows(store, self._inventory[1]))
-        for row in rows:
-            shares = (used / max(row["capacity"][each], 1) for each, used in row["used"].items())
-            row["share"] = max(shares, default=0)
-        return sorted(rows, key=lambda row: (not is_troubled(row), -row["share"]))
-
-
-def is_troubled(host: Row) -> bool:
-    return bool(host["unreachable_since"] or (host["drained"] and host["nodes"]))
+        # Before the usage itself is read, so that the next snapshot repeats what changes meanwhile.
+        snapshot = store.claims.snapshot(self._cursor)
+        if snapshot.inventory != self._inventory:
+            hosts = store.fleets.inventory(snapshot.inventory).hosts
+            self._table = HostTable(hosts, store.claims.usage())
+        elif snapshot.usage is not None:
+            self._table.update(snapshot.usage)
+        elif (usage := list(store.claims.usage())) or self._table.usage:
+            self._table = HostTable(self._table.hosts.values(), usage)
+        self._inventory, self._cursor = snapshot.inventory, snapshot.cursor
+        return self._table
 
 
 summaries_of = lru_cache(1)(Summaries)

@@ -1,0 +1,162 @@
+// What an operator can do. Each function opens the dialog of one command.
+
+import {path} from "./api.js";
+import {openDialog} from "./dialog.js";
+import {h} from "./dom.js";
+import {plural, sentence, words} from "./format.js";
+import {outcome, sizeChange} from "./widgets.js";
+
+const field = (label, input) => h("label", label, input);
+const reasonField = () => field("Reason (optional)", h("input", {name: "reason", maxlength: 500}));
+
+function select(label, name, options) {
+  return h("div.field",
+    h("label", {for: `field-${name}`}, label),
+    h("select", {name, id: `field-${name}`}, options.map(([value, text]) => h("option", {value}, text))));
+}
+
+function victimList(victims) {
+  if (!victims.length) return h("p", "No node would be deleted.");
+  return [
+    h("p", h("b", `${plural(victims.length, "node")} would be deleted:`)),
+    h("ul.victims", victims.map(({name, host, why}) =>
+      h("li", h("b", name), host && [" on ", h("bdi", host)], why && h("span.dim", `: ${why}`)))),
+  ];
+}
+
+function hostList(hosts) {
+  const counts = new Map();
+  for (const {host} of hosts) counts.set(host, (counts.get(host) ?? 0) + 1);
+  return hosts.length > 0 && [
+    h("p", `${plural(hosts.length, "node")} would be created:`),
+    h("ul", [...counts].map(([host, count]) => h("li", `${count} on ${host}`))),
+  ];
+}
+
+function actionPreview(action) {
+  const {cluster, code, reason, pending, victims, hosts} = action;
+  return h("section",
+    h("h3", `Preview for ${cluster} `, sizeChange(action)),
+    code !== "ok" && h("p", outcome(action), sentence(reason)),
+    victimList(victims),
+    hostList(hosts),
+    pending > 0 && h("p.warning", `${plural(pending, "unfinished action")} may change this.`));
+}
+
+export function resize({name, size, min_size, max_size}) {
+  const input = h("input", {name: "size", type: "number", min: 0, required: true, placeholder: size});
+  openDialog({
+    title: `Resize ${name}`,
+    text: `It has ${plural(size, "node")}, and its bounds are ${min_size} to ${max_size}.`,
+    verb: "Resize",
+    address: path`v1/clusters/${name}/resize`,
+    fields: [field("New size", input), reasonField()],
+    body: values => ({size: Number(values.size), reason: values.reason || null}),
+    preview: actionPreview,
+    victims: action => action.victims,
+    done: () => "Sent. It goes on if you close this.",
+    queued: ({location}) => [{cluster: name, address: location}],
+  });
+}
+
+export function pause({name}) {
+  const directions = [["", "Both"], ["scale-out", "Only scale-out"], ["scale-in", "Only scale-in"]];
+  const spans = [["", "Until resumed"], ["900", "15 minutes"], ["3600", "1 hour"], ["86400", "1 day"]];
+  openDialog({
+    title: `Pause ${name}`,
+    text: "A pause stops creates and deletes. A resize by hand still works.",
+    verb: "Pause",
+    address: path`v1/clusters/${name}/pause`,
+    fields: [reasonField(), select("Direction", "only", directions), select("Duration", "for", spans)],
+    body: values => ({reason: values.reason, only: values.only || null, for: Number(values.for) || null}),
+    done: () => "Paused.",
+  });
+}
+
+export function resume({name, paused}) {
+  openDialog({
+    title: `Resume ${name}`,
+    text: ["Its policies may create and delete nodes again. Now ", h("bdi", paused)],
+    verb: "Resume",
+    address: path`v1/clusters/${name}/resume`,
+    done: ({was_paused}) => (was_paused ? "Resumed." : "It was not paused any more."),
+  });
+}
+
+export function clearCooldowns({name}) {
+  openDialog({
+    title: `Clear the cooldowns of ${name}`,
+    text: "This lifts every cooldown and back-off, so that the next alarm can scale at once.",
+    verb: "Clear cooldowns",
+    address: path`v1/clusters/${name}/clear-cooldowns`,
+    done: ({lifted}) => (lifted.length ? `Lifted ${lifted.join(", ")}.` : "None was running."),
+  });
+}
+
+export function setProtection(node) {
+  const verb = node.protected ? "unprotect" : "protect";
+  openDialog({
+    title: `${sentence(verb)} ${node.name}`,
+    text: `A scale-in, a replacement or a drain ${node.protected ? "may then" : "will not"} delete it.`,
+    verb: sentence(verb),
+    address: path`v1/clusters/${node.cluster}/nodes/${node.id}/${verb}`,
+    done: ({mark_error}) => [
+      sentence(`${verb}ed.`),
+      mark_error && h("span.warning", ` Its machine's mark is unchanged: ${mark_error}`),
+    ],
+  });
+}
+
+export function cancel({id, cluster, action}) {
+  openDialog({
+    title: `Cancel this ${words(action)} of ${cluster}`,
+    text: "Its unfinished nodes leave, and its finished ones stay.",
+    verb: "Cancel action",
+    address: path`v1/actions/${id}/cancel`,
+    body: () => ({cluster}),
+    preview: ({victims}) => victimList(victims),
+    victims: ({victims}) => victims,
+    done: () => "Cancelled.",
+    queued: () => [{cluster, address: path`v1/actions/${id}`}],
+  });
+}
+
+function protectedList(left) {
+  return left.length > 0 && [
+    h("p.warning", `${plural(left.length, "protected node")} will stay on the host:`),
+    h("ul", left.map(({name, cluster}) => h("li", h("b", name), ` of ${cluster}`))),
+  ];
+}
+
+const hostsNamed = (name, count) => (count > 1 ? `all ${count} hosts named ${name}` : name);
+
+/** `count` hosts have this name. */
+export function drain(name, count) {
+  openDialog({
+    title: `Drain ${hostsNamed(name, count)}`,
+    text: "It gets no new node, and each of its nodes is replaced by one on another host.",
+    verb: "Drain",
+    address: path`v1/hosts/${name}/drain`,
+    fields: [reasonField()],
+    body: values => ({all: count > 1, reason: values.reason || null}),
+    preview: ({actions, left}) =>
+      [actions.length ? actions.map(actionPreview) : victimList([]), protectedList(left)],
+    victims: ({actions}) => actions.flatMap(action => action.victims),
+    done: () => "It gets no new node now. Replacements go on if you close this.",
+    queued: ({data}) => data.actions.map(({cluster, message_id}) =>
+      ({cluster, address: path`v1/actions/${message_id}`})),
+  });
+}
+
+export function undrain(name, count) {
+  openDialog({
+    title: `Undrain ${hostsNamed(name, count)}`,
+    text: "It may get new nodes again. No node moves back.",
+    verb: "Undrain",
+    address: path`v1/hosts/${name}/undrain`,
+    body: () => ({all: count > 1}),
+    done: hosts => hosts.every(host => host.enabled)
+      ? "It takes new nodes again."
+      : "The drain has ended, but the fleet file disables the host.",
+  });
+}
