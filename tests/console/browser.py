@@ -21,9 +21,8 @@ def chromium():
 
 
 def token(site, role, project=None, name=None):
-    return site.run(CreateToken.of({"name": name or role, "role": role, "project": project}))[
-        "token"
-    ]
+    made = site.run(CreateToken.of({"name": name or role, "role": role, "project": project}))
+    return made["token"]
 
 
 class Tab:

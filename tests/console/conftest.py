@@ -1,7 +1,6 @@
 import pytest
 
 from tests.console.browser import DESKTOP, Tab, chromium
-from tests.helpers.api import Api
 from tests.helpers.deployment import NO_BROKER
 
 
@@ -12,19 +11,20 @@ def browser():
 
 
 @pytest.fixture
-def served(deploy):
-    """An API whose deployment's `up` runs `serve`, which is all the services in one process."""
-    return Api(deploy, rabbit=NO_BROKER)
+def site(deploy):
+    """A deployment whose `up` runs `serve`, which is the API and the workers in one process."""
+    return deploy(rabbit=NO_BROKER, reconcile_interval=1)
 
 
 @pytest.fixture
 def open_tab(browser):
-    """Opens a tab in a browser profile of its own. It fails the test if the page has an error."""
+    """Opens a tab in a browser profile of its own. An error in the page fails the test."""
     tabs = []
 
-    def make(api, **options):
+    def make(site, **options):
         page = browser.new_context(**{"viewport": DESKTOP} | options).new_page()
-        tabs.append(Tab(page, api.address))
+        host, port = site.settings.api.bind
+        tabs.append(Tab(page, f"{host}:{port}"))
         return tabs[-1]
 
     yield make

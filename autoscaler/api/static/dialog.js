@@ -155,7 +155,9 @@ class Dialog {
       h(deletes ? "button.danger" : "button.primary", {
         "aria-disabled": String(isBusy),
         // The second click of a double click must not confirm what the first has previewed.
-        onclick: event => event.detail > 1 && event.preventDefault(),
+        onclick: event => {
+          if (event.detail > 1) event.preventDefault();
+        },
       }, needsPreview ? "Preview" : command.verb),
     ];
   }

@@ -5,7 +5,8 @@ const BYTE_UNITS = ["MiB", "GiB", "TiB", "PiB", "EiB"];
 export const number = value => value.toLocaleString("en", {maximumFractionDigits: 1});
 export const plural = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const words = name => name.replaceAll("_", " ");
-export const sentence = text => text.charAt(0).toUpperCase() + text.slice(1);
+// A text that begins with a name such as web-1 keeps its spelling.
+export const sentence = text => text.replace(/^[a-z](?=[a-z]*([ :,]|\.?$))/, c => c.toUpperCase());
 export const hostLabel = (name, nodename) => (name === nodename ? name : `${name}/${nodename}`);
 
 /** Takes seconds since 1970, or a time as the API spells it. */

@@ -69,7 +69,7 @@ function draw() {
   if (signInNotice !== null) {
     document.title = "Sign in · autoscaler";
     patch(root, [signInForm(signInNotice, afterSignIn)]);
-    root.querySelector("input").focus();
+    root.querySelector("[name=token]").focus();
     return;
   }
   const count = deployment?.troubles.length;

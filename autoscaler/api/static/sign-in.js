@@ -15,6 +15,8 @@ export function signInForm(notice, done) {
     h("form.card.padded", {onsubmit},
       h("h1", "Sign in to autoscaler"),
       h("p.error", {role: "alert"}, notice),
+      // A password manager files the token under this name.
+      h("input", {hidden: true, autocomplete: "username", value: "autoscaler"}),
       h("label", "Token",
         h("input", {name: "token", type: "password", required: true, autocomplete: "current-password"})),
       h("button.primary", "Sign in"),

@@ -12,7 +12,7 @@ export const title = ({parts: [, cluster]}) => `An action of ${cluster}`;
 export const load = ({parts: [, cluster, , id]}) => get(path`v1/actions/${id}`, {cluster});
 
 const VERDICTS = {
-  Policy: verdict => verdict.policy,
+  Policy: verdict => verdict.policy || "built in",
   Effect: verdict => `${words(verdict.effect)} (${verdict.hook})`,
   Reason: verdict => verdict.reason,
 };

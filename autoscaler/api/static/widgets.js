@@ -84,7 +84,8 @@ export function cursorPager(cursor, next) {
 }
 
 export function gauges({capacity, used}) {
-  return h("div.gauges", Object.entries(capacity).map(([resource, total]) => {
+  return h("div.gauges", Object.keys(capacity).sort().map(resource => {
+    const total = capacity[resource];
     const name = resourceName(resource);
     const share = used[resource] / (total || 1);
     return h("div", {key: resource},
