@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from autoscaler.operations.clusters import Pause, Resume
 from autoscaler.operations.hosts import DrainHost
-from autoscaler.operations.marks import ProtectNode
+from autoscaler.operations.marks import AdoptMachines, ProtectNode
 from tests.console.browser import PHONE, token
 from tests.helpers.api import Api
 from tests.helpers.deployment import NO_BROKER, TOKEN
@@ -17,7 +17,7 @@ from tests.helpers.troubles import AWAY, troubled
 
 pytestmark = pytest.mark.slow
 
-HOSTILE = "<img src=x onerror=alert(1)><script>alert(1)</script>\"'&amp;/?#%41{x}\u202e" + "W" * 80
+HOSTILE = "<img src=x onerror=alert(1)><script>alert(1)</script>\"'&amp;/?#%41{x}" + "W" * 80
 TOO_LARGE = {"resources": {"vcpus": 1000}}
 
 
@@ -28,8 +28,8 @@ def test_it_opens_on_what_is_wrong_and_says_when_that_has_ended(deploy, open_tab
     tab = open_tab(site, timezone_id="Asia/Tokyo").go().sign_in(TOKEN)
     badges = tab.troubles.locator(".badge")
     codes = "unreachable", "fault", "below_min", "host_unreachable", "dead letters"
-    expect(badges).to_have_text([*codes, "nodes_unhealthy"])
-    expect(tab.page).to_have_title("(6) Now · autoscaler")
+    expect(badges).to_have_text([*codes, "no_capacity", "nodes_unhealthy"])
+    expect(tab.page).to_have_title("(7) Now · autoscaler")
     for each in site.rows("status", "web")[0]["conditions"]:
         since = f"{each['severity']} since {each['since'][:19].replace('T', ' ')} UTC"
         for text in since, each["message"], each["advice"].replace("`", ""):
@@ -50,7 +50,7 @@ def test_it_opens_on_what_is_wrong_and_says_when_that_has_ended(deploy, open_tab
 
     tab.go("", "What is wrong now")
     mend()
-    expect(tab.troubles.filter(has_text=re.compile("ended"))).to_have_count(5)
+    expect(tab.troubles.filter(has_text="ended")).to_have_count(6)
     tab.click("Update the list")
     expect(badges).to_have_text(["dead letters"])
 
@@ -184,7 +184,7 @@ def test_a_refresh_moves_nothing_and_hides_no_new_trouble(site, open_tab):
 
     # Nobody is at a wall display to ask for the new order.
     page.mouse.move(0, 0)
-    page.evaluate("getSelection().empty()")
+    page.evaluate("getSelection().empty(), document.activeElement.blur()")
     site.run(Resume("c40"))
     page.clock.fast_forward("03:00")
     expect(tab.first_cells().nth(1)).to_have_text("c00")
@@ -250,10 +250,9 @@ def test_hostile_text_stays_text_and_fits_a_phone_in_both_colour_schemes(site, o
     name, profile = "w" * 63, {"hypervisor": HOSTILE}
     site.apply(cluster(name, project_id=HOSTILE, profile=profile), hosts=[place]).up()
     action = site.scale(cluster=name, id=HOSTILE, alarm=HOSTILE, reason=HOSTILE)
-    (machine,) = site.lab.machines()
-    site.lab.put(machine | {"id": "found", "name": HOSTILE})
-    wait_for(lambda: len(site.nodes(name)) == 2)
-    site.run(Pause(name, reason=HOSTILE))
+    site.lab.put({"id": "found", "name": HOSTILE, "host": HOSTILE})
+    site.run(AdoptMachines(name, ("found",)))
+    site.run(Pause(name, reason=f"{HOSTILE}\u202e"))
     site.lab.rule("list", "unreachable", on=HOSTILE)
     tab = open_tab(site, viewport=PHONE, color_scheme="dark").go()
     page = tab.page

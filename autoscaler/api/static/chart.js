@@ -5,7 +5,7 @@ import {duration, number, time} from "./format.js";
 
 const SHORTEST_SPAN = 600;
 
-/** Each of `changes` is a time, and the size before and after. With no `span`, it shows them all. */
+/** Each of `changes` is a time, and the size before and after. With no `span`, all are shown. */
 export function sizeChart({size, min_size, max_size}, changes, now, span) {
   span ||= Math.max(1.05 * (now - (changes[0]?.[0] ?? now)), SHORTEST_SPAN);
   const seen = changes.filter(([at]) => at > now - span);
@@ -18,10 +18,10 @@ export function sizeChart({size, min_size, max_size}, changes, now, span) {
   const steps = seen.map(([at, , after]) => `H${x(at)}V${y(after)}`).join("");
   const line = `M0 ${y(first)}${steps}H100V${y(size)}`;
   const bounds = [min_size, max_size].filter(bound => bound <= top);
-  const label = `Size from ${first} to ${size} in ${duration(span)}`;
+  const name = `Size from ${first} to ${size} in ${duration(span)}`;
   return h("div.chart",
     h("div.scale", h("span", number(top)), h("span", 0)),
-    h("svg", {viewBox: "0 0 100 100", preserveAspectRatio: "none", role: "img", "aria-label": label},
+    h("svg", {viewBox: "0 0 100 100", preserveAspectRatio: "none", role: "img", "aria-label": name},
       h("path.area", {d: `${line}V100H0`}),
       h("path.bound", {d: bounds.map(bound => `M0 ${y(bound)}H100`).join("")}),
       h("path.line", {d: line})),

@@ -12,7 +12,8 @@ const reasonField = () => field("Reason (optional)", h("input", {name: "reason",
 function select(label, name, options) {
   return h("div.field",
     h("label", {for: `field-${name}`}, label),
-    h("select", {name, id: `field-${name}`}, options.map(([value, text]) => h("option", {value}, text))));
+    h("select", {name, id: `field-${name}`},
+      options.map(([value, text]) => h("option", {value}, text))));
 }
 
 function victimList(victims) {
@@ -36,7 +37,7 @@ function hostList(hosts) {
 function actionPreview(action) {
   const {cluster, code, reason, pending, victims, hosts} = action;
   return h("section",
-    h("h3", `Preview for ${cluster} `, sizeChange(action)),
+    h("h3", `Preview for ${cluster}`, action.count > 0 && `: ${sizeChange(action)}`),
     code !== "ok" && h("p", outcome(action), sentence(reason)),
     victimList(victims),
     hostList(hosts),
@@ -44,7 +45,7 @@ function actionPreview(action) {
 }
 
 export function resize({name, size, min_size, max_size}) {
-  const input = h("input", {name: "size", type: "number", min: 0, required: true, placeholder: size});
+  const input = h("input", {name: "size", type: "number", min: 0, required: true});
   openDialog({
     title: `Resize ${name}`,
     text: `It has ${plural(size, "node")}, and its bounds are ${min_size} to ${max_size}.`,
@@ -61,14 +62,18 @@ export function resize({name, size, min_size, max_size}) {
 
 export function pause({name}) {
   const directions = [["", "Both"], ["scale-out", "Only scale-out"], ["scale-in", "Only scale-in"]];
-  const spans = [["", "Until resumed"], ["900", "15 minutes"], ["3600", "1 hour"], ["86400", "1 day"]];
+  const spans = [["", "Until resumed"], [900, "15 minutes"], [3600, "1 hour"], [86400, "1 day"]];
   openDialog({
     title: `Pause ${name}`,
     text: "A pause stops creates and deletes. A resize by hand still works.",
     verb: "Pause",
     address: path`v1/clusters/${name}/pause`,
-    fields: [reasonField(), select("Direction", "only", directions), select("Duration", "for", spans)],
-    body: values => ({reason: values.reason, only: values.only || null, for: Number(values.for) || null}),
+    fields: [
+      reasonField(),
+      select("Direction", "only", directions),
+      select("Duration", "for", spans),
+    ],
+    body: ({reason, only, for: span}) => ({reason, only: only || null, for: Number(span) || null}),
     done: () => "Paused.",
   });
 }
@@ -97,7 +102,7 @@ export function setProtection(node) {
   const verb = node.protected ? "unprotect" : "protect";
   openDialog({
     title: `${sentence(verb)} ${node.name}`,
-    text: `A scale-in, a replacement or a drain ${node.protected ? "may then" : "will not"} delete it.`,
+    text: `A scale-in, roll-out or drain ${node.protected ? "may then" : "will not"} delete it.`,
     verb: sentence(verb),
     address: path`v1/clusters/${node.cluster}/nodes/${node.id}/${verb}`,
     done: ({mark_error}) => [

@@ -109,7 +109,8 @@ class Dialog {
   }
 
   async follow() {
-    const unfinished = () => this.followed.filter(({action}) => !action || action.status === "pending");
+    const unfinished = () =>
+      this.followed.filter(({action}) => !action || action.status === "pending");
     for (let round = 0; this === active && unfinished().length; round++) {
       if (round) await new Promise(resolve => setTimeout(resolve, FOLLOW_MS));
       if (document.hidden || this !== active) continue;

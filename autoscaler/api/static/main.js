@@ -121,7 +121,7 @@ async function readView({overview, readAt}) {
 /** Reads and draws. With `viewOnly` it makes do with the overview that it has. */
 async function refresh({viewOnly = false} = {}) {
   clearTimeout(timer);
-  if (signInNotice !== null || (document.hidden && isReady() && !expectsChange)) return;
+  if (signInNotice !== null) return;
   const mine = ++latestRefresh;
   const isOvertaken = () => mine !== latestRefresh;
   try {
@@ -137,9 +137,13 @@ async function refresh({viewOnly = false} = {}) {
     if (isOvertaken()) return;
     failure = error.message;
   }
-  timer = setTimeout(refresh, POLL_MS);
+  timer = setTimeout(poll, POLL_MS);
   anchored(draw);
   arrive();
+}
+
+function poll() {
+  if (!document.hidden) refresh();
 }
 
 function navigate({typed, scroll}) {
@@ -148,15 +152,15 @@ function navigate({typed, scroll}) {
   view = VIEWS.get(`${route.parts[0] ?? ""}/${route.parts.length}`) ?? UNKNOWN_VIEW;
   const isElsewhere = router.href(route.parts) !== (previous && router.href(previous.parts));
   const isOtherPage = ["page", "cursor"].some(name => route.query[name] !== previous?.query[name]);
-  const startsOver = isElsewhere || (isOtherPage && Boolean(route.query.page ?? route.query.cursor));
-  arrival = {focus: startsOver && Boolean(previous), scroll: scroll ?? (startsOver ? 0 : undefined)};
+  const startsOver = isElsewhere || (isOtherPage && (route.query.page ?? route.query.cursor));
+  arrival = {focus: startsOver && previous, scroll: scroll ?? (startsOver ? 0 : undefined)};
   if (isElsewhere) loaded = null;
   closeDialog();
   release();
   draw();
   if (deployment && !view.load) {
     arrive();
-    // Its poll goes on, but an answer for the view that was left must not be taken for this one's.
+    // This overtakes any request for the view that was left.
     if (isElsewhere) refresh();
     return;
   }
@@ -201,6 +205,6 @@ if (!leavesToUsePassword()) {
     expectsChange = true;
     refresh();
   });
-  document.addEventListener("visibilitychange", () => refresh());
+  document.addEventListener("visibilitychange", poll);
   router.start(navigate);
 }

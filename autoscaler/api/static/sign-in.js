@@ -18,7 +18,12 @@ export function signInForm(notice, done) {
       // A password manager files the token under this name.
       h("input", {hidden: true, autocomplete: "username", value: "autoscaler"}),
       h("label", "Token",
-        h("input", {name: "token", type: "password", required: true, autocomplete: "current-password"})),
+        h("input", {
+          name: "token",
+          type: "password",
+          required: true,
+          autocomplete: "current-password",
+        })),
       h("button.primary", "Sign in"),
       h("p.dim", "An admin makes one with ", h("code", "autoscaler tokens create"), "."),
       h("a", {href: `./?auth=basic${location.hash}`}, "Use the browser's password prompt")));

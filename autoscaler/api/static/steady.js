@@ -14,7 +14,7 @@ addEventListener("pointermove", event => (pointer = event.pointerType === "mouse
 document.documentElement.addEventListener("pointerleave", () => (pointer = null));
 
 function isLooking() {
-  const isPointing = document.querySelector("tbody:hover, .troubles:hover");
+  const isPointing = document.querySelector(":is(tbody, .troubles):is(:hover, :focus-within)");
   return Date.now() - lastInput < ATTENTION_MS || isPointing || !getSelection().isCollapsed;
 }
 

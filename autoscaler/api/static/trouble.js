@@ -11,7 +11,7 @@ export function troublesOf(cluster) {
     tone: condition.severity === "unsafe" ? "bad" : "warn",
   }));
   if (cluster.size < cluster.min_size && !found.some(({code}) => code === "below_min")) {
-    const message = `it has ${plural(cluster.size, "node")}, and its minimum is ${cluster.min_size}`;
+    const message = `it has ${plural(cluster.size, "node")} of at least ${cluster.min_size}`;
     found.push({code: "too few nodes", tone: "warn", message});
   }
   if (cluster.backlog_age > LATE_SECONDS) {
@@ -91,7 +91,7 @@ function* ofHosts({unreachable, unreachable_count, drained, drained_count}) {
       tone: "warn",
       host,
       message: `this host is drained, and still has ${plural(nodes, "node")}`,
-      advice: "Do not switch it off yet. If nodes stay, unprotect them or make room, and drain again.",
+      advice: "Keep it on for now. If nodes stay, unprotect them or make room, and drain again.",
     };
   }
   const unnamed = unreachable_count - unreachable.length + drained_count - drained.length;

@@ -66,6 +66,6 @@ export function render({data: action, may}) {
     section("What the policies said", VERDICTS, action.verdicts),
     section("Placement", STAGES, action.placements.flat().filter(stage => stage.rejected)),
     section("Attempts", ATTEMPTS, action.attempts),
-    attempts_omitted > 0 && h("p.pager", `${number(attempts_omitted)} more attempts were not kept.`),
+    attempts_omitted > 0 && h("p.pager", `${number(attempts_omitted)} more were not kept.`),
   ];
 }

@@ -13,14 +13,19 @@ import * as ui from "./widgets.js";
 
 const PAGE = {nodes: 100, history: 25};
 const STATUSES = ["pending", "succeeded", "partial", "failed", "rejected", "skipped"];
-const SPANS = [["", "All history"], ["3600", "Last hour"], ["86400", "Last day"], ["604800", "Last week"]];
+const SPANS = [
+  ["", "All history"],
+  ["3600", "Last hour"],
+  ["86400", "Last day"],
+  ["604800", "Last week"],
+];
 
 export const title = ({parts: [, name]}) => name;
 
 /** Changes when the cluster does. Reading a long history at each poll would be costly. */
 export function version({parts: [, name]}, {clusters, services}) {
-  const {revision, pending, conditions, paused} = clusters.find(each => each.name === name) ?? {};
-  return revision === undefined ? null : JSON.stringify([revision, pending, conditions, paused, services]);
+  const row = clusters.find(each => each.name === name);
+  return row && JSON.stringify([row.revision, row.pending, row.conditions, row.paused, services]);
 }
 
 export async function load({parts: [, name], query: {tab, status, cursor}}) {
@@ -53,9 +58,9 @@ function summary({cluster, blocked, changes}, now, {span}) {
   const unfinished = hrefWith({tab: "history", status: "pending", cursor: null});
   return h("div.card.summary",
     ui.facts([
-      ["Size", `${plural(cluster.size, "node")} (${cluster.min_size} to ${number(cluster.max_size)})`],
+      ["Size", `${plural(cluster.size, "node")} (${cluster.min_size} to ${cluster.max_size})`],
       ["Project", cluster.project_id],
-      ["Unfinished actions", cluster.pending ? ui.link(unfinished, number(cluster.pending)) : "None"],
+      ["Unfinished actions", cluster.pending ? ui.link(unfinished, cluster.pending) : "None"],
       ["Paused", cluster.paused && sentence(cluster.paused)],
       ["Cooldowns", runningCooldowns(cluster, now).join(", ")],
       ["An alarm now", blocked !== cluster.paused && blocked && `Would be held up: ${blocked}`],
@@ -93,7 +98,7 @@ function history(rows, {route, reorder}) {
   const held = hold(rows, keyOf, {append: () => false});
   const bad = held.withheld.filter(({status, action}) =>
     ["failed", "partial"].includes(status) || action === "vanish").length;
-  const news = `Show ${number(held.withheld.length)} new${bad ? `, ${number(bad)} failed or lost` : ""}`;
+  const news = `Show ${held.withheld.length} new${bad ? `, ${bad} failed or lost` : ""}`;
   const statuses = [["", "All"], ...STATUSES.map(each => [each, each])];
   return [
     h("div.filters", ui.choice("Status", "status", route.query.status, statuses)),

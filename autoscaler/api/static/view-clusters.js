@@ -69,7 +69,8 @@ export function render({clusters, route: {query}, reorder}) {
   const latest = name => clusters.find(cluster => cluster.name === name);
   const held = hold(found.slice((page - 1) * PAGE, page * PAGE), keyOf, {latest});
   const troubled = found.filter(cluster => cluster.troubles.length).length;
-  const counts = `${number(found.length)} of ${number(clusters.length)}, ${number(troubled)} in trouble`;
+  const counts =
+    `${number(found.length)} of ${number(clusters.length)}, ${number(troubled)} in trouble`;
   return [
     ui.heading("Clusters"),
     filters(clusters, query),

@@ -16,18 +16,21 @@ function tile(count, label, address) {
 
 export function render({overview, clusters, troubles, reorder, isStale}) {
   const count = test => clusters.filter(test).length;
+  const troubled = count(each => each.troubles.length);
+  const noun = troubled === 1 ? "cluster" : "clusters";
   const all = new Map(troubles.map(each => [troubleKey(each), each]));
   const held = hold(troubles.slice(0, MOST), troubleKey, {latest: key => all.get(key)});
   const {worker, "filter-worker": filterWorkers} = overview.services;
+  const services = `${plural(worker, "worker")}, ${plural(filterWorkers, "filter worker")}`;
   const nodes = overview.clusters.reduce((sum, {size}) => sum + size, 0);
   return [
     heading("What is wrong now"),
     h("div.tiles",
-      tile(count(each => each.troubles.length), "clusters in trouble", href(["clusters"], {show: "trouble"})),
+      tile(troubled, `${noun} in trouble`, href(["clusters"], {show: "trouble"})),
       tile(count(each => each.paused), "paused", href(["clusters"], {show: "paused"})),
       tile(count(each => each.pending), "at work", href(["clusters"], {show: "busy"})),
       tile(clusters.length, `in all, with ${plural(nodes, "node")}`, href(["clusters"]))),
-    listStatus(`${plural(worker, "worker")}, ${plural(filterWorkers, "filter worker")}`, held, reorder),
+    listStatus(services, held, reorder),
     held.rows.length
       ? h("ul.card.troubles", held.rows.map(troubleItem))
       : h("p.card.empty", isStale ? "Nothing was wrong at the last answer." : "Nothing is wrong."),

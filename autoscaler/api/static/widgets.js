@@ -60,10 +60,11 @@ export function search(label, value = "") {
 /** A filter. `options` are pairs of a value and its text. */
 export function choice(label, name, value, options) {
   value ??= "";
+  const onchange = event => setFilter(name, event.target.value);
   const all = options.some(([each]) => each === value) ? options : [...options, [value, value]];
   return h("div.field",
     h("label", {for: `filter-${name}`}, label),
-    h("select", {id: `filter-${name}`, value, onchange: event => setFilter(name, event.target.value)},
+    h("select", {id: `filter-${name}`, value, onchange},
       all.map(([each, text]) => h("option", {key: each, value: each}, text))));
 }
 
@@ -90,14 +91,16 @@ export function gauges({capacity, used}) {
     const share = used[resource] / (total || 1);
     return h("div", {key: resource},
       h("span.dim", name), ` ${amount(resource, used[resource])} of ${amount(resource, total)}`,
-      h(share >= 0.9 ? "progress.warn" : "progress", {value: Math.min(share, 1), "aria-label": name}));
+      h(share >= 0.9 ? "progress.warn" : "progress",
+        {value: Math.min(share, 1), "aria-label": name}));
   }));
 }
 
 /** The history has a lost node as a success, since recording it worked. It is bad news. */
 export function outcome({action, status, code}) {
   if (action === "vanish") return badge("bad", "node lost");
-  if (code === "ok") return SCALING.has(action) ? badge("good", status) : badge("plain", "recorded");
+  if (code === "ok" && SCALING.has(action)) return badge("good", status);
+  if (code === "ok") return badge("plain", "recorded");
   return badge(TONE_OF_STATUS[status] ?? "plain", `${status}: ${words(code)}`);
 }
 
@@ -106,14 +109,14 @@ export const sizeChange = ({count, size_before, size_after}) =>
 
 export function troubleItem(trouble) {
   const {code, tone, severity, since, message, advice, cluster, host, departed} = trouble;
+  const standing = [severity, since && `since ${time(since)}`].filter(Boolean).join(" ");
   return h(departed ? "li.departed" : `li.${tone}`, {key: troubleKey(trouble)},
     h("p.subject",
       cluster && clusterLink(cluster),
       host && hostLink(host),
       trouble.moreHosts && link(href(["hosts"], {show: "trouble"}), "Hosts"),
       badge(departed ? "plain" : tone, code),
-      h("span.dim",
-        departed ? "ended" : [severity, since && `since ${time(since)}`].filter(Boolean).join(" "))),
+      h("span.dim", departed ? "ended" : standing)),
     h("p", sentence(message)),
     advice && h("p.dim", prose(advice)));
 }
