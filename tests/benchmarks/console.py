@@ -68,14 +68,23 @@ def _round(tab, cluster, host):
     return figures
 
 
-def _shares(deployment, processes):
+def _polls(tab):
+    # Playwright takes in a page's events only while it is being asked something.
+    tab.page.title()
+    return sum(request.url.endswith("/v1/overview") for request in tab.requests)
+
+
+def _shares(deployment, processes, tabs=()):
     """Each process's percentage of a core, while a cluster grows by a node every second."""
+    before = list(map(_polls, tabs))
     for process in processes:
         process.cpu_percent()
     for second in range(WATCH_SECONDS):
         deployment.publish(alarm(f"c{second}", count=1))
         time.sleep(1)
-    return [process.cpu_percent() for process in processes]
+    shares = [process.cpu_percent() for process in processes]
+    assert all(_polls(tab) - n >= 10 for tab, n in zip(tabs, before, strict=True))
+    return shares
 
 
 def rows(deploy):
@@ -101,15 +110,16 @@ def rows(deploy):
             )
 
         tab.go("", "What is wrong now")
-        shares["one tab"] = _shares(deployment, processes)
+        shares["one tab"] = _shares(deployment, processes, tabs := [tab])
         views = "clusters", "clusters/c1?tab=history", "hosts", f"hosts/{places[0][1]}", ""
         for view in itertools.islice(itertools.cycle(views), 9):
-            Tab(profile.new_page(), address).go(view).page.locator("footer").wait_for()
-        shares["ten tabs"] = _shares(deployment, processes)
-        for (tabs, figures), limit in zip(shares.items(), (5, 5, 15), strict=True):
+            tabs.append(Tab(profile.new_page(), address).go(view))
+            tabs[-1].page.locator("footer").wait_for()
+        shares["ten tabs"] = _shares(deployment, processes, tabs)
+        for (case, figures), limit in zip(shares.items(), (5, 5, 15), strict=True):
             for whose, share in zip(("The API", "Redis"), figures, strict=True):
                 yield Row(
-                    f"{whose}'s share of a core with {tabs}; its limit",
+                    f"{whose}'s share of a core with {case}; its limit",
                     share,
                     limit,
                     "%",
