@@ -52,6 +52,8 @@ def _deployment(whole: Row) -> Iterator[Metric]:
     if dropped := whole["dropped"]:
         yield _family("dead_letters", "Dead letters that are kept.", {(): whole["dead_letters"]})
         yield _family("alarms_dropped_total", "Alarms that became no action.", dropped, "fate")
+    if waiting := whole["notifications"]:
+        yield _family("notifications_waiting", "Not delivered yet.", waiting, "receiver")
     away = {(): whole["unreachable_count"]}
     yield _family("hosts_unreachable", "Hosts that some listing cannot reach.", away)
     rows = whole["clusters"]

@@ -189,7 +189,9 @@ async def _answer(route: Route, request: web.Request) -> web.StreamResponse:
 async def _caller(request: web.Request, route: Route | None) -> Caller:
     if caller := await authentication.caller_of(request, route, request.app[_BACKENDS]):
         return caller
-    raise web.HTTPUnauthorized(text="needs a valid token or a signed address")
+    if "Authorization" in request.headers:
+        raise web.HTTPUnauthorized(text="the token is unknown, revoked or expired")
+    raise web.HTTPUnauthorized(text="needs a token or a signed address")
 
 
 @web.middleware

@@ -10,6 +10,7 @@ import time
 
 from autoscaler.config.settings import Settings
 from autoscaler.model.access import Caller, Role, Token
+from autoscaler.model.errors import Unavailable
 from autoscaler.store.store import Store
 
 # Lets a scanner find a leaked secret, and the API refuse any other text without asking Redis.
@@ -53,6 +54,9 @@ class Credentials:
     def refresh(self) -> None:
         started = time.monotonic()
         tokens = {token.digest: token for token in self._store.tokens.all()}
+        if self._tokens and not tokens and self._store.tokens.are_lost():
+            # It counts as an outage, so that senders' alarms wait for the restore.
+            raise Unavailable("Redis has lost its data, and the tokens with it; restore a backup")
         with self._lock:
             # A slower read that began before a revocation must not bring the token back.
             if started > self._read_at:

@@ -139,7 +139,9 @@ class Context:
         if right is None or self.caller.role is None:
             self.refuse(f"{self.caller.actor} does not open this route; `tokens create` makes one")
         scope = " with no project" if right is Right.ADMINISTER else ""
-        self.refuse(f"{what} needs the role {' or '.join(ROLES_WITH[right])}{scope}")
+        *others, last = ROLES_WITH[right]
+        roles = f"{', '.join(others)} or {last}" if others else last
+        self.refuse(f"{what} needs the role {roles}{scope}")
 
     def refuse(self, why: str, error: Exception | None = None, cluster: str = "") -> NoReturn:
         """Audits a refusal for lack of rights, and raises it, or else the error that hides it."""

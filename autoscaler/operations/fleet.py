@@ -2,7 +2,7 @@
 
 import hashlib
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Literal
 
@@ -129,7 +129,7 @@ class ApplyFleet(Command[Row], frozen=True):
         own = replace(new, clusters=project_fleet.visible(new, caller).clusters)
         return {
             "changes": msgspec.to_builtins(differences),
-            "warnings": list(loaded.warnings),
+            "warnings": [*loaded.warnings, *_moves(old.fleet, new)],
             "misplaced": misplaced(store, own, context.settings.pools) if old.version else [],
             "schedules": next_openings(loaded.fleet, store.now()),
             "written": written,
@@ -163,6 +163,14 @@ def needs_sections(context: Context, files: Files) -> bool:
 
 def _with_any_section(limits: load.Context) -> load.Context:
     return replace(limits, drivers=None, sections=None, profile_checks={})
+
+
+def _moves(old: Fleet, new: Fleet) -> Iterator[str]:
+    """Warns of each cluster that changes hands, which leaving out its project_id can cause."""
+    before = {cluster.name: cluster.project_id for cluster in old.clusters}
+    for each in new.clusters:
+        if (was := before.get(each.name, each.project_id)) != each.project_id:
+            yield f"cluster {each.name} moves from the project {was} to {each.project_id}"
 
 
 def _note_changes(context: Context, differences: list[Change], clusters: Iterable[Cluster]) -> None:

@@ -10,16 +10,14 @@ from autoscaler.model.alarms import Alarm, Event
 from autoscaler.model.errors import AutoscalerError, BadInput, NotFound, Unavailable
 from autoscaler.model.fleet import Cluster, Host, HostKey, host_label
 from autoscaler.model.lifecycle import Phase
-from autoscaler.model.placement import NODES
-from autoscaler.model.values import rfc3339
 from autoscaler.operations.base import Command, Context, Row
+from autoscaler.operations.host_table import host_row
 from autoscaler.operations.nodes import ListNodes
 from autoscaler.operations.paging import Listing, Position, Rows, at
 from autoscaler.operations.scaling import Positive, read_alarm, send
 from autoscaler.operations.usage import usage_by_host
 from autoscaler.store.fleets import despite_other_applies
 from autoscaler.store.record import ClusterRecord
-from autoscaler.store.store import Store
 
 
 class ListHosts(Listing, frozen=True):
@@ -32,33 +30,16 @@ class ListHosts(Listing, frozen=True):
         own: Counter[HostKey] | None = None
         if context.caller.project is not None:
             own = Counter(key for each in store.clusters.read_many(names) for key in hosts_of(each))
-        for row in host_rows(store, despite_other_applies(store.fleets.read)().fleet.hosts):
-            key = row["name"], row["nodename"]
-            yield at(*key), row if own is None else row | {"nodes": own[key]}
+        hosts = despite_other_applies(store.fleets.read)().fleet.hosts
+        usage, states = usage_by_host(store), store.hosts.summary()
+        for host in sorted(hosts, key=lambda host: host.key):
+            if at(*host.key) > after:
+                row = host_row(host, usage.get(host.key, {}), states)
+                yield at(*host.key), row if own is None else row | {"nodes": own[host.key]}
 
 
 def hosts_of(record: ClusterRecord) -> Iterator[HostKey]:
     return (node.claim.key for node in record.nodes.values() if node.claim)
-
-
-def host_rows(store: Store, hosts: tuple[Host, ...]) -> Iterator[Row]:
-    usage, (drained, unreachable) = usage_by_host(store), store.hosts.summary()
-    for host in sorted(hosts, key=lambda host: host.key):
-        since = unreachable.get(host.name)
-        used = dict.fromkeys(host.resources, 0) | usage.get(host.key, {})
-        count = used.pop(NODES, 0)
-        yield {
-            "name": host.name,
-            "nodename": host.nodename,
-            "hypervisor": host.hypervisor,
-            "zone": host.zone,
-            "enabled": host.enabled and host.key not in drained,
-            "drained": host.key in drained,
-            "unreachable_since": since and rfc3339(since),
-            "nodes": count,
-            "capacity": {resource: host.capacity(resource) for resource in used},
-            "used": used,
-        }
 
 
 class DrainHost(Command[Row], frozen=True):

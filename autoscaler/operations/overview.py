@@ -14,10 +14,10 @@ from autoscaler.model.fleet import HostKey, host_label
 from autoscaler.model.values import rfc3339
 from autoscaler.operations.base import Context, Query, Row
 from autoscaler.operations.clusters import blocked
+from autoscaler.operations.host_table import HostTable, host_row
 from autoscaler.operations.nodes import ListNodes
-from autoscaler.operations.summaries import HostTable, Summary, summaries_of, summarize
+from autoscaler.operations.summaries import Summary, summaries_of, summarize
 from autoscaler.store.clusters import BrokenRecord
-from autoscaler.store.hosts import HostSummary
 from autoscaler.store.inbox import Fate
 
 # How many troubled hosts of each kind the overview names.
@@ -49,6 +49,10 @@ class GetOverview(Query[Row], frozen=True):
             "services": {kind: alive[kind] for kind in ("worker", "filter-worker")},
             "dropped": {fate.value: counts.get(fate, 0) for fate in Fate} if whole else None,
             "dead_letters": store.inbox.dead_letter_count() if whole else None,
+            "notifications": {
+                name: store.outbox(name).backlog().waiting
+                for name in (context.settings.receivers if whole else ())
+            },
             "unreachable_count": len(away),
             "unreachable": [
                 {"host": name, "unreachable_since": rfc3339(away[name])}
@@ -119,7 +123,11 @@ class GetHostOverview(Query[Row], frozen=True):
         return _totals(table, drained) | {
             "troubled": len(troubled),
             "matching": len(matching),
-            "hosts": [_host_row(table, key, states) | {"nodes": counts[key]} for key in shown],
+            "hosts": [
+                host_row(table.hosts[key], table.usage.get(key, {}), states)
+                | {"nodes": counts[key]}
+                for key in shown
+            ],
             "nodes": self._nodes(context, matching) if self.host is not None else None,
         }
 
@@ -167,22 +175,6 @@ def _totals(table: HostTable, drained: Iterable[HostKey]) -> Row:
         "disabled": len(table.hosts) - enabled,
         "capacity": {each: capacity[each] for each in resources},
         "used": {each: used[each] for each in resources},
-    }
-
-
-def _host_row(table: HostTable, key: HostKey, states: HostSummary) -> Row:
-    host, used = table.hosts[key], table.used_on(key)
-    since = states.unreachable.get(host.name)
-    return {
-        "name": host.name,
-        "nodename": host.nodename,
-        "hypervisor": host.hypervisor,
-        "zone": host.zone,
-        "enabled": host.enabled and key not in states.drained,
-        "drained": key in states.drained,
-        "unreachable_since": since and rfc3339(since),
-        "capacity": {resource: host.capacity(resource) for resource in used},
-        "used": used,
     }
 
 

@@ -11,6 +11,7 @@ from autoscaler.model.access import Caller
 from autoscaler.model.errors import AutoscalerError, Invalid
 from autoscaler.model.fleet import Cluster, Fleet
 from autoscaler.operations.base import Context
+from autoscaler.placement.filters.reservation import is_pool
 
 
 def visible(fleet: Fleet, caller: Caller) -> Fleet:
@@ -35,6 +36,7 @@ def authorize(context: Context, given: Fleet, stored: Fleet) -> None:
     if given.hosts or given.aggregates:
         context.refuse("hosts and aggregates need an admin with no project")
     grants = _grants(context.settings, project)
+    reserves = any(is_pool(each, context.settings.pools) for each in stored.aggregates)
     before = {cluster.name: cluster for cluster in stored.clusters}
     for cluster in given.clusters:
         name, old = cluster.name, before.get(cluster.name)
@@ -43,6 +45,11 @@ def authorize(context: Context, given: Fleet, stored: Fleet) -> None:
         if old and old.project_id != project:
             taken = f"cluster {name}: the name is taken; choose another"
             context.refuse(taken, AutoscalerError(taken), name)
+        unfiltered = old is not None and old.profile.placement == "driver"
+        if reserves and cluster.profile.placement == "driver" and not unfiltered:
+            # No filter would keep its nodes off the hosts that other projects have reserved.
+            problem = "as hosts are reserved, `placement: driver` needs an admin with no project"
+            context.refuse(f"cluster {name}: {problem}", cluster=name)
         for problem in _excesses(cluster, old, grants, context.settings):
             context.refuse(f"cluster {name}: {problem}", cluster=name)
 

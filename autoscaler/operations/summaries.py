@@ -4,7 +4,7 @@ import math
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Generic, NamedTuple, TypeVar
 
@@ -12,13 +12,12 @@ from autoscaler.engine import backoff, conditions, pause
 from autoscaler.engine.context import StepContext
 from autoscaler.model.actions import Action, Code
 from autoscaler.model.errors import Unavailable
-from autoscaler.model.fleet import Host, HostKey, host_label
-from autoscaler.model.placement import NODES
+from autoscaler.model.fleet import HostKey
 from autoscaler.model.requests import Sample
 from autoscaler.operations.base import Context, Row
 from autoscaler.operations.clusters import condition_rows, pending, unreadable
+from autoscaler.operations.host_table import HostTable
 from autoscaler.operations.hosts import hosts_of
-from autoscaler.store.claims import Usage
 from autoscaler.store.clusters import BrokenRecord
 from autoscaler.store.record import ClusterRecord
 from autoscaler.store.store import Store
@@ -69,54 +68,6 @@ class _Kept(Generic[T]):
 
     def expire(self) -> None:
         self._until = -math.inf
-
-
-class HostTable:
-    """Holds the hosts and their usage, with sums. A change of usage costs nothing for other hosts.
-
-    One thread may update it while others read: a value is replaced and never changed.
-    """
-
-    def __init__(self, hosts: Iterable[Host], usage: Iterable[Usage]) -> None:
-        self.hosts = {host.key: host for host in sorted(hosts, key=lambda host: host.key)}
-        self.texts = {key: _search_text(host) for key, host in self.hosts.items()}
-        self.by_name: dict[str, list[HostKey]] = {}
-        self.usage: dict[HostKey, dict[str, int]] = {}
-        # Of each host, how much of its scarcest resource is claimed.
-        self.shares = dict.fromkeys(self.hosts, 0.0)
-        # These count the hosts that the fleet enables, drained or not.
-        self.enabled, self.capacity, self.used = 0, Counter[str](), Counter[str]()
-        for key, host in self.hosts.items():
-            self.by_name.setdefault(host.name, []).append(key)
-            self.enabled += host.enabled
-            for resource in host.resources if host.enabled else ():
-                self.capacity[resource] += host.capacity(resource)
-        self.update(usage)
-
-    def update(self, usage: Iterable[Usage]) -> None:
-        used, changed = self.used.copy(), set()
-        for (key, resource), amount in usage:
-            if host := self.hosts.get(key):
-                before = self.usage.get(key, {})
-                self.usage[key] = before | {resource: amount}
-                changed.add(key)
-                if host.enabled and resource != NODES:
-                    used[resource] += amount - before.get(resource, 0)
-        self.used = used
-        for key in changed:
-            capacity, amounts = self.hosts[key].capacity, self.used_on(key).items()
-            self.shares[key] = max((n / max(capacity(each), 1) for each, n in amounts), default=0)
-
-    def used_on(self, key: HostKey) -> dict[str, int]:
-        claimed = {each: n for each, n in self.usage.get(key, {}).items() if n and each != NODES}
-        return dict.fromkeys(self.hosts[key].resources, 0) | claimed
-
-    def nodes_on(self, key: HostKey) -> int:
-        return self.usage.get(key, {}).get(NODES, 0)
-
-
-def _search_text(host: Host) -> str:
-    return f"{host_label(host.key)} {host.zone or ''} {host.hypervisor}".casefold()
 
 
 class Summaries:

@@ -4,10 +4,10 @@ from autoscaler.model.access import Right
 from autoscaler.model.alarms import Event
 from autoscaler.model.errors import BadInput, Unavailable
 from autoscaler.operations import signatures
-from autoscaler.operations.base import Context, Query, Row
+from autoscaler.operations.base import Command, Context, Row
 
 
-class GetWebhookUrl(Query[Row], frozen=True):
+class GetWebhookUrl(Command[Row], frozen=True):
     """Returns an address by which anyone can scale one cluster in one direction."""
 
     # An address cannot be revoked by itself, and outlasts its cluster's change of project.
@@ -24,4 +24,5 @@ class GetWebhookUrl(Query[Row], frozen=True):
             context.cluster_names(self.cluster)
         except Unavailable as error:
             context.warn(f"could not check that the cluster exists: {error}")
+        context.note_change(f"signed an address for {event}", self.cluster)
         return {"url": url}

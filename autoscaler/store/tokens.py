@@ -23,6 +23,11 @@ class Tokens:
             with suppress(msgspec.DecodeError):
                 yield _decode(stored)
 
+    def are_lost(self) -> bool:
+        """Says whether Redis has no trace of any token, nor a fleet, as after it was emptied."""
+        key = self._redis.key
+        return not self._redis.call("EXISTS", key("tokens"), key("revoked"), key("schema"))
+
     def unknown(self, tokens: Sequence[Token]) -> list[Token]:
         """Returns those that are neither in use nor known to have been revoked."""
         names = {token.name for token in self.all()}

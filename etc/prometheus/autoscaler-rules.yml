@@ -31,6 +31,11 @@ groups:
         expr: max without (instance) (autoscaler_dead_letters) > 0
         labels: {severity: warning}
         annotations: {summary: "Some messages could not be used. Run autoscaler dead-letters."}
+      - alert: AutoscalerNotificationsWait
+        expr: max without (instance) (autoscaler_notifications_waiting) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.receiver }} takes no notifications. Run autoscaler doctor."}
       - alert: AutoscalerClusterUnsafe
         expr: >-
           max without (instance) (autoscaler_cluster_condition{

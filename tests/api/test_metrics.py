@@ -67,7 +67,8 @@ class Scrape:
 
 
 def test_every_service_reports_what_happened_under_the_names_that_are_used(deploy):
-    api = Api(deploy).start()
+    receiver = {"url": f"http://{LOOPBACK}:{free_port()}", "events": "scaled"}
+    api = Api(deploy, sections={"notify:away": receiver}).start()
     hosts = [*four_hosts(), host("xen", hypervisor="xen"), host("off", enabled=False)]
     site = api.site.apply(cluster("web", scaling(number=2, cooldown=600)), hosts=hosts)
     binds = [f"{LOOPBACK}:{free_port()}" for _ in range(2)]
@@ -96,6 +97,7 @@ def test_every_service_reports_what_happened_under_the_names_that_are_used(deplo
     assert 0 < whole("cooldown_seconds", cluster="web", policy="grow") <= 600
     assert whole("alarms_dropped_total", fate="duplicate") == 1
     assert (whole("hosts_used"), whole("hosts_capacity")) == (4, 5 * 64)
+    assert whole("notifications_waiting", receiver="away") == 1
     assert whole("hosts", state="disabled") == 1
     assert whole("api_requests_total", route="/metrics", status="401") == 1
     assert worker("actions_total", action="scale_out", status="rejected", code="cooldown") == 1

@@ -160,3 +160,17 @@ def test_if_match_fails_only_once_what_the_caller_sees_has_changed(api, admin):
     assert admin.get(f"/v1/clusters/{SHOP}")["max_size"] == 5
     for each in "*", f'"other", W/{stored.headers["ETag"]}':
         assert admin.put_fleet(shop(max_size=5), headers={"If-Match": each}).status == 200
+
+
+def test_a_project_cannot_skip_the_filters_where_hosts_are_reserved(api, admin):
+    unfiltered = cluster("small", driver="small", profile={"placement": "driver"})
+    assert admin.put_fleet(unfiltered, query="?dry_run=true").status == 200
+    api.site.apply(hosts=HOSTS, aggregates=[{"name": "freepool", "hosts": ["h1"]}])
+    assert admin.put_fleet(unfiltered).status == 403
+    api.site.apply(unfiltered | {"project_id": "shop"}, hosts=HOSTS)
+    assert admin.put_fleet(unfiltered | {"max_size": 3}).status == 200
+
+
+def test_a_cluster_that_changes_hands_is_warned_of(api, admin):
+    moved = client_of(api, "admin").put_fleet(shop(project_id=None), query="?dry_run=true")
+    assert moved.body["warnings"] == [f"cluster {SHOP} moves from the project shop to default"]

@@ -111,6 +111,21 @@ def test_redis_backups_and_logs_hold_no_secret(apis, redis_server):
         assert not any(each.removeprefix("ast_") in text for each in (made, session, root.secret))
 
 
+def test_a_named_senders_alarm_waits_for_the_restore_of_an_emptied_redis(deploy, tmp_path):
+    api = Api(deploy)
+    site = api.site.apply(shop())
+    sender, viewer = (client_of(api, role, "shop") for role in ("sender", "viewer"))
+    site.backup(tmp_path / "backup")
+    api.start()
+    viewer.get("/v1/clusters")
+    site.redis.delete(*site.redis.keys(f"{site.namespace}:*"))
+    wait_for(lambda: "lost its data" in viewer.ask("GET", "/v1/clusters").body["error"])
+    queued = sender.post(f"/v1/clusters/{SHOP}/scale-out")
+    site.restore(tmp_path / "backup", tokens=True)
+    site.up()
+    assert sender.follow(queued)["status"] == "succeeded"
+
+
 def test_with_a_broker_a_named_sender_is_heard_while_redis_is_away(deploy, tmp_path):
     with RedisServer(tmp_path / "redis") as redis:
         api = Api(deploy, redis)

@@ -231,13 +231,13 @@ def test_status_follows_a_pause_with_no_worker_to_end_it(deploy):
     wait_for(lambda: not rows(site, "status")[0]["paused"])
 
 
-def test_protection_survives_an_emptied_redis(live):
+def test_protection_survives_an_emptied_redis(live, transport):
     add(live, "keep")
     *_, newest = grow(live, "keep", 2)
     run(live, "protect", "keep", newest)
     live.redis.delete(*live.redis.keys(f"{live.namespace}:*"))
     assert refusal(live, "export", status=1)
-    add(live, "keep")
+    add(aimed(live, transport), "keep")
     assert rows(live, "scale-in", "keep", "--count", 2, "--wait")["count"] == 1
     assert [(row["name"], row["protected"]) for row in rows(live, "nodes")] == [(newest, True)]
     assert rows(live, "scale-in", "keep", "--wait", status=1)["code"] == "protected"

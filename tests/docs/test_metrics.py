@@ -30,6 +30,7 @@ def test_metrics_of_the_deployment():
     cluster = {"name": "web", "conditions": [{"code": "fault"}], "cooldown_ends": {"grow": None}}
     deployment = {
         "services": {"worker": 1},
+        "notifications": {"chat": 1},
         "dropped": {"duplicate": 1},
         "clusters": [defaultdict(lambda: 1, cluster)],
         "unreadable": [],
