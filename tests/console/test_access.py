@@ -69,6 +69,26 @@ def test_each_token_sees_only_its_own_clusters_and_controls(site, open_tab):
     tab.go("clusters/secret", "Not available")
 
 
+def test_a_tab_left_on_a_refused_view_does_not_fill_the_audit_log(site, open_tab):
+    site.apply(cluster(project_id="shop"), cluster("secret", project_id="lab")).up()
+    member = token(site, "operator", "shop")
+    for secret, view, route in (
+        (TOKEN, "audit", "/v1/audit"),
+        (member, "clusters/secret/actions/1", "/v1/actions/"),
+        (member, "clusters/secret", "/v1/clusters/"),
+    ):
+        tab = open_tab(site).go(view).sign_in(secret)
+        expect(tab.page.locator("h1")).to_have_text("Not available")
+        for _ in range(3):
+            with tab.page.expect_request_finished(lambda r: r.url.endswith("/v1/overview")):
+                tab.refresh()
+        assert sum(route in each.url for each in tab.requests) == 1
+        expect(tab.link("Audit")).to_have_count(int(secret == member))
+
+    site.apply(cluster(project_id="shop"), cluster("secret", project_id="shop"))
+    expect(tab.page.locator("h1")).to_have_text("secret")
+
+
 def test_basic_auth_works_by_the_prompt_and_from_a_wall_displays_address(site, open_tab):
     site.apply(cluster()).up()
     prompted = open_tab(site, http_credentials={"username": "me", "password": TOKEN})
@@ -108,6 +128,19 @@ def test_it_works_under_a_proxys_path(site, open_tab):
     expect(tab.dialog).to_contain_text("succeeded0 → 1")
     assert all(request.url.startswith(tab.url) for request in tab.requests)
     tab.page.unroute_all(behavior="ignoreErrors")
+
+
+def test_a_proxys_path_without_its_slash_says_what_is_wrong(site, open_tab):
+    site.apply(cluster()).up()
+    tab = open_tab(site).go()
+    hint = tab.page.get_by_text("needs a slash")
+    expect(tab.page.get_by_label("Token")).to_be_visible()
+    expect(hint).to_have_count(0)
+
+    tab.page.route("**/console/*", lambda route: route.abort())
+    tab.page.route("**/under", lambda route: route.fulfill(response=route.fetch(url=tab.url)))
+    tab.page.goto(f"{tab.url}under")
+    expect(hint).to_be_visible()
 
 
 @contextmanager

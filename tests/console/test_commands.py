@@ -177,3 +177,20 @@ def test_the_keyboard_alone_signs_in_resizes_and_cancels(deploy, open_tab):
     keys.press("Escape")
     expect(tab.main).to_contain_text("failed: cancelled")
     wait_for(lambda: not site.nodes())
+
+
+def test_a_resize_that_runs_through_a_pause_is_not_said_to_be_held_up(site, open_tab):
+    site.apply(cluster()).up()
+    site.lab.rule("create", "hold")
+    tab = open_tab(site).go("clusters/web").sign_in(token(site, "operator"))
+    tab.click("Pause", "Pause")
+    expect(tab.dialog).to_contain_text("Paused.")
+    tab.click("Close", "Resize")
+    tab.page.get_by_label("New size").fill("1")
+    tab.click("Preview", "Resize")
+    running = re.compile("Creating 1 node.*Would stop a new alarm.*paused")
+    expect(tab.dialog).to_contain_text(running)
+    tab.dialog.get_by_role("link").click()
+    expect(tab.main).to_contain_text(running)
+    expect(tab.main).not_to_contain_text("Held up")
+    site.lab.lift()

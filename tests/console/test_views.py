@@ -154,6 +154,33 @@ def test_history_is_paged_and_filtered_and_a_lost_node_is_never_green(site, open
     expect(tab.rows).to_have_count(2)
 
 
+def test_the_audit_log_says_who_did_what_and_a_project_sees_only_its_own(site, open_tab):
+    both = cluster(project_id="shop"), cluster("other", project_id="lab")
+    site.apply(*both, hosts=[host("h1")]).up()
+    for _ in range(25):
+        site.run(Pause("web"))
+        site.run(Resume("web"))
+    site.run(Pause("other"))
+    member, admin = token(site, "viewer", "shop"), token(site, "admin")
+    tab = open_tab(site).go("hosts/h1").sign_in(admin)
+    tab.click("Drain", "Preview", "Drain")
+    expect(tab.dialog).to_contain_text("It gets no new node now")
+    tab.click("Close")
+    tab.link("Audit").click()
+    expect(tab.rows.first).to_contain_text(re.compile("UTCadmindrain h1"))
+    expect(tab.rows).to_have_count(50)
+    tab.link("Next page").click()
+    expect(tab.link("First page")).to_be_visible()
+    expect(tab.row("drain")).to_have_count(0)
+    tab.page.get_by_label("Cluster").select_option("other")
+    expect(tab.rows.first).to_contain_text("pause other")
+    assert tab.page.url.endswith("#/audit?cluster=other")
+
+    tab = open_tab(site).go("audit").sign_in(member)
+    expect(tab.rows.first).to_contain_text("resume web")
+    expect(tab.main).not_to_contain_text("other")
+
+
 def test_a_refresh_moves_nothing_and_hides_no_new_trouble(site, open_tab):
     names = [f"c{n:02}" for n in range(60)]
     clusters = [cluster(name, driver="noop") for name in names]
@@ -280,6 +307,7 @@ def test_hostile_text_stays_text_and_fits_a_phone_in_both_colour_schemes(site, o
     for view, title in {
         "hosts": "Hosts",
         "clusters": "Clusters",
+        "audit": "Audit log",
         f"clusters/{name}/actions/{action.id}": "Scale out",
         f"clusters/{name}?tab=history": name,
         f"clusters/{name}": name,

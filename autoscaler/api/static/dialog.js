@@ -3,7 +3,7 @@
 import {events, get, newKey, post} from "./api.js";
 import {h, patch} from "./dom.js";
 import {sentence} from "./format.js";
-import {actionHref, button, link, outcome, sizeChange} from "./widgets.js";
+import {actionHref, blockedLabel, button, link, outcome, sizeChange} from "./widgets.js";
 
 const FOLLOW_MS = 1000;
 // A drain may start an action in each of hundreds of clusters.
@@ -140,7 +140,8 @@ class Dialog {
     if (!reply) return preview && command.preview(preview.data);
     const progress = ({cluster, action}) => h("li", action
       ? [link(actionHref(action), cluster), " ", outcome(action), sizeChange(action),
-        h("p.dim", sentence(action.blocked ?? action.reason))]
+        h("p", sentence(action.reason)),
+        action.blocked && h("p.dim", `${blockedLabel(action)}: ${action.blocked}`)]
       : `${cluster}: waiting for a worker to take it`);
     return [h("p", command.done(reply.data)), h("ul.plain-list", followed.map(progress))];
   }

@@ -5,12 +5,14 @@ import {number, time} from "./format.js";
 import {href} from "./router.js";
 import {badge, button} from "./widgets.js";
 
-function navigation(section, troubles) {
+function navigation(section, troubles, caller) {
   const item = (name, ...text) =>
     h("a", {href: href([name]), "aria-current": name === section && "page"}, text);
   const count = troubles.length > 0 && badge(troubles[0].tone, number(troubles.length));
   return h("nav.tabs", {"aria-label": "Main"},
-    item("", "Now", h("span.count", count)), item("clusters", "Clusters"), item("hosts", "Hosts"));
+    item("", "Now", h("span.count", count)), item("clusters", "Clusters"), item("hosts", "Hosts"),
+    // `[api] token` has no role, and does not open the audit log.
+    caller?.role && item("audit", "Audit"));
 }
 
 function identity({caller: {actor, role, project}, by_session}, signOut) {
@@ -25,7 +27,7 @@ export function header({overview, troubles = [], route, signOut}) {
   return h("header",
     h("button.skip", {onclick: () => document.querySelector("h1")?.focus()}, "Skip to content"),
     h("b.brand", "autoscaler", namespace !== "autoscaler" && h("span.dim", namespace)),
-    navigation(route.parts[0] ?? "", troubles),
+    navigation(route.parts[0] ?? "", troubles, overview?.caller),
     overview && identity(overview, signOut));
 }
 

@@ -13,6 +13,7 @@ import {leavesToUsePassword, signInForm} from "./sign-in.js";
 import {anchored, release} from "./steady.js";
 import {allTroubles, rankedClusters} from "./trouble.js";
 import * as actionView from "./view-action.js";
+import * as auditView from "./view-audit.js";
 import * as clusterView from "./view-cluster.js";
 import * as clustersView from "./view-clusters.js";
 import * as hostView from "./view-host.js";
@@ -27,6 +28,7 @@ const RELOAD_MS = 30_000;
 // By the first part of the path, and the number of parts.
 const VIEWS = new Map([
   ["/0", nowView],
+  ["audit/1", auditView],
   ["clusters/1", clustersView],
   ["clusters/2", clusterView],
   ["clusters/4", actionView],
@@ -42,7 +44,7 @@ const root = document.getElementById("app");
 let route, view, timer;
 // The overview, and what is derived from it.
 let deployment = null;
-// The view's own `data`, or the API's `refusal` to give it, with its `version` and time.
+// The view's own `data`, with its `version` and time, or the API's `refusal` and its `status`.
 let loaded = null;
 let failure = null;
 // While it is not null the sign-in form is shown, with this text.
@@ -105,8 +107,16 @@ async function readDeployment() {
   return {overview, clusters, troubles, readAt: overview.time - overview.age};
 }
 
-async function readView({overview, readAt}) {
+/** Whether asking again is futile. It might also add a refusal to the audit log at every poll. */
+function refusalStands(clusters) {
+  const [section, name] = route.parts;
+  const isUnknown = section === "clusters" && !clusters.some(each => each.name === name);
+  return loaded?.status === 403 || (loaded?.status === 404 && isUnknown);
+}
+
+async function readView({overview, clusters, readAt}) {
   if (!view.load) return null;
+  if (refusalStands(clusters)) return {...loaded, readAt};
   const version = view.version?.(route, overview);
   const isCurrent = version && version === loaded?.version && Date.now() - loaded.at < RELOAD_MS;
   if (isCurrent && !expectsChange) return {...loaded, readAt};
@@ -114,7 +124,7 @@ async function readView({overview, readAt}) {
     return {data: await view.load(route), version, readAt, at: Date.now()};
   } catch (error) {
     if (![400, 403, 404, 409].includes(error.status)) throw error;
-    return {refusal: error.message, readAt};
+    return {refusal: error.message, status: error.status, readAt};
   }
 }
 

@@ -24,9 +24,9 @@ const STAGES = {
 const ATTEMPTS = {
   Call: attempt => `${attempt.verb} ${attempt.node}`,
   Host: attempt => attempt.host && ui.hostLink(attempt.host),
+  "Why chosen": attempt => attempt.why,
   Result: attempt => [
     attempt.error ? ui.badge("bad", "failed") : ui.badge("plain", "done"),
-    attempt.why,
     attempt.error && h("p.error", attempt.error),
   ],
 };
@@ -59,7 +59,7 @@ export function render({data: action, may}) {
         ["Finished", action.finished_at && time(action.finished_at)],
         ["Size", ui.sizeChange(action)],
         ["Replaced", to_replace > 0 && `${replaced} of ${to_replace}`],
-        ["Held up", action.blocked],
+        [ui.blockedLabel(action), action.blocked],
         ["In a terminal", h("code", `autoscaler explain ${action.id}`)],
       ])),
     h("section", h("h2", "The request"), h("div.card.padded", messageFacts(action.message))),

@@ -104,6 +104,9 @@ export function outcome({action, status, code}) {
   return badge(TONE_OF_STATUS[status] ?? "plain", `${status}: ${words(code)}`);
 }
 
+/** Names `blocked`, which is about the cluster. A resize runs on through a back-off or a pause. */
+export const blockedLabel = ({code}) => (code === "running" ? "Would stop a new alarm" : "Held up");
+
 export const sizeChange = ({count, size_before, size_after}) =>
   count ? `${size_before} → ${size_after}` : null;
 
