@@ -66,8 +66,9 @@ class ReceiverNotifier:
         if (notification := decode_notification(entry)) is None:
             return _REFUSALS[0], b""
         receiver, headers = self._receiver, {"Content-Type": "application/json"}
-        body = notification.body.encode()
-        return post(receiver.url, receiver.timeout, receiver.ca_file, data=body, headers=headers)
+        target, body = (receiver.url, receiver.timeout, receiver.ca_file), notification.body
+        # The status says that it has arrived, however slow or long the rest of the answer is.
+        return post(*target, read_body=False, data=body.encode(), headers=headers)
 
     def _settle(self, entry: bytes, attempt: Future[tuple[int, bytes]]) -> None:
         try:

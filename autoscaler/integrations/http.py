@@ -10,12 +10,14 @@ from autoscaler.model.errors import IntegrationError
 _MAX_REPLY_BYTES = 2**20
 
 
-def post(url: str, timeout: float, ca_file: str, **content: Any) -> tuple[int, bytes]:
+def post(
+    url: str, timeout: float, ca_file: str, *, read_body: bool = True, **content: Any
+) -> tuple[int, bytes]:
     """Returns a POST's status and body. A user and password in the URL go as basic auth."""
     late = f"it did not answer within {timeout:.3g} s"
     with Deadline(timeout) as deadline:
         try:
-            response = _exchange(url, timeout=timeout, verify=ca_file or True, **content)
+            response = _exchange(url, read_body, timeout=timeout, verify=ca_file or True, **content)
         except requests.Timeout:
             problem = late
         except requests.exceptions.SSLError:
@@ -29,12 +31,12 @@ def post(url: str, timeout: float, ca_file: str, **content: Any) -> tuple[int, b
     raise IntegrationError(late if deadline.passed else problem)
 
 
-def _exchange(url: str, **arguments: Any) -> tuple[int, bytes]:
+def _exchange(url: str, read_body: bool, **arguments: Any) -> tuple[int, bytes]:
     body = b""
     with requests.Session() as session:
         enforce_deadlines(session)
         with session.post(url, stream=True, allow_redirects=False, **arguments) as reply:
-            for chunk in reply.iter_content(2**16):
+            for chunk in reply.iter_content(2**16) if read_body else ():
                 body += chunk
                 if len(body) > _MAX_REPLY_BYTES:
                     raise IntegrationError("its reply is over 1 MiB")

@@ -1,5 +1,6 @@
 """Keeps each receiver's notifications until they are delivered, and what it has been told."""
 
+import hashlib
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import NamedTuple, TypeVar
@@ -7,6 +8,7 @@ from typing import NamedTuple, TypeVar
 import msgspec
 
 from autoscaler.model.announcements import Announced
+from autoscaler.model.errors import Unavailable
 from autoscaler.model.values import Value, new_id
 from autoscaler.store.connection import Connection, milliseconds
 from autoscaler.store.encoding import encode
@@ -62,13 +64,16 @@ class Outbox:
         given = {"lease_ttl": milliseconds(_LEASE_SECONDS), **done}
         given |= {"receiver": self._receiver, "token": self._token}
         (reply,) = self._redis.run("notify", [given], durable="notifications" in done)
+        if reply.status == "damaged":
+            raise Unavailable(f"the key {reply.value.decode()} was damaged, and has been removed")
         self.leased, self.head = reply.status == "ok", reply.value or b""
 
     def release(self) -> None:
         self.renew(lease_ttl=0)
 
     def remove(self, entry: bytes, *, delivered: bool) -> None:
-        self.renew(done=entry.decode(errors="replace"), **({} if delivered else {"dropped": True}))
+        digest = hashlib.sha1(entry, usedforsecurity=False).hexdigest()
+        self.renew(done=digest, **({} if delivered else {"dropped": True}))
 
     def conditions(self) -> dict[str, ConditionRow]:
         """Returns the conditions that clusters' commits have reported, by `CLUSTER CODE`."""
@@ -76,12 +81,13 @@ class Outbox:
         return {
             f"{field.partition(' ')[0]} {row['code']}": row
             for field, rows in sorted(_decoded(stored, list[ConditionRow]).items())
-            for row in rows
+            for row in filter(_is_whole, rows)
         }
 
     def told(self) -> dict[str, Told]:
         key = self._redis.key("notify", self._receiver, "announced")
-        return _decoded(self._redis.call("HGETALL", key), Told)
+        stored = _decoded(self._redis.call("HGETALL", key), Told)
+        return {field: each for field, each in stored.items() if _is_whole(each.condition)}
 
     def tell(self, changes: Mapping[str, Told | None], bodies: Iterable[bytes], now: float) -> None:
         """Queues announcements, in one step with the record that they have been made."""
@@ -101,11 +107,16 @@ class Outbox:
         )
         oldest = decode_notification(head or b"")
         since = oldest.time if oldest else None
-        return Backlog(waiting, since, error and error.decode(), int(dropped or 0))
+        count = int(dropped) if dropped and dropped.isdigit() else 0
+        return Backlog(waiting, since, error and error.decode(errors="replace"), count)
+
+
+def _is_whole(row: ConditionRow) -> bool:
+    return row.keys() >= {"code", "severity", "message", "advice"}
 
 
 def decode_notification(stored: bytes) -> Notification | None:
-    with suppress(msgspec.DecodeError):
+    with suppress(msgspec.DecodeError, UnicodeDecodeError):
         return msgspec.json.decode(stored, type=Notification)
     return None
 
@@ -113,6 +124,6 @@ def decode_notification(stored: bytes) -> Notification | None:
 def _decoded(stored: Mapping[bytes, bytes], kind: type[T]) -> dict[str, T]:
     found = {}
     for field, text in stored.items():
-        with suppress(msgspec.DecodeError):
+        with suppress(msgspec.DecodeError, UnicodeDecodeError):
             found[field.decode()] = msgspec.json.decode(text, type=kind)
     return found

@@ -1,14 +1,16 @@
 """Notifications, from the commit that queues one to a real receiver."""
 
 import dataclasses
+import itertools
 import json
+from contextlib import suppress
 
 import pytest
 
 from autoscaler.config.settings import Receiver
 from autoscaler.daemons import notifier
 from autoscaler.daemons.notifier import ReceiverNotifier
-from autoscaler.model.errors import ConfigError
+from autoscaler.model.errors import ConfigError, Unavailable
 from autoscaler.operations import doctor
 from autoscaler.operations.actions import CancelAction
 from autoscaler.operations.clusters import Pause
@@ -44,9 +46,9 @@ def listen(rig, endpoint, monkeypatch):
         sender = ReceiverNotifier(rig.settings, rig.store, "chat")
 
         def deliver(most=100):
-            before = len(endpoint.requests)
+            before, steps = len(endpoint.requests), itertools.count()
             while len(endpoint.requests) - before < most and sender.step():
-                pass
+                assert next(steps) < 1000
             return [json.loads(each.body) for each in endpoint.requests[before:]]
 
         return deliver
@@ -167,6 +169,55 @@ def test_a_retry_is_the_same_and_only_a_body_that_is_refused_is_given_up(rig, li
     endpoint.reply = 200, b""
     assert [each["id"] for each in deliver()] == [second]
     assert rig.store.outbox("chat").backlog() == (0, None, None, 1)
+
+
+@pytest.mark.parametrize("body", ["slow", "huge"])
+def test_a_2xx_counts_whatever_becomes_of_its_body(rig, listen, endpoint, body):
+    deliver = listen(events=("scaled",), timeout=0.3)
+    endpoint.reply = 200, b"x" * 2**21
+    if body == "slow":
+        endpoint.body_gate.clear()
+    sent = rig.apply(cluster()).scale().id
+    assert [each["id"] for each in deliver(3)] == [sent]
+
+
+def test_a_full_redis_still_empties_its_outboxes(rig, listen):
+    deliver = listen(events=("scaled",))
+    sent = rig.apply(cluster()).scale().id
+    rig.redis.config_set("maxmemory", 1)
+    try:
+        assert [each["id"] for each in deliver()] == [sent]
+    finally:
+        rig.redis.config_set("maxmemory", 0)
+
+
+_NO_CONDITION = '{"announced": {}, "condition": {}}'
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        ("SET", "conditions", "x"),
+        ("SET", "notify:chat", "x"),
+        ("SET", "notify:chat:outbox", "x"),
+        ("SET", "notify:chat:announced", "x"),
+        ("RPUSH", "notify:chat:outbox", b'{"time": 1, "body": "\xff"}'),
+        ("HSET", "notify:chat", "lease_until", "x", "dropped", "x"),
+        ("HSET", "conditions", "db", "[{}]", b"\xff", "[]"),
+        ("HSET", "notify:chat:announced", "db fault", _NO_CONDITION),
+    ],
+    ids=str,
+)
+def test_a_damaged_key_neither_stops_the_worker_nor_holds_up_what_follows(rig, listen, damage):
+    deliver = listen(events=("scaled", "condition"))
+    rig.apply(cluster())
+    rig.redis.execute_command(damage[0], rig.store.redis.key(damage[1]), *damage[2:])
+    # A worker logs this, and tries again.
+    with suppress(Unavailable):
+        deliver()
+    sent = rig.scale().id
+    assert [each["id"] for each in deliver()] == [sent]
+    assert rig.store.outbox("chat").backlog().waiting == 0
 
 
 def test_only_one_worker_sends_until_its_lease_runs_out(rig, listen):

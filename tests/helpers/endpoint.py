@@ -20,10 +20,14 @@ class Endpoint(http.server.ThreadingHTTPServer):
         self.url = f"http://ann:{SECRET}@{self.address}/base/?key={SECRET}"
         self.reply, self.requests, self.gate = (200, b""), [], threading.Event()
         self.gate.set()
+        # An answer's body waits for this one too.
+        self.body_gate = threading.Event()
+        self.body_gate.set()
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
     def __exit__(self, *_):
         self.gate.set()
+        self.body_gate.set()
         self.shutdown()
         self.server_close()
 
@@ -41,6 +45,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             self.send_header("Content-Length", len(reply))
             self.send_header("Location", "/elsewhere")
             self.end_headers()
+            self.server.body_gate.wait()
             self.wfile.write(reply)
 
     do_GET = do_POST
