@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 from urllib.parse import quote, urlencode, urlsplit
 
 import msgspec
@@ -13,11 +13,16 @@ import requests
 from autoscaler.api import routes
 from autoscaler.api.routes import Body, Route
 from autoscaler.model.errors import AutoscalerError, BadInput, Forbidden, Unavailable
+from autoscaler.model.values import new_id
 from autoscaler.operations.base import DriverUse, Operation, Query
+from autoscaler.operations.hosts import DrainHost
+from autoscaler.operations.scaling import Replace, Resize, ScaleOut, how_to_repeat
 
 R = TypeVar("R")
 
 _CONNECT_SECONDS, _ANSWER_SECONDS = 10, 600
+# The commands that take `--id`. `ScaleIn` is a `ScaleOut`.
+_REPEATABLE = ScaleOut, Resize, Replace, DrainHost
 _ERRORS = {status: kind for kind, status in routes.STATUS_OF.items()} | {
     401: Forbidden,
     413: BadInput,
@@ -45,6 +50,9 @@ class Client:
         self._session.close()
 
     def run(self, operation: Operation[R]) -> R:
+        if isinstance(operation, _REPEATABLE) and not (operation.id or operation.dry_run):
+            # Chosen here, so that it is known even if the answer is lost.
+            operation = cast("Operation[R]", msgspec.structs.replace(operation, id=new_id()))
         response = self._send(operation)
         with suppress(ValueError, TypeError):
             for warning in json.loads(response.headers.get(routes.WARNINGS_HEADER, "[]")):
@@ -62,9 +70,13 @@ class Client:
             answer: R = result
             return answer
         if isinstance(result, dict) and "error" in result:
-            raise _ERRORS.get(status, AutoscalerError)(result["error"])
-        problem = Unavailable if status > 501 else AutoscalerError
-        raise problem(f"{self._url} answered {status}, and not as the API does; check the URL")
+            doubt = _doubt(operation) if status in (500, 502, 504) else ""
+            raise _ERRORS.get(status, AutoscalerError)(f"{result['error']}{doubt}")
+        strange = f"{self._url} answered {status}, and not as the API does"
+        if status >= 500:
+            raise Unavailable(f"{strange}; the API may be down behind a proxy{_doubt(operation)}")
+        doubt = _doubt(operation) if status < 300 else ""
+        raise AutoscalerError(f"{strange}; check the URL{doubt}")
 
     def _send(self, operation: Operation[Any]) -> requests.Response:
         route, target, body, kind = _request(operation)
@@ -91,11 +103,18 @@ class Client:
             raise AutoscalerError(problem) from None
         except requests.RequestException as error:
             unsent = re.search("NewConnectionError|NameResolutionError|ConnectTimeout", repr(error))
-            doubt = "" if unsent or isinstance(operation, Query) else ", and may have done it"
-            what = "cannot be reached" if unsent else "did not answer"
-            raise Unavailable(f"the API at {self._url} {what}{doubt}") from None
+            what = "cannot be reached" if unsent else f"did not answer{_doubt(operation)}"
+            raise Unavailable(f"the API at {self._url} {what}") from None
         except OSError as error:
             raise BadInput(str(error)) from None
+
+
+def _doubt(operation: Operation[Any]) -> str:
+    """Returns what to add to an error that leaves open whether the API ran an operation."""
+    if isinstance(operation, Query) or getattr(operation, "dry_run", False):
+        return ""
+    advice = f": {how_to_repeat(operation.id)}" if isinstance(operation, _REPEATABLE) else ""
+    return f"; the command may have been done{advice}"
 
 
 def _is_address(url: str) -> bool:

@@ -1,6 +1,7 @@
 """Sends alarms: a sender's as they came, and an operator's from the options of a command."""
 
 import json
+import shlex
 from collections.abc import Iterable, Mapping
 from typing import Annotated, ClassVar
 
@@ -14,7 +15,7 @@ from autoscaler.engine import victims
 from autoscaler.model.access import Right
 from autoscaler.model.actions import Code
 from autoscaler.model.alarms import Alarm, Event, Message
-from autoscaler.model.errors import AutoscalerError
+from autoscaler.model.errors import AutoscalerError, Unavailable
 from autoscaler.model.values import new_id, plural
 from autoscaler.operations.base import Command, Context, Row
 from autoscaler.operations.clusters import NO_WORKER
@@ -146,10 +147,20 @@ def send(context: Context, alarm: Alarm) -> Row:
         "time": alarm.time,
         "time_limit": _longest_time(context, alarm),
     }
-    _publish(context, Message(native.encode(alarm), time=alarm.time), [alarm])
+    try:
+        _publish(context, Message(native.encode(alarm), time=alarm.time), [alarm])
+    except Unavailable as error:
+        if alarm.host or alarm.action is Event.MEASURE:
+            raise
+        # It may arrive all the same.
+        raise Unavailable(f"{error}; {how_to_repeat(alarm.id)}") from error
     if not sent["duplicate_of"]:
         _note(context, alarm)
     return sent
+
+
+def how_to_repeat(message_id: str | None) -> str:
+    return f"repeat it with `--id {shlex.quote(str(message_id))}`, so that it counts once"
 
 
 def _is_order(alarm: Alarm) -> bool:
