@@ -38,11 +38,12 @@ def authorize(context: Context, given: Fleet, stored: Fleet) -> None:
     grants = _grants(context.settings, project)
     reserves = any(is_pool(each, context.settings.pools) for each in stored.aggregates)
     before = {cluster.name: cluster for cluster in stored.clusters}
+    former = context.store.fleets.former_projects()
     for cluster in given.clusters:
         name, old = cluster.name, before.get(cluster.name)
         if cluster.project_id != project:
             context.refuse(f"cluster {name}: its project_id must be {project}", cluster=name)
-        if old and old.project_id != project:
+        if (old.project_id if old else former.get(name, project)) != project:
             taken = f"cluster {name}: the name is taken; choose another"
             context.refuse(taken, AutoscalerError(taken), name)
         unfiltered = old is not None and old.profile.placement == "driver"

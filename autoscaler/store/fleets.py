@@ -70,6 +70,15 @@ class Fleets:
         )
         return StoredFleet(fleet, version.decode(), inventory.decode(), bool(schema))
 
+    def former_projects(self) -> dict[str, str]:
+        """Returns the project of each removed cluster that may have left machines with its mark."""
+        stored = self._redis.call("HGETALL", self._redis.key("fleet"))
+        return {
+            field.decode().removeprefix("left:"): project.decode()
+            for field, project in stored.items()
+            if field.startswith(b"left:")
+        }
+
     def inventory(self, name: str) -> Fleet:
         """Returns the hosts and aggregates, with no clusters."""
         key = self._redis.key("inventory", name)
@@ -112,6 +121,7 @@ class Fleets:
                 for host in removed_hosts
             ],
             "removed_clusters": removed_clusters,
+            "removed_projects": [before[name].project_id for name in removed_clusters],
             "must_be_idle": removed_clusters + other_driver,
             "clusters": [
                 _cluster_input(before.get(name), cluster, retimed.get(name, {}))

@@ -8,7 +8,7 @@ import pytest
 from autoscaler.api.routes import FILES_TYPE
 from autoscaler.operations.fleet import ExportFleet
 from tests.helpers.fleets import cluster, host, policy, scaling
-from tests.helpers.servers import LOOPBACK, free_port
+from tests.helpers.servers import LOOPBACK, free_port, wait_for
 from tests.helpers.teams import HOSTS, RESEARCH, SHOP, audited, client_of, research, shared, shop
 
 RULE = {"name": "busy", "action": "scale_out"}
@@ -174,3 +174,29 @@ def test_a_project_cannot_skip_the_filters_where_hosts_are_reserved(api, admin):
 def test_a_cluster_that_changes_hands_is_warned_of(api, admin):
     moved = client_of(api, "admin").put_fleet(shop(project_id=None), query="?dry_run=true")
     assert moved.body["warnings"] == [f"cluster {SHOP} moves from the project shop to default"]
+
+
+@pytest.mark.parametrize("left", ["forgotten", "vanished", None])
+def test_a_name_is_not_free_while_another_projects_machine_may_carry_it(
+    tmp_path, quick_redis, left
+):
+    with shared(tmp_path, quick_redis, worker={"reconcile_interval": 0.2}) as api:
+        site, first = api.site, client_of(api, "admin", "research")
+        second = client_of(api, "admin", "shop")
+        site.scale(cluster=RESEARCH, count=2)
+        machine = site.lab.machines()[0]
+        if left == "forgotten":
+            site.lab.rule("unmark", "fail")
+            first.post(f"/v1/clusters/{RESEARCH}/forget", {"nodes": [machine["id"]]})
+        elif left == "vanished":
+            site.lab.remove(machine["id"])
+            wait_for(lambda: len(site.nodes(RESEARCH)) == 1)
+        site.scale("resize", RESEARCH, size=0)
+        wait_for(lambda: first.put_fleet(query="?prune=true").status == 200)
+        reply = second.put_fleet(shop(name=RESEARCH))
+        assert reply.status == (409 if left else 200)
+        if left:
+            assert "the name is taken" in reply.body["error"]
+            assert first.put_fleet(research(), query="?dry_run=true").status == 200
+            site.apply(shop(name=RESEARCH))
+        assert second.put_fleet(shop(name=RESEARCH, max_size=5)).status == 200

@@ -1,7 +1,7 @@
 -- Switches to a new fleet, whose hosts are already staged under `inventory`.
 -- Given: version (the one read, or ''), next_version, inventory, chunks?, removed_hosts [{usage, drained}],
 --   clusters [{name, spec, first_state, policies, retimed {policy: change}, dropped [policy]}],
---   must_be_idle [name], removed_clusters [name], dry_run? (only check).
+--   must_be_idle [name], removed_clusters [name], removed_projects [of each], dry_run? (only check).
 -- Returns: 'stale', 'busy_host' or 'busy_cluster' and which, or 'ok'.
 local fleet = redis.call('HMGET', key('fleet'), 'version', 'inventory')
 local staged = key('inventory', given.inventory)
@@ -40,6 +40,7 @@ for _, cluster in ipairs(given.clusters) do
   local name = cluster.name
   if redis.call('HSET', key('clusters'), name, cluster.spec) == 1 then
     redis.call('HSET', key('cluster', name), 'state', cluster.first_state)
+    redis.call('HDEL', key('fleet'), 'left:' .. name)
     if in_doubt then redis.call('ZADD', key('unlisted'), '+inf', name) end
   end
   redis.call('HSET', key('cluster', name), 'policies', cluster.policies, 'revision', given.next_version)
@@ -54,7 +55,12 @@ for _, cluster in ipairs(given.clusters) do
   for _, policy in ipairs(cluster.dropped) do redis.call('DEL', key('cooldown', name, policy)) end
 end
 
-for _, name in ipairs(given.removed_clusters) do
+for i, name in ipairs(given.removed_clusters) do
+  -- A machine that still has its mark would be adopted by the next cluster of this name.
+  local state = redis.call('HGET', key('cluster', name), 'state') or ''
+  if string.find(state, '"forgotten":%["') or redis.call('EXISTS', key('vanished', name)) == 1 then
+    redis.call('HSET', key('fleet'), 'left:' .. name, given.removed_projects[i])
+  end
   for policy in string.gmatch(redis.call('HGET', key('cluster', name), 'policies'), '%S+') do
     redis.call('DEL', key('cooldown', name, policy))
   end
