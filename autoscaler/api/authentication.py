@@ -51,7 +51,7 @@ async def holder_of(secret: str, backends: Backends, *, urgent: bool = False) ->
     if trusted or not secret.startswith(access.SECRET_PREFIX):
         return known
     # It may be new. If Redis cannot say, a 503 has the sender try again, and a 401 would not.
-    await backends.look_up(credentials.refresh, _LOOK_UP_SECONDS)
+    await backends.look_up(partial(credentials.refresh, expects_some=urgent), _LOOK_UP_SECONDS)
     return credentials.holder(digest)
 
 

@@ -51,10 +51,11 @@ class Credentials:
     def age(self) -> float:
         return time.monotonic() - self._read_at
 
-    def refresh(self) -> None:
+    def refresh(self, *, expects_some: bool = False) -> None:
+        """Reads the tokens. With `expects_some`, an empty Redis is an outage from the start."""
         started = time.monotonic()
         tokens = {token.digest: token for token in self._store.tokens.all()}
-        if self._tokens and not tokens and self._store.tokens.are_lost():
+        if (self._tokens or expects_some) and not tokens and self._store.tokens.are_lost():
             # It counts as an outage, so that senders' alarms wait for the restore.
             raise Unavailable("Redis has lost its data, and the tokens with it; restore a backup")
         with self._lock:

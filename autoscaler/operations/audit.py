@@ -1,5 +1,6 @@
 """Lists the audit log, and writes its entries to a service's log."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 
@@ -64,15 +65,18 @@ class ServiceContext(Context):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings, Caller("nobody", None), log.debug)
         self._auditing = ThreadPoolExecutor(1, "audit")
-        self._waiting: set[str] = set()
+        # When each entry that is not stored yet was made, oldest first.
+        self._waiting: dict[str, float] = {}
 
     def record(self, entry: AuditEntry) -> None:
         log_entry(entry)
         if len(self._waiting) >= _MOST_WAITING:
             log.error("an audit entry is only in this log", id=entry.id, error="too many wait")
             return
-        self._waiting.add(entry.id)
-        wait([self._auditing.submit(partial(self._store_logged, entry))], _STORE_SECONDS)
+        now = self._waiting[entry.id] = time.monotonic()
+        # Counted from the oldest, or while Redis hangs refusals would take up the alarms' threads.
+        patience = next(iter(self._waiting.copy().values())) + _STORE_SECONDS - now
+        wait([self._auditing.submit(partial(self._store_logged, entry))], max(patience, 0))
 
     def _store_logged(self, entry: AuditEntry) -> None:
         try:
@@ -80,7 +84,7 @@ class ServiceContext(Context):
         except Unavailable as error:
             log.error("an audit entry is only in this log", id=entry.id, error=str(error))
         finally:
-            self._waiting.discard(entry.id)
+            del self._waiting[entry.id]
 
     def close(self) -> None:
         self._auditing.shutdown(wait=False, cancel_futures=True)

@@ -97,7 +97,8 @@ class Restore(Command[Row], frozen=True):
         if lost and not self.tokens:
             context.warn(
                 f"{plural(len(lost), 'token')} of the backup stayed out, as any may have been "
-                f"revoked since: {some([each.name for each in lost])}; --replace --tokens restores them"
+                f"revoked since: {some([each.name for each in lost])}; "
+                "--replace --tokens restores them"
             )
         for token in lost if self.tokens else ():
             if context.store.tokens.add(token):

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import time
+from concurrent.futures import ThreadPoolExecutor, as_completed
 
 import pytest
 
@@ -150,3 +151,26 @@ def test_with_a_broker_a_named_sender_is_heard_while_redis_is_away(deploy, tmp_p
         assert [sender.follow(r)["actor"] for r in replies[:2]] == [sender.name, operator.name]
         wait_for(site.store.inbox.dead_letter_count)
         assert site.history("genomes") == []
+
+
+def test_an_api_that_starts_on_an_emptied_redis_has_senders_try_again(deploy):
+    api = Api(deploy, None, NO_BROKER).start()
+    sender = Client(api.address, f"ast_{'0' * 64}")
+    assert sender.post("/v1/alarms", {"alarm": "busy"}).status == 503
+    api.site.apply(shop())
+    assert sender.post("/v1/alarms", {"alarm": "busy"}).status == 401
+
+
+def test_refusals_hold_up_no_alarm_while_redis_is_frozen(deploy, tmp_path):
+    with RedisServer(tmp_path / "redis") as redis, ThreadPoolExecutor(150) as threads:
+        api = Api(deploy, redis)
+        api.site.apply(shop(), research())
+        viewer, sender = client_of(api, "viewer", "shop"), client_of(api, "sender", "research")
+        api.start()
+        sender.get("/v1/alarms")
+        with redis.frozen():
+            refused = [threads.submit(viewer.post, "/v1/alarms") for _ in range(150)]
+            assert next(as_completed(refused)).result().status == 403
+            started = time.monotonic()
+            assert sender.post("/v1/alarms", {"alarm": "busy"}).status == 202
+            assert time.monotonic() - started < 5
