@@ -5,9 +5,9 @@ Each kind of work has threads of its own, so that one which hangs cannot stop an
 
 import asyncio
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
 from queue import Empty, LifoQueue
 from typing import Any, TypeVar
@@ -27,6 +27,9 @@ from autoscaler.transport.local import Wake
 T = TypeVar("T")
 
 _THREADS = {"look up": 4, "read": 4, "publish": 8, "command": 8, "driver": 32}
+# How many operations of one kind a project may have running, so that it leaves room for others.
+_SHARE, _SHARE_OF_DRIVER_CALLS = 2, 8
+_BUSY = "the API is busy, or Redis is slow; nothing was done"
 # How long work may wait for a thread.
 _START_SECONDS = 8
 # Under the 10 seconds that Prometheus gives a scrape.
@@ -39,6 +42,7 @@ class Backends(ServiceContext):
         self.credentials = Credentials(settings, self.store)
         self._transport = "the broker" if settings.has_broker else "Redis"
         self._shared: dict[object, asyncio.Future[Any]] = {}
+        self._shares: dict[object, asyncio.Semaphore] = {}
         self._threads = {k: ThreadPoolExecutor(n, f"api {k}") for k, n in _THREADS.items()}
         # The last one used goes out first, so a quiet API keeps to one connection.
         self._publishers: LifoQueue[AlarmPublisher] = LifoQueue()
@@ -51,7 +55,7 @@ class Backends(ServiceContext):
 
         def run() -> T:
             if time.monotonic() > start_by:
-                raise Unavailable("the API is busy, or Redis is slow; nothing was done")
+                raise Unavailable(_BUSY)
             try:
                 return context.run(operation, where_the_drivers_are)
             finally:
@@ -60,7 +64,29 @@ class Backends(ServiceContext):
 
         slow = operation.drivers is not DriverUse.NONE
         threads = self._threads["driver" if slow else "command" if changes else "read"]
-        return await asyncio.get_running_loop().run_in_executor(threads, run)
+        async with self._share_of(context.caller.project, operation):
+            return await asyncio.get_running_loop().run_in_executor(threads, run)
+
+    @asynccontextmanager
+    async def _share_of(
+        self, project: str | None, operation: Operation[Any]
+    ) -> AsyncIterator[None]:
+        """Waits until a project has few enough operations of this one's kind running."""
+        if project is None:
+            yield
+            return
+        use, previews = operation.drivers, getattr(operation, "dry_run", False)
+        size = _SHARE_OF_DRIVER_CALLS if use is DriverUse.CALLS else _SHARE
+        key = project, use, previews, isinstance(operation, Query)
+        share = self._shares.setdefault(key, asyncio.Semaphore(size))
+        try:
+            await asyncio.wait_for(share.acquire(), _START_SECONDS)
+        except TimeoutError:
+            raise Unavailable(_BUSY) from None
+        try:
+            yield
+        finally:
+            share.release()
 
     async def read_shared(self, context: Context, query: Query[T]) -> T:
         """Runs a costly query once for all of one caller's requests that overlap it."""

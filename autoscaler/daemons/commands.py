@@ -5,14 +5,23 @@ from concurrent.futures import Future
 from contextlib import closing
 from functools import partial
 
+import tenacity
+
 from autoscaler.config.settings import Settings
 from autoscaler.daemons.supervisor import Supervisor
 from autoscaler.isolation import in_background
+from autoscaler.model.errors import Unavailable
 from autoscaler.operations import delegation
 from autoscaler.operations.audit import ServiceContext, log_entry
-from autoscaler.store.jobs import Job
+from autoscaler.store.jobs import PATIENCE, Job
 
 _AT_ONCE = 32
+# The API waits as long for Redis to come back.
+_despite_outage = tenacity.retry(
+    retry=tenacity.retry_if_exception_type(Unavailable),
+    wait=tenacity.wait_fixed(0.2),
+    stop=tenacity.stop_after_delay(PATIENCE),
+)
 
 
 class CommandRunner:
@@ -50,4 +59,4 @@ class CommandRunner:
             self._jobs.renew(job)
 
     def _answer(self, job: Job) -> None:
-        self._jobs.reply(job, delegation.answer(self._context, bytes(job.body)))
+        _despite_outage(self._jobs.reply)(job, delegation.answer(self._context, bytes(job.body)))

@@ -183,7 +183,8 @@ class _Machines:
             try:
                 call(node.machine(self._namespace, self._name, hosts))
             except DriverError as error:
-                return node, error if str(error) else DriverError("the driver gave no reason")
+                error.args = (hosts.without_connections(str(error)) or "the driver gave no reason",)
+                return node, error
             return node, None
 
         hosts = self.trial.inventory

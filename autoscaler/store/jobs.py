@@ -12,7 +12,9 @@ from autoscaler.store.connection import Connection
 PATIENCE = 10
 # Well under the connection's timeout.
 _BLOCK_SECONDS = 1
-_REPLY_KEPT = 60
+_KEPT = 60
+_RETRY_SECONDS = 0.2
+_IN_DOUBT = "the command may be half done; repeat it"
 
 
 class Job(Value, frozen=True):
@@ -33,20 +35,31 @@ class Jobs:
                 # Without this key no worker begins it, so one that was given up is not done later.
                 ("SET", self._alive(job), "", "EX", PATIENCE),
                 ("RPUSH", self._queue, stored),
-                ("EXPIRE", self._queue, PATIENCE),
+                # It outlasts the asker, who learns from it whether a worker has taken the job.
+                ("EXPIRE", self._queue, _KEPT),
             ]
         )
         deadline = time.monotonic() + PATIENCE
+        answered = time.monotonic()
         while True:
-            alive = redis.call("GET", self._alive(job))
-            if reply := redis.call("BLPOP", self._reply(job), _BLOCK_SECONDS):
-                return bytes(reply[1])
-            # The deadline holds even if Redis's clock goes back.
-            late = not alive and time.monotonic() > deadline
-            if late and redis.call("LREM", self._queue, 1, stored):
+            try:
+                alive = redis.call("GET", self._alive(job))
+                if reply := redis.call("BLPOP", self._reply(job), _BLOCK_SECONDS):
+                    return bytes(reply[1])
+                # The deadline holds even if Redis's clock goes back.
+                late = not alive and time.monotonic() > deadline
+                untaken = late and redis.call("LREM", self._queue, 1, stored)
+            except Unavailable as error:
+                # The worker goes on meanwhile.
+                if time.monotonic() - answered > PATIENCE:
+                    raise Unavailable(f"{error}; {_IN_DOUBT}") from error
+                time.sleep(_RETRY_SECONDS)
+                continue
+            answered = time.monotonic()
+            if untaken:
                 raise Unavailable("no worker took the command, so nothing was done; try again")
-            if alive is None and time.monotonic() > deadline:
-                raise Unavailable("the worker stopped, so the command may be half done; repeat it")
+            if late and alive is None:
+                raise Unavailable(f"the worker stopped, so {_IN_DOUBT}")
 
     def take(self) -> Job | None:
         """Waits a moment for a job."""
@@ -63,7 +76,7 @@ class Jobs:
 
     def reply(self, job: Job, body: bytes) -> None:
         key = self._reply(job)
-        self._redis.calls([("RPUSH", key, body), ("EXPIRE", key, _REPLY_KEPT)])
+        self._redis.calls([("RPUSH", key, body), ("EXPIRE", key, _KEPT)])
 
     def _alive(self, job: Job) -> str:
         return self._redis.key("jobs", job.id)

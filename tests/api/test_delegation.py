@@ -1,14 +1,16 @@
 """An API whose configuration has no driver's section, and so no credentials, asks a worker."""
 
 import re
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 
 import pytest
 
+from autoscaler.model.errors import Unavailable
+from autoscaler.store import jobs
 from tests.helpers.api import Api
 from tests.helpers.cli import run
 from tests.helpers.deployment import NO_BROKER
-from tests.helpers.fleets import cluster
+from tests.helpers.fleets import cluster, host
 from tests.helpers.servers import RedisServer, wait_for
 from tests.helpers.teams import (
     DISCOVERABLE,
@@ -142,3 +144,52 @@ def test_a_worker_that_dies_in_a_command_is_reported_and_the_command_can_be_repe
         wait_for(lambda: workers.lab.ledger(verb="mark", event="end"))
     assert root.post(*adoption).status == 200
     assert [node["name"] for node in root.get(f"{C}/nodes")] == ["old"]
+
+
+def test_a_command_outlasts_a_restart_of_redis(deploy, tmp_path):
+    with RedisServer(tmp_path / "durable") as redis, ThreadPoolExecutor() as threads:
+        api = Api(deploy, redis, NO_BROKER)
+        site = api.site.apply(shop(), hosts=HOSTS).up()
+        site.scale(cluster=SHOP)
+        path = f"{C}/nodes/{site.nodes(SHOP)[0].id}/protect"
+        with site.lab.ruling("mark", "hold"):
+            asked = threads.submit(client_of(api, "operator").post, path)
+            wait_for(lambda: site.lab.ledger(verb="mark"))
+            redis.stop()
+            redis.start()
+        assert asked.result().status == 200
+        assert site.nodes(SHOP)[0].protected
+
+
+def test_a_command_that_no_worker_took_is_not_called_half_done(workers, monkeypatch):
+    monkeypatch.setattr(jobs, "PATIENCE", 1)
+    with pytest.raises(Unavailable, match="nothing was done"):
+        workers.store.jobs.ask(b"{}")
+
+
+def test_a_command_whose_answer_redis_withholds_is_called_half_done(workers, redis, monkeypatch):
+    monkeypatch.setattr(jobs, "PATIENCE", 2)
+    with ThreadPoolExecutor() as threads:
+        asked = threads.submit(workers.store.jobs.ask, b"{}")
+        wait_for(workers.store.jobs.take)
+        redis.stop()
+        assert "may be half done" in str(asked.exception())
+
+
+def test_a_drivers_error_does_not_show_a_hosts_connection(api, workers):
+    workers.apply(shop(), hosts=[host("h1", connection="refuses to")]).up().scale(cluster=SHOP)
+    operator, node = client_of(api, "operator", "shop"), workers.nodes(SHOP)[0].id
+    workers.lab.rule("mark", "fail")
+    for verb in "protect", "unprotect":
+        assert "the lab h1 mark" in operator.post(f"{C}/nodes/{node}/{verb}").text
+
+
+def test_one_projects_hanging_commands_leave_room_for_anothers(api, workers):
+    workers.up().scale(cluster=SHOP)
+    ours, theirs = client_of(api, "admin", "shop"), client_of(api, "admin", "research")
+    path = f"{C}/nodes/{workers.nodes(SHOP)[0].id}/protect"
+    with ThreadPoolExecutor(40) as threads, workers.lab.ruling("mark", "hold"):
+        asked = [threads.submit(ours.post, path) for _ in range(40)]
+        refused = next(as_completed(asked, timeout=20)).result()
+        assert (refused.status, "nothing was done" in refused.text) == (503, True)
+        assert theirs.put_fleet(research(max_size=5)).status == 200
