@@ -126,6 +126,7 @@ class Backends(ServiceContext):
             self._publishers.put(publisher)
 
     def close(self) -> None:
+        self.store.jobs.close()
         for kind, threads in self._threads.items():
             threads.shutdown(wait=kind == "publish", cancel_futures=True)
         super().close()

@@ -41,13 +41,14 @@ class CommandRunner:
         supervisor.start("commands", run)
 
     def _step(self) -> None:
-        for entry in self._context.store.audit.take_unlogged():
-            log_entry(entry)
         self._renew()
         if len(self._running) >= _AT_ONCE:
             self._wait()
         elif job := self._jobs.take():
             self._running[in_background(partial(self._answer, job), "command")] = job
+        # Last, so that a damaged list stops no command.
+        for entry in self._context.store.audit.take_unlogged():
+            log_entry(entry)
 
     def _wait(self) -> None:
         time.sleep(0.2)

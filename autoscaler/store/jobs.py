@@ -25,6 +25,11 @@ class Job(Value, frozen=True):
 class Jobs:
     def __init__(self, redis: Connection) -> None:
         self._redis, self._queue = redis, redis.key("jobs", "waiting")
+        self._closed = False
+
+    def close(self) -> None:
+        """Ends every wait for a reply, so that the process can exit. Workers go on."""
+        self._closed = True
 
     def ask(self, body: bytes) -> bytes:
         """Returns a worker's reply, for which it waits as long as that worker lives."""
@@ -41,7 +46,7 @@ class Jobs:
         )
         deadline = time.monotonic() + PATIENCE
         answered = time.monotonic()
-        while True:
+        while not self._closed:
             try:
                 alive = redis.call("GET", self._alive(job))
                 if reply := redis.call("BLPOP", self._reply(job), _BLOCK_SECONDS):
@@ -60,6 +65,7 @@ class Jobs:
                 raise Unavailable("no worker took the command, so nothing was done; try again")
             if late and alive is None:
                 raise Unavailable(f"the worker stopped, so {_IN_DOUBT}")
+        raise Unavailable(f"the API is stopping, so {_IN_DOUBT}")
 
     def take(self) -> Job | None:
         """Waits a moment for a job."""

@@ -52,9 +52,10 @@ class Tokens:
 
     def revoke(self, name: str) -> bool:
         """Removes a token for good, and returns whether there was one."""
-        return self._run(name=name)
+        # Tokens work during a restore too, so it must be possible to end one.
+        return self._run(name=name, any_schema=True)
 
-    def _run(self, **given: str) -> bool:
+    def _run(self, **given: object) -> bool:
         # A team's pipeline may need a token in order to apply the first fleet.
         (reply,) = self._redis.run("token", [{**given, "before_fleet": True}], durable=True)
         return reply.status == "ok"

@@ -193,3 +193,22 @@ def test_one_projects_hanging_commands_leave_room_for_anothers(api, workers):
         refused = next(as_completed(asked, timeout=20)).result()
         assert (refused.status, "nothing was done" in refused.text) == (503, True)
         assert theirs.put_fleet(research(max_size=5)).status == 200
+
+
+@pytest.mark.slow
+def test_an_api_stops_although_a_command_hangs_and_the_worker_finishes_it(api, workers):
+    workers.up().scale(cluster=SHOP)
+    path = f"{C}/nodes/{workers.nodes(SHOP)[0].id}/protect"
+    with ThreadPoolExecutor() as threads, workers.lab.ruling("mark", "hold"):
+        threads.submit(client_of(api, "operator").post, path)
+        wait_for(lambda: workers.lab.ledger(verb="mark"))
+        api.process.terminate()
+        assert api.process.wait(25) == 0
+    wait_for(lambda: workers.nodes(SHOP)[0].protected)
+
+
+def test_a_damaged_list_of_audit_entries_stops_no_command(api, workers):
+    root = client_of(api, "admin")
+    workers.redis.set(workers.store.redis.key("audit-unlogged"), "x")
+    workers.up()
+    assert root.post(f"{C}/adopt", {"machines": ["old"]}).status == 200

@@ -9,6 +9,7 @@ import pytest
 
 from autoscaler.operations.backup import Backup
 from autoscaler.operations.tokens import RevokeToken
+from autoscaler.store.backup import UNFINISHED
 from tests.helpers.api import Api
 from tests.helpers.deployment import NO_BROKER, TOKEN, Deployment
 from tests.helpers.servers import RedisServer, wait_for
@@ -174,3 +175,12 @@ def test_refusals_hold_up_no_alarm_while_redis_is_frozen(deploy, tmp_path):
             started = time.monotonic()
             assert sender.post("/v1/alarms", {"alarm": "busy"}).status == 202
             assert time.monotonic() - started < 5
+
+
+def test_a_token_can_be_revoked_after_a_restore_was_cut_short(deploy):
+    api = Api(deploy, None, NO_BROKER).start()
+    root, stolen = client_of(api, "admin"), client_of(api, "admin")
+    api.site.redis.set(api.site.store.redis.key("schema"), f"{UNFINISHED}-1")
+    stolen.get("/v1/tokens")
+    assert root.ask("DELETE", f"/v1/tokens/{stolen.name}").status == 200
+    wait_for(lambda: stolen.ask("GET", "/v1/tokens").status == 401)
