@@ -5,14 +5,23 @@ from concurrent.futures import Future
 from contextlib import closing
 from functools import partial
 
+import tenacity
+
 from autoscaler.config.settings import Settings
 from autoscaler.daemons.supervisor import Supervisor
 from autoscaler.isolation import in_background
+from autoscaler.model.errors import Unavailable
 from autoscaler.operations import delegation
 from autoscaler.operations.audit import ServiceContext, log_entry
-from autoscaler.store.jobs import Job
+from autoscaler.store.jobs import PATIENCE, Job
 
 _AT_ONCE = 32
+# The API waits as long for Redis to come back.
+_despite_outage = tenacity.retry(
+    retry=tenacity.retry_if_exception_type(Unavailable),
+    wait=tenacity.wait_fixed(0.2),
+    stop=tenacity.stop_after_delay(PATIENCE),
+)
 
 
 class CommandRunner:
@@ -32,13 +41,14 @@ class CommandRunner:
         supervisor.start("commands", run)
 
     def _step(self) -> None:
-        for entry in self._context.store.audit.take_unlogged():
-            log_entry(entry)
         self._renew()
         if len(self._running) >= _AT_ONCE:
             self._wait()
         elif job := self._jobs.take():
             self._running[in_background(partial(self._answer, job), "command")] = job
+        # Last, so that a damaged list stops no command.
+        for entry in self._context.store.audit.take_unlogged():
+            log_entry(entry)
 
     def _wait(self) -> None:
         time.sleep(0.2)
@@ -50,4 +60,4 @@ class CommandRunner:
             self._jobs.renew(job)
 
     def _answer(self, job: Job) -> None:
-        self._jobs.reply(job, delegation.answer(self._context, bytes(job.body)))
+        _despite_outage(self._jobs.reply)(job, delegation.answer(self._context, bytes(job.body)))
