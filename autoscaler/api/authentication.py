@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from aiohttp import web
 from msgspec.structs import replace
 
-from autoscaler.api.backends import Backends
+from autoscaler.api.context import ApiContext
 from autoscaler.api.routes import Body, Route
 from autoscaler.config.settings import Settings
 from autoscaler.model.access import Caller
@@ -23,43 +23,43 @@ _TRUSTED_SECONDS = 3
 _LOOK_UP_SECONDS = 2
 
 
-async def caller_of(request: web.Request, route: Route | None, backends: Backends) -> Caller | None:
+async def caller_of(request: web.Request, route: Route | None, api: ApiContext) -> Caller | None:
     """Returns whoever the request's token, session or signature stands for, in that order."""
     scheme, secret = _secret(request.headers.get("Authorization", ""))
     # Alarms must get through while Redis is away, so they go by the last copy however old.
     urgent = route is not None and route.body is Body.ALARM
-    caller = await holder_of(secret, backends, urgent=urgent) if secret else None
+    caller = await holder_of(secret, api, urgent=urgent) if secret else None
     if caller and scheme == "basic":
         # A browser remembers a password, and sends it for any site that asks.
-        refuse_cross_site(request, backends.settings)
-    elif not caller and (caller := await _of_session(request, backends)):
-        refuse_cross_site(request, backends.settings, needs_header=True)
+        refuse_cross_site(request, api.settings)
+    elif not caller and (caller := await _of_session(request, api)):
+        refuse_cross_site(request, api.settings, needs_header=True)
     if caller is None and route and route.signed:
         cluster, action = request.match_info["cluster"], route.path.rpartition("/")[2]
         signature = request.query.get("signature", "")
-        if signatures.is_signed(backends.settings, cluster, action, signature):
+        if signatures.is_signed(api.settings, cluster, action, signature):
             return access.SIGNED
-    if caller is access.CONFIGURED and not (route and route.basic):
+    if caller is access.CONFIGURED and not (route and route.api_token):
         return replace(caller, role=None)
     return caller
 
 
-async def holder_of(secret: str, backends: Backends, *, urgent: bool = False) -> Caller | None:
-    credentials, digest = backends.credentials, access.digest_of(secret)
+async def holder_of(secret: str, api: ApiContext, *, urgent: bool = False) -> Caller | None:
+    credentials, digest = api.credentials, access.digest_of(secret)
     known = credentials.holder(digest)
     trusted = known and (known.shared or urgent or credentials.age < _TRUSTED_SECONDS)
     if trusted or not secret.startswith(access.SECRET_PREFIX):
         return known
     # It may be new. If Redis cannot say, a 503 has the sender try again, and a 401 would not.
-    await backends.look_up(partial(credentials.refresh, expects_some=urgent), _LOOK_UP_SECONDS)
+    await api.look_up(partial(credentials.refresh, expects_some=urgent), _LOOK_UP_SECONDS)
     return credentials.holder(digest)
 
 
-async def _of_session(request: web.Request, backends: Backends) -> Caller | None:
-    if not (session := request.cookies.get(cookie_name(backends.settings))):
+async def _of_session(request: web.Request, api: ApiContext) -> Caller | None:
+    if not (session := request.cookies.get(cookie_name(api.settings))):
         return None
-    credentials = backends.credentials
-    digest = await backends.look_up(partial(credentials.token_of, session), _LOOK_UP_SECONDS)
+    credentials = api.credentials
+    digest = await api.look_up(partial(credentials.token_of, session), _LOOK_UP_SECONDS)
     request[BY_SESSION] = digest is not None
     return credentials.holder(digest) if digest else None
 

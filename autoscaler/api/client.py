@@ -30,9 +30,15 @@ _ERRORS = {status: kind for kind, status in routes.STATUS_OF.items()} | {
     502: Unavailable,
     504: Unavailable,
 }
+_OF_A_PROXY = {
+    413: (BadInput, "raise the proxy's limit on a request's size"),
+    429: (Unavailable, "a proxy limits the rate, so try again"),
+}
 
 
 class Client:
+    """Gives the results and raises the errors that `Context.run` would."""
+
     def __init__(
         self, url: str, token: str, ca_file: str | None, warn: Callable[[str], None]
     ) -> None:
@@ -73,6 +79,8 @@ class Client:
             doubt = _doubt(operation) if status in (500, 502, 504) else ""
             raise _ERRORS.get(status, AutoscalerError)(f"{result['error']}{doubt}")
         strange = f"{self._url} answered {status}, and not as the API does"
+        if status in _OF_A_PROXY:
+            raise _OF_A_PROXY[status][0](f"{strange}; {_OF_A_PROXY[status][1]}")
         if status >= 500:
             raise Unavailable(f"{strange}; the API may be down behind a proxy{_doubt(operation)}")
         doubt = _doubt(operation) if status < 300 else ""

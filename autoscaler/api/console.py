@@ -7,7 +7,7 @@ from pathlib import PurePath
 from aiohttp import web
 
 from autoscaler.api import authentication
-from autoscaler.api.call import Call, json_response, options_in
+from autoscaler.api.request import ApiRequest, json_response, options_in
 from autoscaler.model.access import Right
 from autoscaler.model.errors import BadInput, Forbidden, NotFound
 from autoscaler.operations import access
@@ -26,48 +26,56 @@ def page(status: int = 200) -> web.Response:
     return _response("index.html", status)
 
 
-async def show_page(_call: Call) -> web.Response:
+async def show_page(_call: ApiRequest) -> web.Response:
     return page()
 
 
-async def show_asset(call: Call) -> web.Response:
+async def show_asset(call: ApiRequest) -> web.Response:
     if (name := call.request.match_info["file"]) not in _files() or name == "index.html":
         raise NotFound("the console has no such file")
     return _response(name)
 
 
-async def sign_in(call: Call) -> web.Response:
-    request, backends = call.request, call.backends
-    authentication.refuse_cross_site(request, backends.settings, needs_header=True)
+async def sign_in(call: ApiRequest) -> web.Response:
+    request, api = call.request, call.api
+    authentication.refuse_cross_site(request, api.settings, needs_header=True)
     if not isinstance(secret := options_in(await call.body()).get("token"), str):
         raise BadInput("token: is required")
-    if (caller := await authentication.holder_of(secret.strip(), backends)) is None:
+    if (caller := await authentication.holder_of(secret.strip(), api)) is None:
         raise web.HTTPUnauthorized(text="this token is unknown, revoked or expired")
     if not caller.may(Right.READ):
         raise Forbidden("a sender's token cannot read; sign in with a viewer's")
-    start = partial(backends.credentials.sign_in, access.digest_of(secret.strip()))
+    start = partial(api.credentials.sign_in, access.digest_of(secret.strip()))
     response = json_response({"actor": caller.actor})
     response.set_cookie(
-        authentication.cookie_name(backends.settings),
-        await backends.look_up(start, _SECONDS),
+        authentication.cookie_name(api.settings),
+        await api.look_up(start, _SECONDS),
         max_age=access.SESSION_SECONDS,
         # Behind a proxy that ends TLS, only the browser knows of it.
         secure=request.secure or request.headers.get("Origin", "").startswith("https:"),
+        path=_cookie_path(call),
         httponly=True,
         samesite="Strict",
     )
     return response
 
 
-async def sign_out(call: Call) -> web.Response:
-    request, backends = call.request, call.backends
-    authentication.refuse_cross_site(request, backends.settings, needs_header=True)
-    name = authentication.cookie_name(backends.settings)
+async def sign_out(call: ApiRequest) -> web.Response:
+    request, api = call.request, call.api
+    authentication.refuse_cross_site(request, api.settings, needs_header=True)
+    name = authentication.cookie_name(api.settings)
     if session := request.cookies.get(name):
-        await backends.look_up(partial(backends.credentials.sign_out, session), _SECONDS)
+        await api.look_up(partial(api.credentials.sign_out, session), _SECONDS)
     response = json_response({"actor": None})
-    response.del_cookie(name)
+    response.del_cookie(name, path=_cookie_path(call))
     return response
+
+
+def _cookie_path(call: ApiRequest) -> str:
+    """Keeps the cookie from other applications on a proxy's host, if the browser uses that."""
+    origin = call.request.headers.get("Origin")
+    proxied = origin and call.api.settings.api.public_url.startswith(f"{origin}/")
+    return f"{call.prefix}/" if proxied else "/"
 
 
 def _response(name: str, status: int = 200) -> web.Response:

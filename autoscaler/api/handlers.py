@@ -13,7 +13,7 @@ from prometheus_client import generate_latest
 
 from autoscaler.alarms.envelope import alarms_in, wrap
 from autoscaler.api import authentication, console, openapi, routes
-from autoscaler.api.call import Call, json_response
+from autoscaler.api.request import ApiRequest, json_response
 from autoscaler.api.routes import Body, Route
 from autoscaler.api.scrape import Scrape
 from autoscaler.model.alarms import Event
@@ -25,7 +25,7 @@ from autoscaler.operations.overview import GetHostOverview, GetOverview
 from autoscaler.operations.scaling import QueueMessage
 
 T = TypeVar("T")
-Handler = Callable[[Call], Awaitable[web.StreamResponse]]
+Handler = Callable[[ApiRequest], Awaitable[web.StreamResponse]]
 
 # Senders are promised an answer in 5 seconds. The rest is for a busy machine.
 _QUEUE_SECONDS = 4.0
@@ -39,17 +39,17 @@ def handler_of(route: Route) -> Handler:
     return _OWN.get(route, _run)
 
 
-async def _run(call: Call, body: bytes | None = None) -> web.Response:
+async def _run(call: ApiRequest, body: bytes | None = None) -> web.Response:
     if call.route.body is Body.NONE:
         operation = call.operation()
     else:
         body = await call.body() if body is None else body
         operation = await asyncio.to_thread(call.operation, body)
-    return call.response(await call.backends.perform(call.context, operation))
+    return call.response(await call.api.perform(call.context, operation))
 
 
-async def _alarm(call: Call) -> web.Response:
-    request, context, backends = call.request, call.context, call.backends
+async def _alarm(call: ApiRequest) -> web.Response:
+    request, context, api = call.request, call.context, call.api
     body = await call.body()
     deadline = time.monotonic() + _QUEUE_SECONDS
     cluster = request.match_info.get("cluster")
@@ -60,7 +60,7 @@ async def _alarm(call: Call) -> web.Response:
     if cluster is not None:
         # Without Redis a broker takes the alarm all the same, and a worker checks it later.
         with suppress(Unavailable):
-            await backends.look_up(partial(context.run, CheckCluster(cluster)), _LOOK_UP_SECONDS)
+            await api.look_up(partial(context.run, CheckCluster(cluster)), _LOOK_UP_SECONDS)
 
     def read() -> QueueMessage:
         now = time.time()
@@ -76,10 +76,10 @@ async def _alarm(call: Call) -> web.Response:
         return QueueMessage(message, alarms_in(message, now))
 
     operation = await asyncio.to_thread(read)
-    return call.response(await backends.publish(context, operation, deadline - time.monotonic()))
+    return call.response(await api.publish(context, operation, deadline - time.monotonic()))
 
 
-def _is_command(call: Call, body: bytes) -> bool:
+def _is_command(call: ApiRequest, body: bytes) -> bool:
     """Says whether a request to a monitor's address has options that only a command takes.
 
     Taken for a monitor's alarm, it would scale in earnest, or remove other nodes than those named.
@@ -87,22 +87,24 @@ def _is_command(call: Call, body: bytes) -> bool:
     dry_run = call.values_of(body, "dry_run")
     if call.context.caller.shared or call.route is routes.ALARMS:
         return any(each not in _OFF for each in dry_run)
-    return bool(dry_run) or any(each not in _OFF for each in call.values_of(body, "nodes", "force"))
+    orders = any(each not in _OFF for each in call.values_of(body, "nodes", "force"))
+    actions = {Event._missing_(each) for each in call.values_of(body, "action")}
+    return bool(dry_run or orders or actions & {Event.RESIZE, Event.REPLACE})
 
 
-async def _explain(call: Call) -> web.Response:
+async def _explain(call: ApiRequest) -> web.Response:
     """Waits up to `wait` seconds for the action to appear and to end."""
     wait = as_number(call.request.query.get("wait", 0))
     if wait is None or wait < 0:
         raise BadInput("wait: must be a number of seconds")
     wait, started = min(wait, routes.LONGEST_WAIT), time.monotonic()
-    to_appear = max(wait, _IN_TRANSIT_SECONDS * call.backends.settings.has_broker)
+    to_appear = max(wait, _IN_TRANSIT_SECONDS * call.api.settings.has_broker)
     query = call.operation()
     assert isinstance(query, ExplainAction)
     while True:
         waited = time.monotonic() - started
         try:
-            action = await call.backends.perform(call.context, query)
+            action = await call.api.perform(call.context, query)
             if action["status"] != "pending" or waited >= wait:
                 return call.response(action)
             query = replace(query, id=action["id"], cluster=action["cluster"])
@@ -115,22 +117,22 @@ async def _explain(call: Call) -> web.Response:
         await asyncio.sleep(min(0.02 + waited / 10, 1))
 
 
-async def _overview(call: Call) -> web.Response:
-    found = await call.backends.read_shared(call.context, GetOverview())
+async def _overview(call: ApiRequest) -> web.Response:
+    found = await call.api.read_shared(call.context, GetOverview())
     by_session = call.request.get(authentication.BY_SESSION, False)
     response = json_response(found | {"by_session": by_session})
     response.enable_compression()
     return response
 
 
-async def _metrics(call: Call) -> web.Response:
-    backends, context = call.backends, call.context
-    clusters = backends.read_shared(context, GetOverview())
-    hosts = backends.read_shared(context, GetHostOverview(limit=0))
+async def _metrics(call: ApiRequest) -> web.Response:
+    api, context = call.api, call.context
+    clusters = api.read_shared(context, GetOverview())
+    hosts = api.read_shared(context, GetHostOverview(limit=0))
     found = await asyncio.gather(
         _unless_unavailable(clusters),
         _unless_unavailable(hosts),
-        _unless_unavailable(backends.queued()),
+        _unless_unavailable(api.queued()),
     )
     whole = context.caller.project is None
     body = await asyncio.to_thread(generate_latest, Scrape(*found, whole=whole))
@@ -143,12 +145,13 @@ async def _unless_unavailable(answer: Awaitable[T]) -> T | None:
     return None
 
 
-async def _health(_call: Call) -> web.Response:
+async def _health(_call: ApiRequest) -> web.Response:
     return json_response({"status": "ok"})
 
 
-async def _description(_call: Call) -> web.Response:
-    return json_response(await asyncio.to_thread(openapi.description))
+async def _description(call: ApiRequest) -> web.Response:
+    described = await asyncio.to_thread(openapi.description)
+    return json_response(described | {"servers": [{"url": call.prefix or "/"}]})
 
 
 _OWN: dict[Route, Handler] = {

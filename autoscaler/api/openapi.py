@@ -63,7 +63,7 @@ def _operation(route: Route) -> Json:
     access = {
         "roles": [role.value for role in ROLES_WITH[kind.right]],
         "with_project": kind.right is not Right.ADMINISTER,
-        "api_token": route.basic,
+        "api_token": route.api_token,
     }
     return found | {"summary": summary, "description": rest.strip(), "x-access": access}
 

@@ -65,7 +65,7 @@ class Route(NamedTuple):
     answer: str = ""
     body: Body = Body.NONE
     # `[api] token` opens it.
-    basic: bool = False
+    api_token: bool = False
     # A signed address opens it.
     signed: bool = False
     public: bool = False
@@ -80,36 +80,36 @@ def _post(path: str, operation: type[Operation[Any]], answer: str) -> Route:
 
 
 _C, _H, _A = "/v1/clusters/{cluster}", "/v1/hosts/{host}", "/v1/actions/{id}"
-_ADDRESSED: dict[str, Any] = {"body": Body.ALARM, "basic": True, "signed": True}
+_ADDRESSED: dict[str, Any] = {"body": Body.ALARM, "api_token": True, "signed": True}
 
 # These have a handler of their own.
 HEALTH = Route("GET", "/healthz", answer="Health", public=True)
 DESCRIPTION = Route("GET", "/openapi.json", answer="Description", public=True)
-PAGE = Route("GET", "/", overview.GetOverview, "Page", basic=True)
+PAGE = Route("GET", "/", overview.GetOverview, "Page", api_token=True)
 ASSET = Route("GET", "/console/{file}", answer="Asset", public=True)
 SIGN_IN = Route("POST", "/v1/session", answer="Session", public=True)
 SIGN_OUT = Route("DELETE", "/v1/session", answer="Session", public=True)
-METRICS = Route("GET", "/metrics", overview.GetOverview, "Metrics", basic=True)
-OVERVIEW = Route("GET", "/v1/overview", overview.GetOverview, "Overview", basic=True)
-ALARMS = Route("POST", "/v1/alarms", scaling.QueueMessage, "Queued", Body.ALARM, basic=True)
+METRICS = Route("GET", "/metrics", overview.GetOverview, "Metrics", api_token=True)
+OVERVIEW = Route("GET", "/v1/overview", overview.GetOverview, "Overview", api_token=True)
+ALARMS = Route("POST", "/v1/alarms", scaling.QueueMessage, "Queued", Body.ALARM, api_token=True)
 SCALE_OUT = Route("POST", f"{_C}/scale-out", scaling.ScaleOut, "Queued", **_ADDRESSED)
 SCALE_IN = Route("POST", f"{_C}/scale-in", scaling.ScaleIn, "Queued", **_ADDRESSED)
-EXPLAIN = Route("GET", _A, actions.ExplainAction, "Explanation", basic=True)
+EXPLAIN = Route("GET", _A, actions.ExplainAction, "Explanation", api_token=True)
 
 # Where two have one operation, the client takes the first whose path it can fill in.
 ROUTES = (
     *(HEALTH, DESCRIPTION, PAGE, ASSET, SIGN_IN, SIGN_OUT, METRICS, OVERVIEW),
-    Route("GET", "/v1/overview/hosts", overview.GetHostOverview, "Object", basic=True),
-    Route("GET", f"{_C}/timeline", overview.GetTimeline, "Object", basic=True),
+    Route("GET", "/v1/overview/hosts", overview.GetHostOverview, "Object", api_token=True),
+    Route("GET", f"{_C}/timeline", overview.GetTimeline, "Object", api_token=True),
     *(ALARMS, SCALE_OUT, SCALE_IN),
     _post(f"{_C}/resize", scaling.Resize, "Queued"),
     _post(f"{_C}/replace", scaling.Replace, "Queued"),
     _post(f"{_C}/measure", scaling.Measure, "Queued"),
     Route("GET", f"{_C}/progress", progress.GetProgress, "Progress"),
     Route("GET", "/v1/alarms", dead_letters.ListAlarms, "Alarms"),
-    Route("GET", "/v1/clusters", clusters.ListClusters, "Clusters", basic=True),
+    Route("GET", "/v1/clusters", clusters.ListClusters, "Clusters", api_token=True),
     Route("GET", _C, clusters.GetCluster, "Cluster"),
-    Route("GET", f"{_C}/history", actions.ListActions, "Actions", basic=True),
+    Route("GET", f"{_C}/history", actions.ListActions, "Actions", api_token=True),
     _post(f"{_C}/pause", clusters.Pause, "Paused"),
     _post(f"{_C}/resume", clusters.Resume, "Paused"),
     Route("GET", "/v1/cooldowns", clusters.ListCooldowns, "Cooldowns"),
@@ -117,7 +117,7 @@ ROUTES = (
     Route("GET", f"{_C}/webhook-url", webhooks.GetWebhookUrl, "WebhookUrl"),
     EXPLAIN,
     _post(f"{_A}/cancel", actions.CancelAction, "Explanation"),
-    Route("GET", f"{_C}/nodes", nodes.ListNodes, "Nodes", basic=True),
+    Route("GET", f"{_C}/nodes", nodes.ListNodes, "Nodes", api_token=True),
     Route("GET", "/v1/nodes", nodes.ListNodes, "Nodes"),
     Route("GET", "/v1/targets", nodes.ListTargets, "Targets"),
     _post(_C + "/nodes/{node}/protect", marks.ProtectNode, "Node"),

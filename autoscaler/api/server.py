@@ -14,9 +14,9 @@ from aiohttp.http import HttpProcessingError, RawRequestMessage
 from aiohttp.typedefs import Handler
 
 from autoscaler import metrics
-from autoscaler.api import authentication, call, console, handlers, routes
-from autoscaler.api.backends import Backends
-from autoscaler.api.call import Call
+from autoscaler.api import authentication, console, handlers, routes
+from autoscaler.api.context import ApiContext
+from autoscaler.api.request import CLIENT_SECONDS, ApiRequest
 from autoscaler.api.routes import Route
 from autoscaler.config.settings import Settings
 from autoscaler.model.access import Caller
@@ -29,8 +29,8 @@ _BACKLOG = 1024
 WIND_DOWN_SECONDS = 5
 _REMIND_EVERY = 10
 _LOGGED_AT = web.AppKey("logged_at", dict[object, float])
-_BACKENDS = web.AppKey("backends", Backends)
-_CALL = web.RequestKey("call", Call)
+_API = web.AppKey("api", ApiContext)
+_ASKED = web.RequestKey("asked", ApiRequest)
 _BAD_TARGET = web.RequestKey("bad_target", bool)
 _NOT_HTTP = "the request is not valid HTTP"
 
@@ -49,10 +49,10 @@ def listen(host: str, port: int) -> socket.socket:
 class Server:
     """Serves the API on a socket. `open` and `close` run on the same event loop."""
 
-    def __init__(self, settings: Settings, backends: Backends, listener: socket.socket) -> None:
+    def __init__(self, settings: Settings, api: ApiContext, listener: socket.socket) -> None:
         self._listener, self._tls = listener, tls_context(settings)
         app = web.Application(middlewares=[_count, _translate_errors])
-        app[_BACKENDS], app[_LOGGED_AT] = backends, {}
+        app[_API], app[_LOGGED_AT] = api, {}
         for route in routes.ROUTES:
             # aiohttp's own pattern refuses braces, which a host's name may hold. An empty name
             # gets the same error as any other that does not exist.
@@ -109,7 +109,7 @@ class _Connection(web.RequestHandler):
             access_log=None,  # type: ignore[arg-type]
             auto_decompress=False,
             # This also ends a connection whose headers never finish.
-            keepalive_timeout=call.CLIENT_SECONDS,
+            keepalive_timeout=CLIENT_SECONDS,
         )
         self._app = app
 
@@ -174,11 +174,11 @@ async def _ignore_expect(_request: web.Request) -> None:
 
 async def _answer(route: Route, request: web.Request) -> web.StreamResponse:
     """Checks the caller's right before the body is read, and then runs the route's handler."""
-    backends = request.app[_BACKENDS]
-    asked = request[_CALL] = Call(request, route, backends, backends)
+    api = request.app[_API]
+    asked = request[_ASKED] = ApiRequest(request, route, api, api)
     if not route.public:
         caller = await _caller(request, route)
-        asked.context = context = backends.for_caller(caller, asked.warnings.append)
+        asked.context = context = api.for_caller(caller, asked.warnings.append)
         kind = route.operation or Operation
         if not caller.may(kind.right):
             # This audits the refusal, and raises it.
@@ -187,7 +187,7 @@ async def _answer(route: Route, request: web.Request) -> web.StreamResponse:
 
 
 async def _caller(request: web.Request, route: Route | None) -> Caller:
-    if caller := await authentication.caller_of(request, route, request.app[_BACKENDS]):
+    if caller := await authentication.caller_of(request, route, request.app[_API]):
         return caller
     if "Authorization" in request.headers:
         raise web.HTTPUnauthorized(text="the token is unknown, revoked or expired")
@@ -212,7 +212,7 @@ async def _translate_errors(request: web.Request, handler: Handler) -> web.Strea
         why = f"the API failed with {type(error).__name__}; its log has the details"
         response = _refusal(request, 500, why)
     response.headers.update({"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"})
-    if asked := request.get(_CALL):
+    if asked := request.get(_ASKED):
         response.headers.update(asked.warnings_header())
     return response
 

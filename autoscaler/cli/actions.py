@@ -128,7 +128,8 @@ def print_explanation(action: Row) -> None:
     if action["attempts_omitted"]:
         say(f"  … and {action['attempts_omitted']} more, which are not kept.")
     if action["blocked"]:
-        _heading("What holds the cluster up")
+        running = action["code"] == "running"
+        _heading("What would stop a new alarm" if running else "What holds the cluster up")
         say(f"  {action['blocked']}")
 
 

@@ -7,7 +7,7 @@ from contextlib import closing
 import structlog
 
 from autoscaler.api import server
-from autoscaler.api.backends import Backends
+from autoscaler.api.context import ApiContext
 from autoscaler.config.settings import Settings
 from autoscaler.daemons.supervisor import Supervisor
 from autoscaler.operations import signatures
@@ -32,22 +32,22 @@ def listen(settings: Settings) -> socket.socket:
 def start(
     supervisor: Supervisor, settings: Settings, listener: socket.socket, wake: Wake | None = None
 ) -> None:
-    backends = Backends(settings, wake)
-    api = server.Server(settings, backends, listener)
+    context = ApiContext(settings, wake)
+    api = server.Server(settings, context, listener)
 
     def run() -> None:
-        with closing(backends), asyncio.Runner() as loop:
+        with closing(context), asyncio.Runner() as loop:
             loop.run(api.open())
             # In slices, so that the watchdog starves if the event loop stalls.
             supervisor.repeat("api", lambda: loop.run(asyncio.sleep(0.25)))
             loop.run(api.close())
 
     def read_tokens() -> None:
-        backends.credentials.refresh()
+        context.credentials.refresh()
         supervisor.stopping.wait(_READ_TOKENS_EVERY)
 
     supervisor.start("api", run)
     supervisor.start("tokens", lambda: supervisor.repeat("tokens", read_tokens))
     # This makes the queue for those who publish to it, and logs at once if the broker refuses.
-    supervisor.once("broker", backends.backlog)
+    supervisor.once("broker", context.backlog)
     log.info("api started", namespace=settings.namespace, address=signatures.own_url(settings.api))

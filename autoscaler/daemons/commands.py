@@ -12,8 +12,8 @@ from autoscaler.daemons.supervisor import Supervisor
 from autoscaler.isolation import in_background
 from autoscaler.model.errors import Unavailable
 from autoscaler.operations import delegation
-from autoscaler.operations.audit import ServiceContext, log_entry
-from autoscaler.store.jobs import PATIENCE, Job
+from autoscaler.operations.service import ServiceContext, log_entry
+from autoscaler.store.delegated import PATIENCE, DelegatedCommand
 
 _AT_ONCE = 32
 # The API waits as long for Redis to come back.
@@ -29,8 +29,8 @@ class CommandRunner:
 
     def __init__(self, settings: Settings) -> None:
         self._context = ServiceContext(settings)
-        self._jobs = self._context.store.jobs
-        self._running: dict[Future[None], Job] = {}
+        self._commands = self._context.store.delegated
+        self._running: dict[Future[None], DelegatedCommand] = {}
 
     def start(self, supervisor: Supervisor) -> None:
         def run() -> None:
@@ -44,8 +44,8 @@ class CommandRunner:
         self._renew()
         if len(self._running) >= _AT_ONCE:
             self._wait()
-        elif job := self._jobs.take():
-            self._running[in_background(partial(self._answer, job), "command")] = job
+        elif command := self._commands.take():
+            self._running[in_background(partial(self._answer, command), "command")] = command
         # Last, so that a damaged list stops no command.
         for entry in self._context.store.audit.take_unlogged():
             log_entry(entry)
@@ -55,9 +55,13 @@ class CommandRunner:
         self._renew()
 
     def _renew(self) -> None:
-        self._running = {work: job for work, job in self._running.items() if not work.done()}
-        for job in self._running.values():
-            self._jobs.renew(job)
+        self._running = {
+            work: command for work, command in self._running.items() if not work.done()
+        }
+        for command in self._running.values():
+            self._commands.renew(command)
 
-    def _answer(self, job: Job) -> None:
-        _despite_outage(self._jobs.reply)(job, delegation.answer(self._context, bytes(job.body)))
+    def _answer(self, command: DelegatedCommand) -> None:
+        _despite_outage(self._commands.reply)(
+            command, delegation.run_delegated(self._context, bytes(command.body))
+        )

@@ -15,17 +15,20 @@ from autoscaler.integrations.http import post
 from autoscaler.isolation import in_background
 from autoscaler.model import announcements
 from autoscaler.model.errors import IntegrationError, Unavailable
-from autoscaler.store.outboxes import Told, decode_notification
+from autoscaler.store.outboxes import AnnouncedCondition, decode_notification
 from autoscaler.store.store import Store
 
 log = structlog.get_logger()
 
 _POLL_SECONDS, _REVIEW_SECONDS, _LONGEST_RETRY = 0.5, 1, 20
-# These refuse the body itself. It is given up after some tries, as it holds up all behind it.
-_REFUSALS, _TRIES_IF_REFUSED = (400, 413, 422), 8
+# By format, the statuses that refuse the body itself. It is given up after some tries, as it holds
+# up all behind it. Mattermost answers 400 for a wrong address too.
+_REFUSALS, _TRIES_IF_REFUSED = {"json": (400, 413, 422), "slack": (413, 422)}, 8
 
 
 class ReceiverNotifier:
+    """Sends one notification at a time, while it holds the receiver's lease."""
+
     def __init__(self, settings: Settings, store: Store, name: str) -> None:
         self._settings, self._store, self._name = settings, store, name
         self._receiver, self._outbox = settings.receivers[name], store.outbox(name)
@@ -54,7 +57,11 @@ class ReceiverNotifier:
             self._announce_conditions()
             self._review_at = now + _REVIEW_SECONDS
         if outbox.head and self._sending is None and now >= self._retry_at:
-            self._sending = outbox.head, in_background(partial(self._post, outbox.head), "notify")
+            if (notification := decode_notification(outbox.head)) is None:
+                self._remove(outbox.head, "what was stored cannot be read")
+                return True
+            attempt = in_background(partial(self._post, notification.body), "notify")
+            self._sending = outbox.head, attempt
         if self._sending is None:
             return False
         if wait([self._sending[1]], _POLL_SECONDS).done:
@@ -62,11 +69,9 @@ class ReceiverNotifier:
             self._sending = None
         return True
 
-    def _post(self, entry: bytes) -> tuple[int, bytes]:
-        if (notification := decode_notification(entry)) is None:
-            return _REFUSALS[0], b""
+    def _post(self, body: str) -> tuple[int, bytes]:
         receiver, headers = self._receiver, {"Content-Type": "application/json"}
-        target, body = (receiver.url, receiver.timeout, receiver.ca_file), notification.body
+        target = receiver.url, receiver.timeout, receiver.ca_file
         # The status says that it has arrived, however slow or long the rest of the answer is.
         return post(*target, read_body=False, data=body.encode(), headers=headers)
 
@@ -78,18 +83,21 @@ class ReceiverNotifier:
             # Another error's text might quote the URL.
             known = isinstance(failure, IntegrationError)
             status, error = 0, str(failure) if known else f"it raised {type(failure).__name__}"
-        self._refusals += status in _REFUSALS
+        self._refusals += status in _REFUSALS[self._receiver.format]
         if error is None or self._refusals >= _TRIES_IF_REFUSED:
-            self._outbox.remove(entry, delivered=error is None)
-            self._failures = self._refusals = 0
-            if error:
-                log.error("notification dropped", receiver=self._name, error=error)
+            self._remove(entry, error)
             return
         self._failures += 1
         self._retry_at = time.monotonic() + backoff.doubling(self._failures, _LONGEST_RETRY)
-        self._outbox.renew(error=error)
+        self._outbox.note_failure(error)
         if self._failures % 10 == 1:
             log.warning("notification not delivered", receiver=self._name, error=error)
+
+    def _remove(self, entry: bytes, error: str | None) -> None:
+        self._outbox.remove(entry, delivered=error is None)
+        self._failures = self._refusals = 0
+        if error:
+            log.error("notification dropped", receiver=self._name, error=error)
 
     def _announce_conditions(self) -> None:
         """Compares the present conditions with what the receiver has been told."""
@@ -98,7 +106,7 @@ class ReceiverNotifier:
         if not (found or told):
             return
         clusters, projects = set(self._store.clusters.names()), self._store.inbox.projects()
-        changes: dict[str, Told | None] = {}
+        changes: dict[str, AnnouncedCondition | None] = {}
         bodies = []
         for key in sorted(found.keys() | told.keys()):
             cluster, last = key.partition(" ")[0], told.get(key)
@@ -111,7 +119,7 @@ class ReceiverNotifier:
                 continue
             condition = present or told[key].condition
             project = project if present else told[key].project
-            changes[key] = Told(after, condition, project) if after else None
+            changes[key] = AnnouncedCondition(after, condition, project) if after else None
             if after and after.holds != bool(before and before.holds):
                 about = self._settings, self._receiver, (cluster, project), condition
                 bodies.append(notifications.of_condition(*about, after, now))

@@ -30,7 +30,7 @@ CODES: dict[str, tuple[Severity, str]] = {
     "no_capacity": ("warning", "Add, enable or undrain hosts, or free room on them."),
     "creates_failing": (
         "warning",
-        "Mend the cause, then wait or run `autoscaler cooldowns --clear`.",
+        "Mend the cause, then wait or run `autoscaler cooldowns --clear CLUSTER`.",
     ),
     "deletes_failing": (
         "warning",
@@ -158,7 +158,7 @@ def _listings(ctx: StepContext) -> _Found:
     for host, known in vanishing.avoided(ctx).items():
         yield "listing_suspect", known.since, vanishing.describe_host(ctx, host, known)
     if foreign := listing.foreign:
-        example = f", {foreign.example}" if foreign.example and ctx.names_others else ""
+        example = f", {foreign.example}" if foreign.example and ctx.shows_other_projects else ""
         yield "listing_suspect", foreign.since, foreign.message + example
 
 

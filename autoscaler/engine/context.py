@@ -37,7 +37,7 @@ class StepContext:
     # Who the history names for what is noted.
     actor: str = ENGINE
     # Whether a report may name other clusters.
-    names_others: bool = True
+    shows_other_projects: bool = True
     # What the cluster's driver can do.
     can_list: bool = True
     can_delete_copies: bool = False

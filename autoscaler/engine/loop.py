@@ -161,7 +161,7 @@ class Engine:
             self._clock.steady(),
             self._settings,
             self._lookups,
-            names_others=False,
+            shows_other_projects=False,
             can_list=self._executor.can_list(driver),
             can_delete_copies=self._executor.can_delete_copies(driver),
             watched_since=self._clock.steady() - self._clock.watched_for(),

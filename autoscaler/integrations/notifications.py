@@ -25,11 +25,15 @@ def of_action(settings: Settings, project: str, action: Action) -> Iterator[tupl
     size = f", size {row['size_before']} to {row['size_after']}" if action.change else ""
     code = f" ({action.code})" if event == "failed" else ""
     headline = f"{action.request.action} {action.status}{code}{size}"
+    detail = f"{action.reason} (asked by {action.request.actor})"
     facts = {"id": action.id, "event": event, "time": row["finished_at"], "action": row}
     for name, receiver in settings.receivers.items():
         if receiver.wants(event, project):
             about = action.request.cluster, project
-            yield name, _body(settings, receiver, about, headline, action.reason, facts)
+            yield (
+                name,
+                _body(settings, receiver, about, headline, detail, facts, f"/actions/{action.id}"),
+            )
 
 
 def of_condition(
@@ -60,10 +64,11 @@ def _body(
     headline: str,
     detail: str,
     facts: Mapping[str, object],
+    page: str = "",
 ) -> bytes:
     cluster, project = about
     public = settings.api.public_url.rstrip("/")
-    link = public and f"{public}/#/clusters/{quote(cluster)}"
+    link = public and f"{public}/#/clusters/{quote(cluster)}{page}"
     if receiver.format == "slack":
         lines = f"{_verbatim(cluster)}: {headline}", detail and _verbatim(detail), link
         return msgspec.json.encode({"text": "\n".join(filter(None, lines))})

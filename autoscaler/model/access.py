@@ -65,14 +65,14 @@ class Token(Value, frozen=True):
     expires_at: float | None = None
 
 
-class Outcome(StrEnum):
+class AuditResult(StrEnum):
     OK = "ok"
     # It changed something, and then met an error.
     FAILED = "failed"
     REFUSED = "refused"
 
 
-class Effect(Value, frozen=True):
+class AuditDetail(Value, frozen=True):
     """Says what a command did, or was refused, in one cluster or in none."""
 
     text: str
@@ -86,7 +86,9 @@ class AuditEntry(Value, frozen=True):
     time: float
     actor: str
     command: str
-    # What the command named. If it is empty, the clusters of its effects stand for it.
+    # What the command named. If it is empty, the clusters of its details stand for it.
     target: str
-    result: Outcome
-    effects: tuple[Effect, ...] = ()
+    result: AuditResult
+    details: tuple[AuditDetail, ...] = ()
+    # Like `time`, but it rises strictly within a stored list, even if the clock goes back.
+    order: float = 0

@@ -30,7 +30,7 @@ class ListActions(Listing, frozen=True):
     status: Status | None = None
 
     def rows_after(self, context: Context, after: Position) -> Rows:
-        context.cluster_names(self.cluster)
+        context.require_cluster(self.cluster)
         actions = context.store.history.of(self.cluster)
         # Those that no worker has numbered yet come first. They keep their order when one does.
         positions: list[Position] = [((-(a.number or 2**53),), (a.id,)) for a in actions]
@@ -59,7 +59,8 @@ class ExplainAction(Query[Row], frozen=True):
             action = max(found, key=lambda each: each.received_at, default=None)
         if action is None:
             raise NotFound(
-                f"there is no action {wanted!r}; `autoscaler history CLUSTER` lists them"
+                f"there is no action {wanted!r}; `autoscaler history CLUSTER` lists them, "
+                "and `autoscaler alarms` the alarms that became none"
             )
         waits, cluster = action.status is Status.PENDING, GetCluster(action.request.cluster)
         blocked = cluster.execute(context)["blocked"] if waits else None

@@ -14,7 +14,15 @@ from autoscaler.engine import clock_jumps
 from autoscaler.engine.context import StepContext
 from autoscaler.engine.lookups import StoreLookups
 from autoscaler.fleet.convert import convert
-from autoscaler.model.access import ROLES_WITH, AuditEntry, Caller, Effect, Outcome, Right, Role
+from autoscaler.model.access import (
+    ROLES_WITH,
+    AuditDetail,
+    AuditEntry,
+    AuditResult,
+    Caller,
+    Right,
+    Role,
+)
 from autoscaler.model.errors import BadInput, Forbidden, Invalid, NotFound, Unavailable
 from autoscaler.model.requests import HistoryNote
 from autoscaler.model.values import Value, new_id, storable
@@ -102,7 +110,7 @@ class Context:
         # These belong to one run, which has a copy of the context to itself.
         self._command = ""
         self._named: Mapping[str, object] = {}
-        self._effects: list[Effect] = []
+        self._details: list[AuditDetail] = []
 
     def for_caller(self, caller: Caller, warn: Callable[[str], object]) -> Self:
         """Returns a context that shares this one's connections and caches."""
@@ -116,19 +124,19 @@ class Context:
         """Checks the caller's right, runs an operation, and audits what it has changed."""
         named = {name: getattr(operation, name) for name in operation.__struct_fields__}
         run = self.admit(type(operation), named)
-        outcome = Outcome.FAILED
+        outcome = AuditResult.FAILED
         try:
             result = execute(operation, run) if execute else operation.execute(run)
-            outcome = Outcome.OK
+            outcome = AuditResult.OK
             return result
         finally:
-            if run._effects:
-                run._audit(outcome, run._effects)
+            if run._details:
+                run._audit(outcome, run._details)
 
     def admit(self, kind: type[Operation[Any]], arguments: Mapping[str, object]) -> Self:
         """Returns the context for one run, or refuses. The arguments need not be complete."""
         run = copy.copy(self)
-        run._command, run._named, run._effects = kind.command, arguments, []
+        run._command, run._named, run._details = kind.command, arguments, []
         run.require(kind.right)
         return run
 
@@ -146,20 +154,20 @@ class Context:
     def refuse(self, why: str, error: Exception | None = None, cluster: str = "") -> NoReturn:
         """Audits a refusal for lack of rights, and raises it, or else the error that hides it."""
         name = storable(cluster or str(self._named.get("cluster") or ""), 255)
-        self._audit(Outcome.REFUSED, [Effect(storable(why), name or None)])
+        self._audit(AuditResult.REFUSED, [AuditDetail(storable(why), name or None)])
         raise error or Forbidden(why)
 
     def note_change(
         self, text: str, cluster: str | None = None, project: str | None = None
     ) -> None:
         """Adds to this run's audit entry. `project` is needed only for a cluster that is gone."""
-        self._effects.append(Effect(storable(text), cluster, project))
+        self._details.append(AuditDetail(storable(text), cluster, project))
 
-    def _audit(self, outcome: Outcome, effects: Sequence[Effect]) -> None:
+    def _audit(self, outcome: AuditResult, details: Sequence[AuditDetail]) -> None:
         target = next(filter(None, map(self._named.get, ("cluster", "host", "name"))), "")
         actor, now = self.caller.actor, time.time()
         target = storable(str(target), 255)
-        self.record(AuditEntry(new_id(), now, actor, self._command, target, outcome, (*effects,)))
+        self.record(AuditEntry(new_id(), now, actor, self._command, target, outcome, (*details,)))
 
     def record(self, entry: AuditEntry) -> None:
         """Stores an audit entry for a worker to log. A service logs its own."""
@@ -171,13 +179,13 @@ class Context:
     def store_entry(self, entry: AuditEntry, *, logged: bool) -> None:
         projects, caller = self.store.inbox.projects(), self.caller
 
-        def with_project(effect: Effect) -> Effect:
-            project = effect.project or projects.get(effect.cluster or "")
+        def with_project(detail: AuditDetail) -> AuditDetail:
+            project = detail.project or projects.get(detail.cluster or "")
             # A refusal to show a cluster must not tell the caller's project that it exists.
-            return replace(effect, project=project if caller.sees(project) else None)
+            return replace(detail, project=project if caller.sees(project) else None)
 
-        entry = replace(entry, effects=tuple(map(with_project, entry.effects)))
-        minor = entry.result is Outcome.REFUSED or caller.role is Role.SENDER
+        entry = replace(entry, details=tuple(map(with_project, entry.details)))
+        minor = entry.result is AuditResult.REFUSED or caller.role is Role.SENDER
         self.store.audit.add(entry, caller.project, minor=minor, logged=logged)
 
     def publisher(self) -> AbstractContextManager[AlarmPublisher]:
@@ -199,8 +207,12 @@ class Context:
             self.refuse("the cluster belongs to another project", error, only)
         raise error
 
+    def require_cluster(self, name: str) -> None:
+        """Raises `NotFound` unless the cluster exists and the caller may see it."""
+        self.cluster_names(name)
+
     def read(self, cluster: str) -> ClusterRecord:
-        self.cluster_names(cluster)
+        self.require_cluster(cluster)
         return self.store.clusters.read(cluster)
 
     def inspect(self, record: ClusterRecord) -> StepContext:
@@ -222,7 +234,7 @@ class Context:
             result = change(self.inspect(record))
             return result, [a.reason for a in record.finished if isinstance(a.request, HistoryNote)]
 
-        self.cluster_names(cluster)
+        self.require_cluster(cluster)
         result, notes = self.store.clusters.edit(cluster, attempt)
         for note in notes:
             self.note_change(note, cluster)

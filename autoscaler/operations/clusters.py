@@ -78,7 +78,7 @@ class CheckCluster(Query[None], frozen=True):
     cluster: str
 
     def execute(self, context: Context) -> None:
-        context.cluster_names(self.cluster)
+        context.require_cluster(self.cluster)
 
 
 class ListCooldowns(Listing, frozen=True):

@@ -47,7 +47,7 @@ class _Reply(Value, frozen=True):
     error: str | None = None
 
 
-def where_the_drivers_are(operation: Operation[R], context: Context) -> R:
+def execute_or_delegate(operation: Operation[R], context: Context) -> R:
     """Executes an operation here if it can do without a worker, and else has one run it."""
     sections = context.settings.sections
     configured = any(title.startswith(("driver:", "hook:", "source:")) for title in sections)
@@ -55,7 +55,7 @@ def where_the_drivers_are(operation: Operation[R], context: Context) -> R:
     if use is DriverUse.NONE or (use is DriverUse.CHECKS and configured):
         return operation.execute(context)
     if cluster := getattr(operation, "cluster", None):
-        context.cluster_names(cluster)
+        context.require_cluster(cluster)
     if not context.store.services()["worker"]:
         if use is DriverUse.CALLS:
             raise errors.Unavailable("no worker is alive, and only a worker calls the drivers")
@@ -66,7 +66,7 @@ def where_the_drivers_are(operation: Operation[R], context: Context) -> R:
         return operation.execute(context)
     arguments = msgspec.Raw(msgspec.json.encode(operation))
     request = msgspec.json.encode(_Request(operation.command, arguments, context.caller))
-    reply = msgspec.json.decode(context.store.jobs.ask(request), type=_Reply)
+    reply = msgspec.json.decode(context.store.delegated.ask(request), type=_Reply)
     for warning in reply.warnings:
         context.warn(warning)
     if reply.error:
@@ -75,7 +75,7 @@ def where_the_drivers_are(operation: Operation[R], context: Context) -> R:
     return result
 
 
-def answer(context: Context, body: bytes) -> bytes:
+def run_delegated(context: Context, body: bytes) -> bytes:
     """Runs what the API has asked for, as its caller. It raises nothing."""
     warnings: list[str] = []
 

@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple, get_args
 import msgspec
 
 from autoscaler import plugins
+from autoscaler.config.grants import read_grant
 from autoscaler.config.settings import Settings
 from autoscaler.drivers.load import load_drivers
 from autoscaler.engine import backoff, conditions
@@ -60,6 +61,8 @@ CHECKS: dict[str, tuple[Severity, str]] = {
     "appendfsync": ("warning", "Set appendfsync always."),
     "unchecked": ("warning", "Make sure of it yourself, or allow INFO and CONFIG GET."),
     "permissions": ("warning", "Run chmod o-r on it, and change the passwords."),
+    "dropped": ("warning", "Read why in the workers' logs, and what it missed in `history`."),
+    "projects": ("warning", "Correct the names, and separate them by commas alone."),
     "queued": ("warning", "See what holds them up with `autoscaler history CLUSTER`."),
     "bounds": ("warning", "If it does not grow soon, see why with `autoscaler status CLUSTER`."),
     "misplaced": ("warning", "Move the machine, or correct the fleet."),
@@ -73,7 +76,7 @@ CHECK_OF = {
     "above_max": "bounds",
 }
 _NEARLY_FULL = 0.9
-_STALLED_SECONDS = 30
+_STALLED_SECONDS, _DROPS_SHOWN_SECONDS = 30, 24 * 3600
 _SECRET = re.compile(r"(password|token|secret|_keys)=.|://[^/@\s]*:[^@\s]+@")
 
 
@@ -190,17 +193,41 @@ def _redis(context: Context) -> Problems:
         yield "dead_letters", f"{plural(letters, 'message')} could not be used"
     if alive["worker"] and (late := consistency.overdue(store, _STALLED_SECONDS)):
         yield "stalled", f"no worker has attended to {some(late)} for {_STALLED_SECONDS} s"
-    for name in settings.receivers:
-        waiting, since, cause, _ = store.outbox(name).backlog()
-        if since and store.now() - since > _STALLED_SECONDS:
-            late_by = f"{plural(waiting, 'notification')} for up to {duration(store.now() - since)}"
-            yield "notify", f"{name} has not taken {late_by}: {cause or 'no try has failed'}"
+    yield from _receivers(store, settings)
+    yield from _named_projects(store, settings)
     for name in store.clusters.names():
         yield from _cluster(context, name)
     try:
         yield from _hosts(store, settings)
     except msgspec.DecodeError as error:
         yield "unreadable", f"the record of the fleet or a node cannot be read: {error}"
+
+
+def _receivers(store: Store, settings: Settings) -> Problems:
+    for name in settings.receivers:
+        backlog, now = store.outbox(name).backlog(), store.now()
+        if backlog.since and (waited := now - backlog.since) > _STALLED_SECONDS:
+            late_by = f"{plural(backlog.waiting, 'notification')} for up to {duration(waited)}"
+            yield (
+                "notify",
+                f"{name} has not taken {late_by}: {backlog.error or 'no try has failed'}",
+            )
+        if (ago := now - backlog.dropped_at) < _DROPS_SHOWN_SECONDS:
+            count = plural(backlog.dropped, "notification")
+            yield "dropped", f"{name} has missed {count}, the last {duration(max(ago, 0))} ago"
+
+
+def _named_projects(store: Store, settings: Settings) -> Problems:
+    """Finds the names under `projects` that match nothing, as after a typing mistake."""
+    tokens = (token.project for token in store.tokens.all())
+    known = {*store.inbox.projects().values(), *tokens}
+    for title, section in settings.sections.items():
+        if unknown := [each for each in read_grant(section).projects if each not in known]:
+            names = some([repr(each) for each in unknown])
+            yield (
+                "projects",
+                f"[{title}] lists {names}, which no cluster or token has as its project",
+            )
 
 
 def _server(store: Store, settings: Settings) -> Problems:

@@ -23,6 +23,8 @@ class Page(list[Row]):
 
 
 class Listing(Query[Page], frozen=True, kw_only=True):
+    """A query whose result is rows, and can be read a page at a time."""
+
     right = Right.READ
     limit: Annotated[int, msgspec.Meta(ge=1, le=10**9)] | None = None
     cursor: str | None = None

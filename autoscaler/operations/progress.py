@@ -29,7 +29,7 @@ class GetProgress(Query[Row], frozen=True):
     time: float | None = None
 
     def execute(self, context: Context) -> Row:
-        context.cluster_names(self.cluster)
+        context.require_cluster(self.cluster)
         store, action = context.store, None
         if id_ := self.action_id or store.inbox.action_id(self.cluster, self.message_id):
             action = store.history.find(id_, [self.cluster])

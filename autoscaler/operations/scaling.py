@@ -6,21 +6,23 @@ from collections.abc import Iterable, Mapping
 from typing import Annotated, ClassVar
 
 import msgspec
-from msgspec import Meta
+from msgspec import Meta, field
 from msgspec.structs import replace
 
 from autoscaler.alarms import native
+from autoscaler.alarms.fields import action_of
 from autoscaler.alarms.read import read
 from autoscaler.engine import victims
 from autoscaler.model.access import Right
 from autoscaler.model.actions import Code
 from autoscaler.model.alarms import Alarm, Event, Message
-from autoscaler.model.errors import AutoscalerError, Unavailable
+from autoscaler.model.errors import AutoscalerError, BadInput, Unavailable
 from autoscaler.model.values import new_id, plural
 from autoscaler.operations.base import Command, Context, Row
 from autoscaler.operations.clusters import NO_WORKER
 
 Positive = Annotated[int, Meta(ge=1)]
+_ORDERS = "a message with resize, replace, nodes or force"
 
 
 class QueueMessage(Command[Row], frozen=True):
@@ -36,7 +38,7 @@ class QueueMessage(Command[Row], frozen=True):
         # The audit log is for commands. The list of alarms has the monitors' messages.
         by_hand = context.caller.may(Right.OPERATE) and not context.caller.shared
         for alarm in self.alarms:
-            if by_hand or _is_order(alarm):
+            if by_hand or _needs_operator(alarm):
                 _note(context, alarm)
         match self.alarms:
             case [Alarm(id=str() as id_, action=action)]:
@@ -81,6 +83,17 @@ class ScaleOut(SendAlarm, frozen=True, kw_only=True):
     value: float | None = None
     alarm: str | None = None
     force: bool = False
+    # The rest of a message's fields, so that one with `force` or `nodes` may have them too.
+    state: str | None = None
+    time: float | str | None = None
+    asked: str | None = field(default=None, name="action")
+
+    def execute(self, context: Context) -> Row:
+        if self.asked is not None and (asked := action_of(self.asked)) is not self.action:
+            if asked in (Event.RESIZE, Event.REPLACE):
+                context.require(Right.OPERATE, _ORDERS)
+            raise BadInput(f"action: is {asked}, but this is the address of {self.command}")
+        return SendAlarm.execute(self, context)
 
 
 class ScaleIn(ScaleOut, frozen=True, kw_only=True):
@@ -163,14 +176,14 @@ def how_to_repeat(message_id: str | None) -> str:
     return f"repeat it with `--id {shlex.quote(str(message_id))}`, so that it counts once"
 
 
-def _is_order(alarm: Alarm) -> bool:
+def _needs_operator(alarm: Alarm) -> bool:
     """Says whether an alarm does more than a monitor's may."""
     return alarm.is_order or alarm.force or bool(alarm.nodes)
 
 
 def _authorize(context: Context, alarms: Iterable[Alarm]) -> None:
-    if any(map(_is_order, alarms)):
-        context.require(Right.OPERATE, "a message with resize, replace, nodes or force")
+    if any(map(_needs_operator, alarms)):
+        context.require(Right.OPERATE, _ORDERS)
 
 
 def _publish(context: Context, message: Message, alarms: Iterable[Alarm]) -> None:
@@ -193,7 +206,9 @@ def _note(context: Context, alarm: Alarm) -> None:
         "as message": alarm.id,
     }
     words = (f"{word} {value}" for word, value in asked.items() if value is not None)
-    context.note_change(" ".join([f"sent {alarm.action}", *words]), alarm.cluster)
+    context.note_change(
+        " ".join([f"sent {alarm.action} for {alarm.cluster}", *words]), alarm.cluster
+    )
 
 
 def _preview(context: Context, alarm: Alarm) -> Row:

@@ -47,7 +47,7 @@ class Summary(NamedTuple):
         return self.row if context.caller.project is None else self.project_row
 
 
-class _Kept(Generic[T]):
+class _Cached(Generic[T]):
     """Holds the result of a costly reading, which callers at one time share."""
 
     def __init__(self) -> None:
@@ -71,6 +71,8 @@ class _Kept(Generic[T]):
 
 
 class Summaries:
+    """Rereads only the clusters that have changed, and follows the log of hosts' usage."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self._known: dict[str, Summary] = {}
@@ -78,8 +80,8 @@ class Summaries:
         # The table's inventory, and how far it has followed the log of usage.
         self._inventory: str | None = None
         self._cursor: str | None = None
-        self._clusters = _Kept[dict[str, Summary]]()
-        self._hosts = _Kept[HostTable]()
+        self._clusters = _Cached[dict[str, Summary]]()
+        self._hosts = _Cached[HostTable]()
 
     @property
     def age(self) -> float:
@@ -149,10 +151,10 @@ def summarize(context: Context, record: ClusterRecord | BrokenRecord) -> Summary
         row: Row = {"name": record.cluster, "conditions": found}
         return Summary(row, row, False, Counter(), None, 0)
     ctx = context.inspect(record)
-    ctx.names_others = False
+    ctx.shows_other_projects = False
     row = project_row = _row(ctx)
     if record.state.listing.foreign:
-        ctx.names_others = True
+        ctx.shows_other_projects = True
         row = _row(ctx)
     return Summary(row, project_row, True, Counter(hosts_of(record)), None, 0)
 

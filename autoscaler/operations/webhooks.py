@@ -21,7 +21,7 @@ class GetWebhookUrl(Command[Row], frozen=True):
             raise BadInput(f"the action must be scale-out or scale-in, not {self.action!r}")
         url = signatures.webhook_url(context.settings, self.cluster, event.replace("_", "-"))
         try:
-            context.cluster_names(self.cluster)
+            context.require_cluster(self.cluster)
         except Unavailable as error:
             context.warn(f"could not check that the cluster exists: {error}")
         context.note_change(f"signed an address for {event}", self.cluster)

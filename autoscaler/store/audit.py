@@ -40,7 +40,7 @@ class AuditLog:
         """Yields entries, newest first: all, or those by actors of one project or of none."""
         own = (f"{kind}:{each}" for kind in _KINDS for each in ("", project))
         lists = map(self._decoded, self._names() if project is None else own)
-        return heapq.merge(*lists, key=lambda entry: (entry.time, entry.id), reverse=True)
+        return heapq.merge(*lists, key=lambda entry: (entry.order, entry.id), reverse=True)
 
     def take_unlogged(self) -> list[AuditEntry]:
         taken = self._redis.call("LPOP", self._redis.key("audit-unlogged"), _PAGE)
@@ -54,7 +54,7 @@ class AuditLog:
         for name, texts in saved.items():
             key = self._redis.key("audit", name)
             last = next(_readable(self._redis.call("LRANGE", key, -1, -1)), None)
-            older = [e for e in _readable(texts) if last is None or e.time < last.time]
+            older = [e for e in _readable(texts) if last is None or e.order < last.order]
             self._redis.calls(
                 [
                     ("SADD", self._redis.key("audit"), name),

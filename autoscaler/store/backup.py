@@ -14,14 +14,14 @@ from autoscaler.model.values import Value, new_id
 from autoscaler.store.audit import AuditLog
 from autoscaler.store.connection import HISTORY_LENGTH, SCHEMA, Command, Connection, milliseconds
 from autoscaler.store.encoding import decode_node, encode, encode_claim, holder_field, usage_field
-from autoscaler.store.fleets import FleetChanged, despite_other_applies
+from autoscaler.store.fleets import FleetChanged, Fleets, despite_other_applies
 from autoscaler.store.hosts import Hosts
 from autoscaler.store.tokens import Tokens
 
 # `schema` starts so during a restore, which keeps workers and `apply` off half a state.
 UNFINISHED = "unfinished-restore"
 # What belongs to running processes, and not to the state. `bus` is format 1's standalone queue.
-_LIVE = "presence", "services", "permits", "bus", "jobs", "conditions", "notify"
+_LIVE = "presence", "services", "permits", "bus", "commands", "conditions", "notify"
 # What a restore must not take back, either: it would undo a revocation, or hide who did what.
 _ACCESS = "tokens", "revoked", "sessions", "audit", "audit-unlogged"
 # What a restore keeps of the data that it replaces. It outlasts one that is cut short.
@@ -67,6 +67,8 @@ class Saved(Value, frozen=True):
     audit: dict[str, list[str]] = {}
     # The digests of the tokens that had been revoked.
     revoked: tuple[str, ...] = ()
+    # The project of each removed cluster that may have left machines with its mark.
+    former_projects: dict[str, str] = {}
 
 
 @despite_other_applies
@@ -105,7 +107,8 @@ def dump(redis: Connection) -> Saved:
     tokens = tuple(sorted(Tokens(redis).all(), key=lambda token: token.name))
     access = tokens, AuditLog(redis).dump(), Tokens(redis).revoked()
     rest = dead_letters, seen, counts, received, drained, assigned, *access
-    return Saved(redis.namespace, taken_at, _texts(chunks), clusters, *rest)
+    former = Fleets(redis).former_projects()
+    return Saved(redis.namespace, taken_at, _texts(chunks), clusters, *rest, former)
 
 
 def kept_by_last_restore(redis: Connection) -> Saved | None:
@@ -156,6 +159,8 @@ def _commands(redis: Connection, saved: Saved) -> Iterator[Command]:
     written = milliseconds(saved.taken_at)
     yield "HSET", key("fleet"), "version", version, "inventory", version
     yield from (("RPUSH", key("inventory", version), chunk) for chunk in saved.inventory)
+    for name, project in saved.former_projects.items():
+        yield "HSET", key("fleet"), f"left:{name}", project
     usage = Counter[str]()
     holders: dict[str, list[str]] = {}
     for name, cluster in saved.clusters.items():

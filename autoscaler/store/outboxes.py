@@ -25,7 +25,7 @@ class Notification(Value, frozen=True):
     body: str
 
 
-class Told(Value, frozen=True):
+class AnnouncedCondition(Value, frozen=True):
     """Holds what a receiver has been told of a condition, and enough to announce its end."""
 
     announced: Announced
@@ -39,7 +39,9 @@ class Backlog(NamedTuple):
     since: float | None
     # Why the last try failed.
     error: str | None
+    # How many were ever given up, and when the last one was.
     dropped: int
+    dropped_at: float
 
 
 def queued(bodies: Iterable[tuple[str, bytes]], now: float) -> list[dict[str, str]]:
@@ -59,7 +61,13 @@ class Outbox:
         # The oldest notification as it is stored, while this process holds the lease.
         self.head = b""
 
-    def renew(self, **done: object) -> None:
+    def renew(self) -> None:
+        self._run()
+
+    def note_failure(self, error: str) -> None:
+        self._run(error=error)
+
+    def _run(self, **done: object) -> None:
         """Takes or keeps the lease if it can, and only then stores what `notify.lua` is given."""
         given = {"lease_ttl": milliseconds(_LEASE_SECONDS), **done}
         given |= {"receiver": self._receiver, "token": self._token}
@@ -69,11 +77,11 @@ class Outbox:
         self.leased, self.head = reply.status == "ok", reply.value or b""
 
     def release(self) -> None:
-        self.renew(lease_ttl=0)
+        self._run(lease_ttl=0)
 
     def remove(self, entry: bytes, *, delivered: bool) -> None:
         digest = hashlib.sha1(entry, usedforsecurity=False).hexdigest()
-        self.renew(done=digest, **({} if delivered else {"dropped": True}))
+        self._run(done=digest, **({} if delivered else {"dropped": True}))
 
     def conditions(self) -> dict[str, ConditionRow]:
         """Returns the conditions that clusters' commits have reported, by `CLUSTER CODE`."""
@@ -84,31 +92,33 @@ class Outbox:
             for row in filter(_is_whole, rows)
         }
 
-    def told(self) -> dict[str, Told]:
+    def told(self) -> dict[str, AnnouncedCondition]:
         key = self._redis.key("notify", self._receiver, "announced")
-        stored = _decoded(self._redis.call("HGETALL", key), Told)
+        stored = _decoded(self._redis.call("HGETALL", key), AnnouncedCondition)
         return {field: each for field, each in stored.items() if _is_whole(each.condition)}
 
-    def tell(self, changes: Mapping[str, Told | None], bodies: Iterable[bytes], now: float) -> None:
+    def tell(
+        self, changes: Mapping[str, AnnouncedCondition | None], bodies: Iterable[bytes], now: float
+    ) -> None:
         """Queues announcements, in one step with the record that they have been made."""
-        self.renew(
+        self._run(
             announced={field: encode(each) if each else "" for field, each in changes.items()},
             notifications=queued(((self._receiver, body) for body in bodies), now),
         )
 
     def backlog(self) -> Backlog:
         key, name = self._redis.key, self._receiver
-        waiting, head, (error, dropped) = self._redis.calls(
+        waiting, head, (error, *counts) = self._redis.calls(
             [
                 ("LLEN", key("notify", name, "outbox")),
                 ("LINDEX", key("notify", name, "outbox"), 0),
-                ("HMGET", key("notify", name), "error", "dropped"),
+                ("HMGET", key("notify", name), "error", "dropped", "dropped_at"),
             ]
         )
         oldest = decode_notification(head or b"")
         since = oldest.time if oldest else None
-        count = int(dropped) if dropped and dropped.isdigit() else 0
-        return Backlog(waiting, since, error and error.decode(errors="replace"), count)
+        dropped, at = (int(each) if each and each.isdigit() else 0 for each in counts)
+        return Backlog(waiting, since, error and error.decode(errors="replace"), dropped, at / 1000)
 
 
 def _is_whole(row: ConditionRow) -> bool:

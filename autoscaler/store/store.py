@@ -7,11 +7,11 @@ from autoscaler.store.audit import AuditLog
 from autoscaler.store.claims import Claims
 from autoscaler.store.clusters import Clusters
 from autoscaler.store.connection import Connection, milliseconds
+from autoscaler.store.delegated import DelegatedCommands
 from autoscaler.store.fleets import Fleets
 from autoscaler.store.history import History
 from autoscaler.store.hosts import Hosts
 from autoscaler.store.inbox import Inbox
-from autoscaler.store.jobs import Jobs
 from autoscaler.store.outboxes import Outbox
 from autoscaler.store.permits import Permits
 from autoscaler.store.tokens import Tokens
@@ -31,7 +31,7 @@ class Store:
         self.history = History(redis)
         self.hosts = Hosts(redis)
         self.inbox = Inbox(redis, settings.worker)
-        self.jobs = Jobs(redis)
+        self.delegated = DelegatedCommands(redis)
         self.permits = Permits(redis, settings.worker)
         self.tokens = Tokens(redis)
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 import pytest
 
 from autoscaler.model.errors import Unavailable
-from autoscaler.store import jobs
+from autoscaler.store import delegated
 from tests.helpers.api import Api
 from tests.helpers.cli import run
 from tests.helpers.deployment import NO_BROKER
@@ -162,16 +162,16 @@ def test_a_command_outlasts_a_restart_of_redis(deploy, tmp_path):
 
 
 def test_a_command_that_no_worker_took_is_not_called_half_done(workers, monkeypatch):
-    monkeypatch.setattr(jobs, "PATIENCE", 1)
+    monkeypatch.setattr(delegated, "PATIENCE", 1)
     with pytest.raises(Unavailable, match="nothing was done"):
-        workers.store.jobs.ask(b"{}")
+        workers.store.delegated.ask(b"{}")
 
 
 def test_a_command_whose_answer_redis_withholds_is_called_half_done(workers, redis, monkeypatch):
-    monkeypatch.setattr(jobs, "PATIENCE", 2)
+    monkeypatch.setattr(delegated, "PATIENCE", 2)
     with ThreadPoolExecutor() as threads:
-        asked = threads.submit(workers.store.jobs.ask, b"{}")
-        wait_for(workers.store.jobs.take)
+        asked = threads.submit(workers.store.delegated.ask, b"{}")
+        wait_for(workers.store.delegated.take)
         redis.stop()
         assert "may be half done" in str(asked.exception())
 

@@ -16,7 +16,7 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from autoscaler import metrics
-from autoscaler.api import backends
+from autoscaler.api import context as api_context
 from autoscaler.config.load import load_settings
 from autoscaler.engine import conditions
 from autoscaler.model.access import Right
@@ -176,14 +176,14 @@ def test_a_slow_reading_is_made_once_however_many_give_up_on_it(rig, monkeypatch
 
     async def ask(servers):
         with monkeypatch.context() as hurried:
-            hurried.setattr(backends, "_SHARED_QUERY_SECONDS", 0.01)
+            hurried.setattr(api_context, "_SHARED_QUERY_SECONDS", 0.01)
             for _ in range(3):
                 with pytest.raises(Unavailable):
                     await servers.read_shared(rig.context, Slow())
         may_end.set()
         return await servers.read_shared(rig.context, Slow())
 
-    assert asyncio.run(ask(backends.Backends(rig.settings)))["found"]
+    assert asyncio.run(ask(api_context.ApiContext(rig.settings)))["found"]
     assert len(readings) == 1
 
 

@@ -26,7 +26,7 @@ from tests.helpers.standalone import AUTOSCALER, FLEET
 OUT = "/v1/clusters/web/scale-out"
 HEAD = f"POST {OUT} HTTP/1.1\r\nHost: a\r\n"
 LET_IN = f"{HEAD}Authorization: Bearer {TOKEN}\r\n"
-IMPATIENT = "from autoscaler.api import call; call.CLIENT_SECONDS = 1"
+IMPATIENT = "from autoscaler.api import request; request.CLIENT_SECONDS = 1"
 
 
 def basic(password):

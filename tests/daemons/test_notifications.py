@@ -168,7 +168,27 @@ def test_a_retry_is_the_same_and_only_a_body_that_is_refused_is_given_up(rig, li
     assert {each["id"] for each in deliver(8)} == {first}
     endpoint.reply = 200, b""
     assert [each["id"] for each in deliver()] == [second]
-    assert rig.store.outbox("chat").backlog() == (0, None, None, 1)
+    assert rig.store.outbox("chat").backlog()[:4] == (0, None, None, 1)
+    assert "chat has missed 1 notification" in dict(doctor._redis(rig.context))["dropped"]
+    rig.skip(24 * 3600)
+    assert "dropped" not in dict(doctor._redis(rig.context))
+
+
+def test_a_chat_that_answers_400_for_a_wrong_address_loses_nothing(rig, listen, endpoint):
+    deliver = listen(format="slack", events=("scaled",))
+    rig.apply(cluster()).scale()
+    endpoint.reply = 400, b""
+    assert len(deliver(20)) == 20
+    endpoint.reply = 200, b""
+    assert len(deliver()) == 1
+
+
+def test_doctor_warns_of_projects_that_are_not_separated_by_commas(deploy):
+    sections = {"notify:chat": {"url": "http://a.invalid", "projects": "default, shop research"}}
+    site = deploy(rabbit=NO_BROKER, sections=sections).apply(cluster())
+    assert dict(doctor._redis(site.context))["projects"].startswith(
+        "[notify:chat] lists 'shop research', which"
+    )
 
 
 @pytest.mark.parametrize("body", ["slow", "huge"])

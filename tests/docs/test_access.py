@@ -3,7 +3,7 @@
 import re
 
 from autoscaler.api import call, routes
-from autoscaler.model.access import ROLES_WITH, Outcome, Right, Role
+from autoscaler.model.access import ROLES_WITH, AuditResult, Right, Role
 from autoscaler.operations import access
 from autoscaler.store import audit
 from tests.docs.pages import quoted, read, rows, section
@@ -29,7 +29,7 @@ def documented_routes():
 
 def test_every_route_is_listed_with_its_right_and_whether_the_shared_token_opens_it():
     def rule(route):
-        return "none" if route.public else f"`{route.operation.right}`" + " *" * route.basic
+        return "none" if route.public else f"`{route.operation.right}`" + " *" * route.api_token
 
     listed = {route: cells[0] for route, cells in documented_routes().items()}
     assert listed == {(each.method, each.path): rule(each) for each in routes.ROUTES}
@@ -66,7 +66,7 @@ def test_every_role_has_an_entry_among_the_stolen_credentials():
 
 
 def test_every_result_of_the_audit_log_is_listed():
-    assert [name for row in rows(ACCESS, "Result") for name in quoted(row[0])] == list(Outcome)
+    assert [name for row in rows(ACCESS, "Result") for name in quoted(row[0])] == list(AuditResult)
 
 
 def test_the_stated_limits_are_the_real_ones():

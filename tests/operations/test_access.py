@@ -55,7 +55,7 @@ def test_a_refused_operation_changes_nothing_and_an_allowed_one_names_its_caller
     rig.apply(cluster())
     for role, project, operation, needed in (
         (Role.VIEWER, None, Pause("web"), "operator or admin"),
-        (Role.SENDER, None, ListClusters(), "viewer or operator or admin"),
+        (Role.SENDER, None, ListClusters(), "viewer, operator or admin"),
         (Role.OPERATOR, None, RepairClaims(), "admin with no project"),
         (Role.ADMIN, "shop", RepairClaims(), "admin with no project"),
     ):

@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from autoscaler.model.access import AuditEntry, Effect, Outcome, Role
+from autoscaler.model.access import AuditDetail, AuditEntry, AuditResult, Role
 from autoscaler.model.alarms import Message
 from autoscaler.model.errors import BadInput
 from autoscaler.model.values import new_id
@@ -99,9 +99,21 @@ def test_an_audit_log_that_was_written_at_once_by_a_clock_that_jumps(rig):
     rig.apply(cluster())
     for number, offset in enumerate([0, 0, 0, 0, -2, 1, -1, 0, 0, 0, 3, 0]):
         rig.jump(offset)
-        entry = AuditEntry(new_id(), rig.store.now(), "a", "pause", "", Outcome.OK, (Effect("x"),))
+        entry = AuditEntry(
+            new_id(), rig.store.now(), "a", "pause", "", AuditResult.OK, (AuditDetail("x"),)
+        )
         rig.store.audit.add(entry, None, minor=number % 3 == 0, logged=True)
     check_pages(rig, ListAudit(), "id", lambda _row: rig.run(Pause("web")))
+
+
+def test_a_clock_that_was_once_ahead_does_not_misdate_later_audit_entries(rig):
+    rig.apply(cluster()).jump(365 * 86400)
+    rig.run(Pause("web", "ahead"))
+    rig.jump(-365 * 86400)
+    rig.run(Pause("web", "right"))
+    right, ahead, applied = rig.run(ListAudit())
+    assert right["detail"].endswith("right")
+    assert applied["time"] <= right["time"] < ahead["time"]
 
 
 @pytest.mark.parametrize("cursor", ["x", "ü", "e30=", "W10=", "W1siYSJdLFtdXQ=="])

@@ -53,10 +53,17 @@ def kill_migration(site, stored, step):
         assert site.version.wait(job).status == -signal.SIGKILL
 
 
+def records(site):
+    """All but the audit log, in which each `migrate` that gets so far leaves its own entry."""
+    return {
+        path: value for path, value in data.contents(site.redis).items() if ":audit" not in path[0]
+    }
+
+
 def check_all_equal(site, stored, first, results):
     """Compares results with `first`, but for what a second uninterrupted migration changes too."""
     migrate_afresh(site, stored)
-    varying = data.differences(first, data.contents(site.redis))
+    varying = data.differences(first, records(site))
     # Only random stamps and times may differ from one run to the next.
     for path, values in varying.items():
         texts = [each.decode() if isinstance(each, bytes) else str(each) for each in values]
@@ -71,15 +78,15 @@ def waiting_command(new, stored, rabbit_server, tmp_path_factory):
     """A command that meets format 1 and no worker. It waits while the other tests run."""
     with Site(new, tmp_path_factory.mktemp("waiting"), rabbit_server, stored.namespace) as site:
         data.load(site.redis, stored.dumped)
-        yield site, data.contents(site.redis), time.time(), site.start("resume", "paused")
+        yield site, records(site), time.time(), site.start("resume", "paused")
 
 
 def test_migrate_changes_nothing_that_commands_show(site, stored):
     site.run("migrate")
     assert schema(site) == "2"
-    migrated = data.contents(site.redis)
+    migrated = records(site)
     site.run("migrate")
-    assert data.differences(migrated, data.contents(site.redis)) == {}
+    assert data.differences(migrated, records(site)) == {}
     shown = views.read(site)
     assert views.changes(stored.views, shown) == {}
     assert shown["nodes"].keys() == stored.views["nodes"].keys()
@@ -96,12 +103,13 @@ def test_migrate_leaves_an_empty_redis_empty(make_site, new):
 
 def test_a_migration_that_is_killed_at_any_step_can_be_run_again(site, stored):
     steps = range(1, len(migrate_afresh(site, stored)) + 1)
-    first, results, formats = data.contents(site.redis), {}, {}
+    first, results, formats = records(site), {}, {}
+    assert site.redis.llen(site.key("audit:changes:")) == 1
     for step in steps:
         kill_migration(site, stored, step)
         formats[step] = schema(site)
         site.run("migrate")
-        results[step] = data.contents(site.redis)
+        results[step] = records(site)
     assert list(dict.fromkeys(formats.values())) == ["1", "migrating-to-2", "2"]
     check_all_equal(site, stored, first, results)
 
@@ -119,11 +127,11 @@ def test_a_migration_that_is_overtaken_at_any_step_undoes_nothing(site, stored):
         with stalled_migration(site, stored, step) as (job, proxy):
             site.run("migrate")
             site.run("resume", "paused")
-            overtaken = data.contents(site.redis)
+            overtaken = records(site)
             proxy.resume()
             done = site.version.wait(job)
         assert done.status == 0, (step, done)
-        assert data.differences(overtaken, data.contents(site.redis)) == {}, step
+        assert data.differences(overtaken, records(site)) == {}, step
 
 
 def test_running_services_of_the_release_wait_and_touch_nothing(site, stored, release, new):

@@ -1,11 +1,11 @@
 -- Adds an entry to one list of the audit log.
--- Given: list, entry (without its time), cap, logged (or else it also waits for a worker to log it).
+-- Given: list, entry (without time and order), cap, logged (or else it also waits for a worker to log it).
 -- Returns: 'ok'.
--- Times rise strictly within a list, even if the clock goes back: readers merge and page by them.
+-- `order` rises strictly within a list, even if the clock goes back: readers merge and page by it.
 local newest = redis.call('LINDEX', key('audit', given.list), 0)
-local last = newest and tonumber(string.match(newest, '"time":([%d.]+)')) or 0
-local time = string.format('%.6f', math.max(now / 1000 + clock[2] % 1000 / 1e6, last + 1e-6))
-local entry = '{"time":' .. time .. ',' .. string.sub(given.entry, 2)
+local last = newest and tonumber(string.match(newest, '"order":([%d.]+)')) or 0
+local time = now / 1000 + clock[2] % 1000 / 1e6
+local entry = string.format('{"time":%.6f,"order":%.6f,', time, math.max(time, last + 1e-6)) .. string.sub(given.entry, 2)
 redis.call('SADD', key('audit'), given.list)
 redis.call('LPUSH', key('audit', given.list), entry)
 redis.call('LTRIM', key('audit', given.list), 0, given.cap - 1)

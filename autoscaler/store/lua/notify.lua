@@ -24,7 +24,7 @@ if lease[1] ~= given.token or given.lease_ttl == 0 or math.abs(now - leased_at) 
   redis.call('HSET', hash, 'token', given.token, 'leased_at', digits(now), 'lease_until', digits(now + given.lease_ttl))
 end
 if given.error then redis.call('HSET', hash, 'error', given.error) end
-if given.dropped then redis.pcall('HINCRBY', hash, 'dropped', 1) end
+if given.dropped then count_dropped(given.receiver) end
 for field, json in pairs(given.announced or {}) do
   if json == '' then
     redis.call('HDEL', announced, field)

@@ -1,6 +1,11 @@
 -- Appends notifications, each {receiver, entry}, to their outboxes. A full one drops its oldest.
 local OUTBOX_LENGTH = 10000
 
+local function count_dropped(receiver)
+  redis.pcall('HINCRBY', key('notify', receiver), 'dropped', 1)
+  redis.pcall('HSET', key('notify', receiver), 'dropped_at', digits(now))
+end
+
 local function queue_notifications(notifications)
   for _, each in ipairs(notifications or {}) do
     local outbox = key('notify', each.receiver, 'outbox')
@@ -8,7 +13,7 @@ local function queue_notifications(notifications)
     local length = redis.pcall('RPUSH', outbox, each.entry)
     if type(length) == 'number' and length > OUTBOX_LENGTH then
       redis.call('LPOP', outbox)
-      redis.pcall('HINCRBY', key('notify', each.receiver), 'dropped', 1)
+      count_dropped(each.receiver)
     end
   end
 end

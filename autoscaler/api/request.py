@@ -14,7 +14,7 @@ from aiohttp.http import HttpProcessingError
 
 from autoscaler.alarms.document import Document
 from autoscaler.api import routes
-from autoscaler.api.backends import Backends
+from autoscaler.api.context import ApiContext
 from autoscaler.api.routes import Body, Route
 from autoscaler.model.alarms import MAX_MESSAGE_BYTES
 from autoscaler.model.errors import BadInput
@@ -35,12 +35,12 @@ _ALIASES = {"node": "nodes", "machine": "machines", "seconds": "for", "dryrun": 
 
 
 @dataclass
-class Call:
+class ApiRequest:
     """Holds one request, and the context in which its caller's operations run."""
 
     request: web.Request
     route: Route
-    backends: Backends
+    api: ApiContext
     context: Context
     warnings: list[str] = field(default_factory=list)
 
@@ -110,20 +110,20 @@ class Call:
         response = json_response(result)
         if isinstance(result, Page) and result.cursor:
             following = self.request.rel_url.update_query(cursor=result.cursor)
-            response.headers["Link"] = f'<{self._prefix}{following}>; rel="next"'
+            response.headers["Link"] = f'<{self.prefix}{following}>; rel="next"'
         elif isinstance(result, dict) and "etag" in result:
             response.etag = result["etag"]
         elif isinstance(result, dict) and result.get("status") == "queued":
             response.set_status(202)
             if result.get("message_id") and result.get("action") != "measure":
                 id_ = quote(result["message_id"], safe="")
-                response.headers["Location"] = f"{self._prefix}/v1/actions/{id_}"
+                response.headers["Location"] = f"{self.prefix}/v1/actions/{id_}"
         return response
 
     @property
-    def _prefix(self) -> str:
+    def prefix(self) -> str:
         """Returns the path under which a proxy serves the API."""
-        return urlsplit(self.backends.settings.api.public_url).path.rstrip("/")
+        return urlsplit(self.api.settings.api.public_url).path.rstrip("/")
 
     def warnings_header(self) -> dict[str, str]:
         shown = [shorten(each, 400) for each in self.warnings[:50]]

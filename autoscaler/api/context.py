@@ -16,9 +16,9 @@ from autoscaler.config.settings import Settings
 from autoscaler.model.access import Right
 from autoscaler.model.errors import Unavailable
 from autoscaler.operations.access import Credentials
-from autoscaler.operations.audit import ServiceContext
 from autoscaler.operations.base import Context, DriverUse, Operation, Query
-from autoscaler.operations.delegation import where_the_drivers_are
+from autoscaler.operations.delegation import execute_or_delegate
+from autoscaler.operations.service import ServiceContext
 from autoscaler.operations.summaries import summaries_of
 from autoscaler.transport import publisher_for
 from autoscaler.transport.base import AlarmPublisher
@@ -36,7 +36,9 @@ _START_SECONDS = 8
 _SHARED_QUERY_SECONDS = 8
 
 
-class Backends(ServiceContext):
+class ApiContext(ServiceContext):
+    """Holds what all requests share: connections, threads and the copy of the tokens."""
+
     def __init__(self, settings: Settings, wake: Wake | None = None) -> None:
         super().__init__(settings)
         self.credentials = Credentials(settings, self.store)
@@ -57,7 +59,7 @@ class Backends(ServiceContext):
             if time.monotonic() > start_by:
                 raise Unavailable(_BUSY)
             try:
-                return context.run(operation, where_the_drivers_are)
+                return context.run(operation, execute_or_delegate)
             finally:
                 if changes and operation.right is not Right.SEND:
                     summaries_of(self.store).expire()
@@ -126,7 +128,7 @@ class Backends(ServiceContext):
             self._publishers.put(publisher)
 
     def close(self) -> None:
-        self.store.jobs.close()
+        self.store.delegated.close()
         for kind, threads in self._threads.items():
             threads.shutdown(wait=kind == "publish", cancel_futures=True)
         super().close()

@@ -1,4 +1,4 @@
-"""Hands a job from one process to a worker, and its reply back. A job is taken at most once."""
+"""Hands a command from the API to a worker, and its reply back. Each is taken at most once."""
 
 import time
 
@@ -8,7 +8,7 @@ from autoscaler.model.errors import Unavailable
 from autoscaler.model.values import Value, new_id
 from autoscaler.store.connection import Connection
 
-# A worker must take a job within so many seconds, and then say as often that it is still at it.
+# A worker must take a command within so many seconds, and say as often that it is still at it.
 PATIENCE = 10
 # Well under the connection's timeout.
 _BLOCK_SECONDS = 1
@@ -17,14 +17,14 @@ _RETRY_SECONDS = 0.2
 _IN_DOUBT = "the command may be half done; repeat it"
 
 
-class Job(Value, frozen=True):
+class DelegatedCommand(Value, frozen=True):
     id: str
     body: msgspec.Raw
 
 
-class Jobs:
+class DelegatedCommands:
     def __init__(self, redis: Connection) -> None:
-        self._redis, self._queue = redis, redis.key("jobs", "waiting")
+        self._redis, self._queue = redis, redis.key("commands", "waiting")
         self._closed = False
 
     def close(self) -> None:
@@ -33,14 +33,14 @@ class Jobs:
 
     def ask(self, body: bytes) -> bytes:
         """Returns a worker's reply, for which it waits as long as that worker lives."""
-        redis, job = self._redis, Job(new_id(), msgspec.Raw(body))
-        stored = msgspec.json.encode(job)
+        redis, command = self._redis, DelegatedCommand(new_id(), msgspec.Raw(body))
+        stored = msgspec.json.encode(command)
         redis.calls(
             [
                 # Without this key no worker begins it, so one that was given up is not done later.
-                ("SET", self._alive(job), "", "EX", PATIENCE),
+                ("SET", self._alive(command), "", "EX", PATIENCE),
                 ("RPUSH", self._queue, stored),
-                # It outlasts the asker, who learns from it whether a worker has taken the job.
+                # It outlasts the asker, who learns from it whether a worker has taken it.
                 ("EXPIRE", self._queue, _KEPT),
             ]
         )
@@ -48,8 +48,8 @@ class Jobs:
         answered = time.monotonic()
         while not self._closed:
             try:
-                alive = redis.call("GET", self._alive(job))
-                if reply := redis.call("BLPOP", self._reply(job), _BLOCK_SECONDS):
+                alive = redis.call("GET", self._alive(command))
+                if reply := redis.call("BLPOP", self._reply(command), _BLOCK_SECONDS):
                     return bytes(reply[1])
                 # The deadline holds even if Redis's clock goes back.
                 late = not alive and time.monotonic() > deadline
@@ -67,25 +67,25 @@ class Jobs:
                 raise Unavailable(f"the worker stopped, so {_IN_DOUBT}")
         raise Unavailable(f"the API is stopping, so {_IN_DOUBT}")
 
-    def take(self) -> Job | None:
-        """Waits a moment for a job."""
+    def take(self) -> DelegatedCommand | None:
+        """Waits a moment for a command."""
         if not (found := self._redis.call("BLPOP", self._queue, _BLOCK_SECONDS)):
             return None
         try:
-            job = msgspec.json.decode(found[1], type=Job)
+            command = msgspec.json.decode(found[1], type=DelegatedCommand)
         except msgspec.DecodeError:
             return None
-        return job if self.renew(job) else None
+        return command if self.renew(command) else None
 
-    def renew(self, job: Job) -> bool:
-        return bool(self._redis.call("SET", self._alive(job), "taken", "XX", "EX", PATIENCE))
+    def renew(self, command: DelegatedCommand) -> bool:
+        return bool(self._redis.call("SET", self._alive(command), "taken", "XX", "EX", PATIENCE))
 
-    def reply(self, job: Job, body: bytes) -> None:
-        key = self._reply(job)
+    def reply(self, command: DelegatedCommand, body: bytes) -> None:
+        key = self._reply(command)
         self._redis.calls([("RPUSH", key, body), ("EXPIRE", key, _KEPT)])
 
-    def _alive(self, job: Job) -> str:
-        return self._redis.key("jobs", job.id)
+    def _alive(self, command: DelegatedCommand) -> str:
+        return self._redis.key("commands", command.id)
 
-    def _reply(self, job: Job) -> str:
-        return self._redis.key("jobs", job.id, "reply")
+    def _reply(self, command: DelegatedCommand) -> str:
+        return self._redis.key("commands", command.id, "reply")
