@@ -16,13 +16,14 @@ from autoscaler.api import authentication, console, openapi, routes
 from autoscaler.api.request import ApiRequest, json_response
 from autoscaler.api.routes import Body, Route
 from autoscaler.api.scrape import Scrape
+from autoscaler.model.access import Right
 from autoscaler.model.alarms import Event
 from autoscaler.model.errors import BadInput, NotFound, Unavailable
 from autoscaler.model.values import as_number
 from autoscaler.operations.actions import ExplainAction
 from autoscaler.operations.clusters import CheckCluster
 from autoscaler.operations.overview import GetHostOverview, GetOverview
-from autoscaler.operations.scaling import QueueMessage
+from autoscaler.operations.scaling import ORDERS, QueueMessage
 
 T = TypeVar("T")
 Handler = Callable[[ApiRequest], Awaitable[web.StreamResponse]]
@@ -87,9 +88,11 @@ def _is_command(call: ApiRequest, body: bytes) -> bool:
     dry_run = call.values_of(body, "dry_run")
     if call.context.caller.shared or call.route is routes.ALARMS:
         return any(each not in _OFF for each in dry_run)
-    orders = any(each not in _OFF for each in call.values_of(body, "nodes", "force"))
     actions = {Event._missing_(each) for each in call.values_of(body, "action")}
-    return bool(dry_run or orders or actions & {Event.RESIZE, Event.REPLACE})
+    if actions & {Event.RESIZE, Event.REPLACE}:
+        call.context.admit(QueueMessage, call.request.match_info).require(Right.OPERATE, ORDERS)
+        raise BadInput("a resize or a replace has an address of its own")
+    return bool(dry_run) or any(each not in _OFF for each in call.values_of(body, "nodes", "force"))
 
 
 async def _explain(call: ApiRequest) -> web.Response:

@@ -22,7 +22,7 @@ from autoscaler.operations.base import Command, Context, Row
 from autoscaler.operations.clusters import NO_WORKER
 
 Positive = Annotated[int, Meta(ge=1)]
-_ORDERS = "a message with resize, replace, nodes or force"
+ORDERS = "a message with resize, replace, nodes or force"
 
 
 class QueueMessage(Command[Row], frozen=True):
@@ -90,8 +90,6 @@ class ScaleOut(SendAlarm, frozen=True, kw_only=True):
 
     def execute(self, context: Context) -> Row:
         if self.asked is not None and (asked := action_of(self.asked)) is not self.action:
-            if asked in (Event.RESIZE, Event.REPLACE):
-                context.require(Right.OPERATE, _ORDERS)
             raise BadInput(f"action: is {asked}, but this is the address of {self.command}")
         return SendAlarm.execute(self, context)
 
@@ -183,7 +181,7 @@ def _needs_operator(alarm: Alarm) -> bool:
 
 def _authorize(context: Context, alarms: Iterable[Alarm]) -> None:
     if any(map(_needs_operator, alarms)):
-        context.require(Right.OPERATE, _ORDERS)
+        context.require(Right.OPERATE, ORDERS)
 
 
 def _publish(context: Context, message: Message, alarms: Iterable[Alarm]) -> None:

@@ -155,3 +155,15 @@ def test_the_link_header_leads_through_a_listing_and_keeps_its_filter(api):
         operator.follow(operator.post(OUT))
     assert paged == whole
     assert operator.ask("GET", f"{first}&cursor=x").status == 400
+
+
+def test_a_whole_message_with_force_is_taken_at_its_clusters_address(api):
+    operator = client_of(api, "operator", "shop")
+    body = {"cluster": SHOP, "action": "scale_out", "state": "firing", "force": True}
+    assert operator.follow(operator.post(OUT, body))["message"]["force"] is True
+    assert operator.post(OUT, body | {"action": "scale_in"}).status == 400
+
+
+@pytest.mark.parametrize(("role", "status"), [("sender", 403), ("operator", 400)])
+def test_a_resize_is_not_taken_for_a_scale_out(api, role, status):
+    assert client_of(api, role, "shop").post(OUT, {"action": "resize", "size": 2}).status == status

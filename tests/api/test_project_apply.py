@@ -193,6 +193,8 @@ def test_a_name_is_not_free_while_another_projects_machine_may_carry_it(
             wait_for(lambda: len(site.nodes(RESEARCH)) == 1)
         site.scale("resize", RESEARCH, size=0)
         wait_for(lambda: first.put_fleet(query="?prune=true").status == 200)
+        site.backup(tmp_path / "backup")
+        site.restore(tmp_path / "backup", overwrite=True)
         reply = second.put_fleet(shop(name=RESEARCH))
         assert reply.status == (409 if left else 200)
         if left:

@@ -184,3 +184,12 @@ def test_a_token_can_be_revoked_after_a_restore_was_cut_short(deploy):
     stolen.get("/v1/tokens")
     assert root.ask("DELETE", f"/v1/tokens/{stolen.name}").status == 200
     wait_for(lambda: stolen.ask("GET", "/v1/tokens").status == 401)
+
+
+def test_behind_a_proxy_the_cookie_and_the_description_keep_to_its_path(apis):
+    client = client_of(apis[1], "viewer")
+    for origin, path in ("https://scale.example.org", "/x/"), (f"http://{client.address}", "/"):
+        headers = CONSOLE | {"Origin": origin}
+        reply = Client(client.address).post("/v1/session", {"token": client.secret}, headers)
+        assert f"Path={path}" in reply.headers["Set-Cookie"].split("; ")
+    assert client.get("/openapi.json")["servers"] == [{"url": "/x"}]

@@ -86,3 +86,10 @@ def test_a_message_that_was_not_confirmed_can_be_repeated_too(api, monkeypatch):
         error = refusal(api.site, "scale-out", SHOP, status=1)
     run(api.site, "scale-out", SHOP, "--wait", *re.search(r"`(.*)`", error)[1].split())
     assert len(at_rest(api.site)) == before + 1
+
+
+@pytest.mark.parametrize(("status", "advice"), [(413, "request's size"), (429, "try again")])
+def test_a_proxys_limit_is_named(status, advice):
+    with Endpoint() as proxy:
+        proxy.reply = status, b"<html>"
+        assert advice in invoke(proxy.address, "ast_any", "resize", "web", "2").stderr

@@ -2,7 +2,7 @@
 
 import re
 
-from autoscaler.api import call, routes
+from autoscaler.api import request, routes
 from autoscaler.model.access import ROLES_WITH, AuditResult, Right, Role
 from autoscaler.operations import access
 from autoscaler.store import audit
@@ -76,5 +76,7 @@ def test_the_stated_limits_are_the_real_ones():
     assert f"two lists of {audit.CAP:,} entries" in words(ACCESS, "The audit log")
     assert f"lasts {access.SESSION_SECONDS // 3600} hours" in words(ACCESS, "Sessions")
     assert f"at most {routes.LONGEST_WAIT}." in words(HTTP, "Following an action")
-    fleets = f"{call.MAX_BODY[routes.Body.FLEET] >> 20} MiB, or {call.MAX_PROJECT_FLEET >> 20} MiB"
+    fleets = (
+        f"{request.MAX_BODY[routes.Body.FLEET] >> 20} MiB, or {request.MAX_PROJECT_FLEET >> 20} MiB"
+    )
     assert fleets in words(HTTP, "Statuses")
