@@ -30,11 +30,6 @@ class _File(_Versioned, frozen=True):
     # Of the bytes of `state`.
     sha256: str
     state: msgspec.Raw
-    summary: Row = {}
-
-
-class _Summed(Value, frozen=True):
-    summary: Row
 
 
 class Backup(Query[bytes], frozen=True):
@@ -45,14 +40,14 @@ class Backup(Query[bytes], frozen=True):
     def execute(self, context: Context) -> bytes:
         saved = dump(context.store.redis)
         state = msgspec.json.encode(saved)
-        file = _File(FORMAT, hashlib.sha256(state).hexdigest(), msgspec.Raw(state), summary(saved))
+        file = _File(FORMAT, hashlib.sha256(state).hexdigest(), msgspec.Raw(state))
         return msgspec.json.encode(file) + b"\n"
 
 
 def save(path: Path, backup: bytes) -> Row:
     """Writes a backup on this machine, and returns what it holds."""
     try:
-        held = msgspec.json.decode(backup, type=_Summed).summary
+        held = summary(_checked(backup, "the backup that arrived"))
         _write(Path(os.path.realpath(path)), backup)
     except msgspec.DecodeError:
         raise AutoscalerError("the backup did not arrive whole, so nothing was written") from None
@@ -85,10 +80,7 @@ def decode(data: bytes, path: str) -> Saved:
     """Decodes a backup. `path` is only for errors."""
     if (found := msgspec.json.decode(data, type=_Versioned).autoscaler_backup) not in (1, FORMAT):
         raise BadInput(f"{path} has backup format {found}, and this release reads 1 and {FORMAT}")
-    file = msgspec.json.decode(data, type=_File)
-    if hashlib.sha256(file.state).hexdigest() != file.sha256:
-        raise BadInput(f"{path} is damaged: its checksum does not match")
-    saved = msgspec.json.decode(file.state, type=Saved)
+    saved = _checked(data, path)
     saved = _from_format_1(saved) if found == 1 else saved
     for letter in saved.dead_letters.values():
         msgspec.json.decode(letter, type=DeadLetter)
@@ -96,6 +88,13 @@ def decode(data: bytes, path: str) -> Saved:
         for action in cluster.changed + cluster.unchanged:
             decode_action(action)
     return saved
+
+
+def _checked(data: bytes, path: str) -> Saved:
+    file = msgspec.json.decode(data, type=_File)
+    if hashlib.sha256(file.state).hexdigest() != file.sha256:
+        raise BadInput(f"{path} is damaged: its checksum does not match")
+    return msgspec.json.decode(file.state, type=Saved)
 
 
 def _from_format_1(saved: Saved) -> Saved:

@@ -37,13 +37,17 @@ class Lab:
 
     @contextmanager
     def _rules(self):
-        with open(f"{self.folder}/rules", "a+") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
-            file.seek(0)
-            rules = json.loads(file.read() or "[]")
+        path = f"{self.folder}/rules"
+        with open(f"{path}.lock", "a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            with open(path, "a+") as file:
+                file.seek(0)
+                rules = json.loads(file.read() or "[]")
             yield rules
-            file.truncate(0)
-            file.write(json.dumps(rules))
+            # A call may be killed at any moment, and must not take the rules with it.
+            with open(f"{path}.new", "w") as file:
+                json.dump(rules, file)
+            os.replace(f"{path}.new", path)
 
     def rule(self, verb, does, times=-1, on=None, **fields):
         id_ = os.urandom(4).hex()
