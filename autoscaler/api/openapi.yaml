@@ -548,6 +548,10 @@ components:
         nodes: {type: integer, description: "For a token with a project, only that project's."}
         capacity: &amounts {type: object, additionalProperties: *whole}
         used: *amounts
+        foreign: &foreign
+          description: Machines that are not ours. A token with a project is not told their names.
+          type: array
+          items: {type: object, required: [name, resources], properties: {name: *maybe_text, resources: *amounts}}
     Drain:
       type: object
       required: [host, actions, left]
@@ -556,6 +560,7 @@ components:
         actions:
           type: array
           items: {anyOf: [$ref: "#/components/schemas/Queued", $ref: "#/components/schemas/Preview"]}
+        foreign: *foreign
         left: {type: array, items: {$ref: "#/components/schemas/Node"}}
     UndrainedHost:
       type: object

@@ -29,6 +29,7 @@ def hosts(deployment: Deployment, as_json: bool) -> None:
 
     rows = deployment.run(ListHosts())
     away: Columns = {"unreachable since": lambda row: moment(row["unreachable_since"])}
+    others: Columns = {"foreign": lambda row: len(row["foreign"])}
     columns: Columns = {
         "host": lambda row: host_label((row["name"], row["nodename"])),
         "hypervisor": "hypervisor",
@@ -36,6 +37,7 @@ def hosts(deployment: Deployment, as_json: bool) -> None:
         "enabled": lambda row: "yes" if row["enabled"] else "drained" if row["drained"] else "no",
         **(away if any(row["unreachable_since"] for row in rows) else {}),
         "nodes": "nodes",
+        **(others if any(row["foreign"] for row in rows) else {}),
         "used": lambda row: ", ".join(
             f"{name} {row['used'][name]}/{total}" for name, total in row["capacity"].items()
         ),
@@ -61,12 +63,13 @@ def drain(
     """Disable a host, and replace its nodes elsewhere.
 
     HOST is a name, or NAME/NODENAME. With --wait, it exits with 0 only if the host is empty.
+    It exits with 1 whenever the host has machines that are not ours.
     """
     from autoscaler.operations.hosts import DrainHost
     from autoscaler.operations.nodes import ListNodes
 
     result = deployment.run(DrainHost(host, every, dry_run=dry_run, **fields))
-    actions, left = result["actions"], result["left"]
+    actions, left, foreign = result["actions"], result["left"], result["foreign"]
     ended = bool(wait or timeout) and not dry_run
     if ended:
         actions = [wait_for(deployment, sent, timeout) for sent in actions]
@@ -75,16 +78,23 @@ def drain(
         warn(*{sent["warning"] for sent in actions if sent["warning"]})
         actions = list(map(summary_of, actions))
     if as_json:
-        print_json({"host": host, "actions": actions, "left": left})
+        print_json({"host": host, "actions": actions, "left": left, "foreign": foreign})
     else:
-        _print_drain(host, actions, left, dry_run, ended)
+        _print_drain(host, actions, left, foreign, dry_run, ended)
+    if foreign:
+        return 1
     if dry_run:
         return int(bool(left) or any(map(exit_status, actions)))
     return int(ended and bool(left))
 
 
 def _print_drain(
-    host: str, actions: list[Row], left: Sequence[Row], dry_run: bool, ended: bool
+    host: str,
+    actions: list[Row],
+    left: Sequence[Row],
+    foreign: Sequence[Row],
+    dry_run: bool,
+    ended: bool,
 ) -> None:
     for action in actions:
         if dry_run:
@@ -95,10 +105,12 @@ def _print_drain(
     for node in left:
         state = "protected" if node["protected"] else f"still {node['status']}"
         say(f"{node['name']} of {node['cluster']} is {state}, and left on {host}.")
+    for machine in foreign:
+        say(f"{machine['name']} is no node of ours, and left on {host}. Move it yourself.")
     if dry_run:
         say(f"Would disable {host}. Nothing was changed.")
     else:
-        state = "" if not ended else ", but not empty" if left else " and empty"
+        state = ", but not empty" if foreign or (ended and left) else " and empty" * ended
         say(f"{host} is disabled{state}. `autoscaler undrain {host}` puts it back.")
 
 

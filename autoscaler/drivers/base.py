@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from autoscaler.config.options import Count, Seconds
 from autoscaler.model.errors import AutoscalerError
 from autoscaler.model.fleet import Fleet, Host, Profile
-from autoscaler.model.nodes import Created, Listing, Machine
+from autoscaler.model.nodes import Created, FullListing, Listing, Machine
 from autoscaler.model.values import Value
 
 
@@ -16,6 +16,10 @@ class DriverError(AutoscalerError):
 
 class Uncertain(DriverError):
     """A create failed, and may still take effect. Its host stays claimed until its deadline."""
+
+
+class Permanent(DriverError):
+    """A create failed for a reason that no other host would cure, such as a quota."""
 
 
 class Unsupported(DriverError):
@@ -59,6 +63,17 @@ class Driver(ABC):
         """Raises `Invalid`, with a path inside the profile, if no create could succeed with it."""
         return
 
+    def verify(self, timeout: float) -> None:
+        """Raises DriverError if the back end refuses the credentials, or they lack a right."""
+        return
+
+    def verify_profile(self, profile: Profile, hosts: Collection[Host], timeout: float) -> None:
+        """Raises DriverError if the back end lacks what a profile names. It changes nothing.
+
+        `hosts` are the fleet's enabled hosts with the profile's hypervisor.
+        """
+        return
+
     @abstractmethod
     def create(self, machine: Machine, timeout: float) -> Created | str | None:
         """Makes the machine exist, and returns what is known of it. Text is its address."""
@@ -97,3 +112,21 @@ class Driver(ABC):
     def discover(self, timeout: float) -> Fleet:
         """Returns the back end's hosts and aggregates."""
         raise Unsupported("the driver cannot discover hosts")
+
+
+class FullListingDriver(Driver):
+    """Is the base of a driver whose back end can list everything, so that clusters share that."""
+
+    # Whether machines that are not ours use up their host's capacity.
+    count_foreign: bool = False
+
+    @abstractmethod
+    def list_all(self, namespace: str, hosts: Collection[Host], timeout: float) -> FullListing:
+        """Returns every cluster's machines, and all others. It follows the rules of `list`."""
+
+    def part_of(self, whole: FullListing, scope: Scope, timeout: float) -> Listing:
+        """Returns one cluster's listing. Override it to look up the `refs` that `whole` lacks."""
+        return Listing(whole.clusters.get(scope.cluster, ()), whole.unreachable)
+
+    def list(self, scope: Scope, timeout: float) -> Listing:
+        return self.part_of(self.list_all(scope.namespace, scope.hosts, timeout), scope, timeout)

@@ -7,7 +7,9 @@ from datetime import datetime
 from msgspec.structs import asdict
 
 from autoscaler.drivers.base import DriverError
-from autoscaler.model.nodes import Created, Listed, Listing
+from autoscaler.model.fleet import MAX_AMOUNT
+from autoscaler.model.nodes import Created, Foreign, FullListing, Listed, Listing
+from autoscaler.model.values import storable
 
 _TEXT_LIKE = str, int, uuid.UUID, ipaddress.IPv4Address, ipaddress.IPv6Address
 _LONGEST_TEXT = 1000
@@ -32,6 +34,24 @@ def listing(result: object) -> Listing:
         raise BadResult("a listing must be a Listing, with a set of names as unreachable")
     names = (_text("an unreachable host", name) for name in result.unreachable or ())
     return Listing(tuple(map(_listed, result.machines)), frozenset(filter(None, names)))
+
+
+def full_listing(result: object) -> FullListing:
+    """Checks all but the clusters' machines, since a bad one must fail only its own cluster."""
+    if not isinstance(result, FullListing) or not isinstance(result.clusters, dict):
+        raise BadResult("list_all must return a FullListing")
+    unreachable = listing(Listing((), result.unreachable)).unreachable
+    return FullListing(result.clusters, tuple(map(_foreign, result.foreign)), unreachable)
+
+
+def _foreign(machine: object) -> Foreign:
+    if not (isinstance(machine, Foreign) and (host := _text("a foreign host", machine.host))):
+        raise BadResult("each foreign machine must be a Foreign with a host")
+    if not all(type(n) is int and 0 <= n <= MAX_AMOUNT for n in machine.resources.values()):
+        raise BadResult("a foreign machine's resources must be whole numbers, and not negative")
+    # Someone else chose the name, so it must not be able to fail the listing.
+    name = storable(str(machine.name), 255)
+    return Foreign(name, host, _text("a foreign nodename", machine.nodename), machine.resources)
 
 
 def _listed(machine: object) -> Listed:

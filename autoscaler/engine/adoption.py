@@ -12,7 +12,7 @@ from autoscaler.model.alarms import Event
 from autoscaler.model.lifecycle import Goal, Phase
 from autoscaler.model.nodes import Health, Listed, Node, generated_name, maker_of
 from autoscaler.model.placement import Claim, Demand
-from autoscaler.model.state import ForeignMachines
+from autoscaler.model.state import OthersMachines
 from autoscaler.model.values import plural
 from autoscaler.store.identities import Identities
 
@@ -172,5 +172,5 @@ def _report(ctx: StepContext, foreign: Sequence[tuple[Listed, str]]) -> None:
         message = f"its listing shows {count} of other clusters"
         example = f"such as {machine.name} of {owner}"
         example += "; `autoscaler adopt` any that is really its own"
-        problem = ForeignMachines(last.since if last else ctx.now, message, example)
+        problem = OthersMachines(last.since if last else ctx.now, message, example)
     ctx.update_listing(foreign=problem)

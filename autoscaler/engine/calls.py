@@ -49,6 +49,8 @@ class ListCall(BaseCall, frozen=True, kw_only=True):
     verb: ClassVar[Verb] = Verb.LIST
     # The nodes as they were when it began. It says nothing of what happened to them later.
     before: Mapping[str, Node] = {}
+    # For so many seconds the nodes have been as in `before`, so a listing that old will do.
+    max_age: float = 0
 
     def saw(self, node: Node) -> bool:
         """Returns whether the node was in its present phase throughout the listing."""
@@ -81,10 +83,14 @@ class Result(Value, frozen=True):
     # The back end broke its contract, by what it raised or returned.
     faulty: bool = False
     timed_out: bool = False
+    # No other host would have done better.
+    permanent: bool = False
 
     created: Created = Created()
     answer: PlacementResult = PlacementResult()
     # None if the driver cannot list.
     listing: Listing | None = None
+    # How long before the call it began, if it was shared. None if it was the call's own.
+    listing_age: float | None = None
     value: float | None = None
     warning: str = ""

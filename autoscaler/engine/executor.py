@@ -11,7 +11,14 @@ from msgspec.structs import replace
 
 from autoscaler.config.settings import Settings
 from autoscaler.drivers import validation
-from autoscaler.drivers.base import Driver, DriverError, Scope, Uncertain
+from autoscaler.drivers.base import (
+    Driver,
+    DriverError,
+    FullListingDriver,
+    Permanent,
+    Scope,
+    Uncertain,
+)
 from autoscaler.drivers.load import Backend
 from autoscaler.drivers.noop import NoopDriver
 from autoscaler.engine.calls import (
@@ -24,6 +31,7 @@ from autoscaler.engine.calls import (
     Verb,
     ticket,
 )
+from autoscaler.engine.shared_listings import SharedListings
 from autoscaler.integrations.hook import NodeHook
 from autoscaler.integrations.source import Source
 from autoscaler.model.errors import AutoscalerError
@@ -74,6 +82,7 @@ class CallExecutor:
         # By back end and whether it is for listings: the permits that this worker holds.
         self._held: dict[tuple[str, bool], set[str]] = {}
         self._renew_at = 0.0
+        self._listings = SharedListings(store, settings.namespace)
 
     def can_list(self, name: str) -> bool:
         driver = self._backends.get(name)
@@ -175,6 +184,8 @@ class CallExecutor:
                 active = (node for node in call.before.values() if node.phase is Phase.ACTIVE)
                 refs = {node.id: node.ref for node in active if node.ref}
                 scope = Scope(namespace, call.cluster, hosts.hosts.values(), refs)
+                if isinstance(backend, FullListingDriver):
+                    return self._share_listing(call, backend, scope, hosts)
                 found = backend.list(scope, timeout)
                 return Result(call, listing=None if found is None else validation.listing(found))
             case NodeCall(node=node), Driver() | NodeHook():
@@ -189,11 +200,22 @@ class CallExecutor:
                     (backend.delete_copy if node.copy_of else backend.delete)(machine, timeout)
         return Result(call)
 
+    def _share_listing(
+        self, call: ListCall, driver: FullListingDriver, scope: Scope, hosts: Inventory
+    ) -> Result:
+        began = call.deadline - self.timeout(call)
+        after = began - call.max_age
+        started, whole = self._listings.get(call.backend, driver, hosts, after, call.deadline)
+        left = call.deadline - self._store.clock.monotonic()
+        found = validation.listing(driver.part_of(whole, scope, left))
+        return Result(call, listing=found, listing_age=max(began - started, 0))
+
 
 def _failure(call: Call, error: BaseException) -> Result:
     if isinstance(error, AutoscalerError):
         text = storable(str(error)).strip() or f"it raised {type(error).__name__}, with no reason"
         faulty = isinstance(error, validation.BadResult)
-        return Result(call, text, uncertain=isinstance(error, Uncertain), faulty=faulty)
+        uncertain, permanent = isinstance(error, Uncertain), isinstance(error, Permanent)
+        return Result(call, text, uncertain=uncertain, faulty=faulty, permanent=permanent)
     log.error("a call raised", cluster=call.cluster, verb=call.verb.value, exc_info=error)
     return Result(call, describe_error(error), uncertain=True, faulty=True)

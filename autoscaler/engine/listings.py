@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from autoscaler.engine import backoff, faults, reconcile
 from autoscaler.engine.calls import ListCall, Result
 from autoscaler.engine.context import StepContext
@@ -13,6 +15,8 @@ from autoscaler.model.state import Fault
 _BATCH_SECONDS = 2.0
 # After so many intervals with no good listing, a cluster stops reporting unreachable hosts.
 _INTERVALS_TRUSTED = 5
+# Workers' estimates of Redis's time differ by less.
+_CLOCK_ERROR = 0.05
 
 
 def next_time(ctx: StepContext) -> float:
@@ -45,6 +49,21 @@ def _awaited(ctx: StepContext) -> Iterator[float]:
             yield node.since
 
 
+def note_changes(ctx: StepContext) -> None:
+    """Dates any change to the nodes, so that no listing from before it is taken for evidence."""
+    if ctx.can_list and ctx.record.nodes.stored:
+        ctx.update_listing(changed_at=ctx.now)
+
+
+def max_age(ctx: StepContext) -> float:
+    """Returns how old another cluster's listing may be, and still serve as this one's next."""
+    listing = ctx.record.state.listing
+    # Before its first, the record may be a restored one, whose changes are not dated.
+    last = listing.ended_at or listing.pending_since or ctx.now
+    since = max(listing.changed_at, last) + _CLOCK_ERROR
+    return min(max(ctx.now - since, 0), ctx.settings.worker.reconcile_interval)
+
+
 def skip(ctx: StepContext) -> None:
     """Takes the record as the truth, for a driver that has no `list`."""
     ctx.update_listing(driver=ctx.record.cluster.profile.driver, failure=None, pending_since=None)
@@ -55,13 +74,17 @@ def apply_result(ctx: StepContext, call: ListCall, result: Result) -> None:
     if call.backend != ctx.record.cluster.profile.driver:
         ctx.update_listing(pending_since=None)
         return
+    call = replace(call, started=call.started - (result.listing_age or 0))
     ctx.update_listing(pending_since=None, ended_at=call.started)
     faults.note(ctx, faults.of_call(call), result.error if result.faulty else None)
     if result.error is not None:
         _failed(ctx, call, result.error)
         return
     listing, first = result.listing, not ctx.listed
-    next_at = ctx.now + ctx.settings.worker.reconcile_interval
+    interval = ctx.settings.worker.reconcile_interval
+    # Clusters that have shared a listing come due together, and so share the next one too.
+    shared = result.listing_age is not None and ctx.now < call.started + interval
+    next_at = (call.started if shared else ctx.now) + interval
     ctx.update_listing(driver=call.backend, failure=None, next_at=next_at)
     if listing is None:
         ctx.update_listing(good_at=0, unreachable={}, foreign=None)

@@ -9,11 +9,16 @@ from autoscaler.model.placement import Stage
 from autoscaler.model.values import plural
 
 
-def create_failed(ctx: StepContext, node: Node, *, uncertain: bool) -> None:
+def create_failed(
+    ctx: StepContext, node: Node, *, uncertain: bool, permanent: bool = False
+) -> None:
     """Deletes a node whose create or `after_create` hook has failed, and tries another host."""
     assert node.action
     settings, plan = ctx.settings.worker, ctx.plan(node.action)
     _discard(ctx, node, "its create failed", Signal.FAILED, uncertain=uncertain)
+    if permanent:
+        ctx.fail(node.action, Failure(Code.DRIVER_ERROR, _last_error(ctx, node)))
+        return
     if node.host:
         ctx.update_plan(node.action, tried=plan.tried | {node.host})
         ctx.record.penalize_host(node.host, ctx.now + settings.host_penalty)

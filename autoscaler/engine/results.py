@@ -60,7 +60,9 @@ def called(ctx: StepContext, call: NodeCall, result: Result) -> None:
     elif result.error is None:
         _created(ctx, node, result.created)
     else:
-        node_failures.create_failed(ctx, node, uncertain=result.uncertain)
+        node_failures.create_failed(
+            ctx, node, uncertain=result.uncertain, permanent=result.permanent
+        )
 
 
 def _created(ctx: StepContext, node: Node, made: Created) -> None:

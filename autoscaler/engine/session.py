@@ -79,6 +79,7 @@ class ClusterSession:
         growth.clear_stale_failure(ctx)
         faults.review(ctx)
         clock_jumps.copy_cooldowns(ctx)
+        listings.note_changes(ctx)
 
         self.wanted = [call for call in self._calls(ctx, tick) if ticket(call) not in self.running]
         due = min((time for time in self._times(ctx, tick) if time > ctx.now), default=math.inf)
@@ -154,7 +155,8 @@ class ClusterSession:
         if isinstance(call, NodeCall):
             return replace(call, node=lifecycle.begin(ctx, call.node, timeout))
         if isinstance(call, ListCall):
-            return replace(call, before={node.id: node for node in ctx.record.nodes.values()})
+            before = {node.id: node for node in ctx.record.nodes.values()}
+            return replace(call, before=before, max_age=listings.max_age(ctx))
         return call
 
     def note_refusal(self, backend: str | None) -> bool:

@@ -1,6 +1,7 @@
 """Defines the run-time states of hosts, and the lookup of a fleet's hosts."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 from functools import cached_property
 
@@ -27,6 +28,23 @@ class Unreachable(Value, frozen=True, array_like=True, tag="unreachable"):
 
 
 HostState = Drained | Unreachable
+
+
+class ForeignUse(Value, frozen=True):
+    """Records the machines on one host that are not ours, as a driver last listed them."""
+
+    driver: str
+    # Each one's name and resources.
+    machines: tuple[tuple[str, dict[str, int]], ...]
+    # Whether they use up the host's capacity.
+    counted: bool = False
+
+    @property
+    def usage(self) -> dict[str, int]:
+        total = Counter[str]()
+        for _, resources in self.machines if self.counted else ():
+            total.update(resources)
+        return dict(+total)
 
 
 class Inventory:

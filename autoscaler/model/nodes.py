@@ -239,3 +239,22 @@ class Listing(Value, frozen=True):
     machines: tuple[Listed, ...] = ()
     # Names of hosts that could not be asked. Nothing is known of their machines.
     unreachable: frozenset[str] = frozenset()
+
+
+class Foreign(Value, frozen=True):
+    """Describes a machine that is no node of this deployment, and takes up room on a host."""
+
+    name: str
+    host: str
+    nodename: str | None = None
+    # Empty for one that has no limits, as a container may.
+    resources: dict[str, int] = {}
+
+
+class FullListing(Value, frozen=True):
+    """Holds all that one request to a back end has shown."""
+
+    # The machines with this namespace's mark, by the cluster that it names.
+    clusters: dict[str, tuple[Listed, ...]] = {}
+    foreign: tuple[Foreign, ...] = ()
+    unreachable: frozenset[str] = frozenset()

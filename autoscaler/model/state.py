@@ -69,7 +69,7 @@ class GrowthFailure(Trouble, frozen=True, kw_only=True):
     at: Time
 
 
-class ForeignMachines(Trouble, frozen=True):
+class OthersMachines(Trouble, frozen=True):
     """Records that listings show machines which belong to another cluster."""
 
     # Names one of them and its cluster, and so is not for a caller with a project.
@@ -99,10 +99,12 @@ class ListingState(Value, frozen=True):
     # When the last one began that ended in any way, and the last one that gave machines.
     ended_at: Time = 0
     good_at: Time = 0
+    # When its nodes last changed. A listing that began earlier says nothing of them.
+    changed_at: Time = 0
     failure: Fault | None = None
     # The hosts that the last one could not reach, each with when that began.
     unreachable: dict[str, Time] = {}
-    foreign: ForeignMachines | None = None
+    foreign: OthersMachines | None = None
 
 
 class ClusterState(Value, frozen=True):

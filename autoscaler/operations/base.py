@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Generic, NoReturn, Self, TypeVar
 from msgspec.structs import replace
 
 from autoscaler.config.settings import Settings
-from autoscaler.engine import clock_jumps
+from autoscaler.engine import clock_jumps, listings
 from autoscaler.engine.context import StepContext
 from autoscaler.engine.lookups import StoreLookups
 from autoscaler.fleet.convert import convert
@@ -231,7 +231,8 @@ class Context:
         """
 
         def attempt(record: ClusterRecord) -> tuple[R, list[str]]:
-            result = change(self.inspect(record))
+            result = change(ctx := self.inspect(record))
+            listings.note_changes(ctx)
             return result, [a.reason for a in record.finished if isinstance(a.request, HistoryNote)]
 
         self.require_cluster(cluster)

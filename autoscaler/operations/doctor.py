@@ -21,7 +21,7 @@ from autoscaler.model.access import Right
 from autoscaler.model.errors import AutoscalerError, BadInput, Unavailable
 from autoscaler.model.fleet import host_label
 from autoscaler.model.values import duration, plural, some
-from autoscaler.operations import clusters
+from autoscaler.operations import clusters, preflight
 from autoscaler.operations.base import Context, DriverUse, Query, Row
 from autoscaler.operations.usage import misplaced
 from autoscaler.store import consistency
@@ -55,6 +55,7 @@ CHECKS: dict[str, tuple[Severity, str]] = {
     "dead_letters": ("unsafe", "Read `autoscaler dead-letters`, then --replay or --purge them."),
     "notify": ("unsafe", "Bring the receiver back, or correct its [notify:NAME] section."),
     "driver": ("unsafe", "Correct its [driver:NAME] section, or install what it needs."),
+    "backend": ("unsafe", "Correct the profile or the driver's section, or mend the back end."),
     "policy": ("unsafe", "Install its plug-in on every worker, or apply a fleet without it."),
     "claims": ("unsafe", "Run `autoscaler doctor --mend`."),
     "unreadable": ("unsafe", "Restore a backup with --replace."),
@@ -65,6 +66,7 @@ CHECKS: dict[str, tuple[Severity, str]] = {
     "projects": ("warning", "Correct the names, and separate them by commas alone."),
     "queued": ("warning", "See what holds them up with `autoscaler history CLUSTER`."),
     "bounds": ("warning", "If it does not grow soon, see why with `autoscaler status CLUSTER`."),
+    "unlimited": ("warning", "Give them limits, or keep room for them with the host's `reserved`."),
     "misplaced": ("warning", "Move the machine, or correct the fleet."),
 }
 # The conditions that are reported under an older name. For the others, the code is the check.
@@ -304,5 +306,12 @@ def _hosts(store: Store, settings: Settings) -> Problems:
         yield "claims", f"{name}: the nodes do not bear out {plural(len(claims), 'claim')}"
     if hosts := sorted({host_label(host) for host, _ in drift.usage}):
         yield "claims", f"the claims do not add up to the usage of {some(hosts)}"
-    for row in misplaced(store, store.fleets.read().fleet, settings.pools):
+    fleet = store.fleets.read().fleet
+    # A section that cannot be read has been reported.
+    with suppress(BadInput):
+        yield from (("backend", each) for each in preflight.problems(load_drivers(settings), fleet))
+    for host, use in sorted(store.foreign.read().items()):
+        if use.counted and (names := [name for name, limits in use.machines if not limits]):
+            yield "unlimited", f"on {host_label(host)}, these count as nothing: {some(names)}"
+    for row in misplaced(store, fleet, settings.pools):
         yield "misplaced", f"{row['name']} on {row['host']}: {row['problem']}"

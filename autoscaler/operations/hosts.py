@@ -9,6 +9,7 @@ from autoscaler.model.access import Right
 from autoscaler.model.alarms import Alarm, Event
 from autoscaler.model.errors import AutoscalerError, BadInput, NotFound, Unavailable
 from autoscaler.model.fleet import Cluster, Host, HostKey, host_label
+from autoscaler.model.hosts import ForeignUse
 from autoscaler.model.lifecycle import Phase
 from autoscaler.operations.base import Command, Context, Row
 from autoscaler.operations.host_table import host_row
@@ -32,10 +33,19 @@ class ListHosts(Listing, frozen=True):
             own = Counter(key for each in store.clusters.read_many(names) for key in hosts_of(each))
         hosts = despite_other_applies(store.fleets.read)().fleet.hosts
         usage, states = usage_by_host(store), store.hosts.summary()
+        foreign = store.foreign.read()
         for host in sorted(hosts, key=lambda host: host.key):
             if at(*host.key) > after:
                 row = host_row(host, usage.get(host.key, {}), states)
+                row["foreign"] = _foreign_rows(context, foreign.get(host.key))
                 yield at(*host.key), row if own is None else row | {"nodes": own[host.key]}
+
+
+def _foreign_rows(context: Context, use: ForeignUse | None) -> list[Row]:
+    """Lists those that count. One may have been another project's, so only its size is shown."""
+    named = context.caller.project is None
+    machines = use.machines if use and use.counted else ()
+    return [{"name": name if named else None, "resources": each} for name, each in machines]
 
 
 def hosts_of(record: ClusterRecord) -> Iterator[HostKey]:
@@ -45,7 +55,8 @@ def hosts_of(record: ClusterRecord) -> Iterator[HostKey]:
 class DrainHost(Command[Row], frozen=True):
     """Keeps new nodes off a host, and sends a replacement to each cluster that has nodes there.
 
-    `left` has the protected nodes, which will stay. A dry run gives the actions that would follow.
+    Protected nodes will stay, as `left`, and so will the `foreign` machines.
+    A dry run gives the actions that would follow.
     """
 
     command, right = "drain", Right.ADMINISTER
@@ -61,7 +72,9 @@ class DrainHost(Command[Row], frozen=True):
         keys = [host.key for host in _hosts_named(context, self.host, self.every)]
         actions = (self._preview if self.dry_run else self._drain)(context, keys)
         left = [node for node in ListNodes(host=self.host).execute(context) if node["protected"]]
-        return {"host": self.host, "actions": actions, "left": left}
+        uses = filter(None, map(context.store.foreign.read().get, keys))
+        foreign = [{"name": name, "resources": each} for use in uses for name, each in use.machines]
+        return {"host": self.host, "actions": actions, "left": left, "foreign": foreign}
 
     def _drain(self, context: Context, keys: list[HostKey]) -> list[Row]:
         was_drained = context.store.hosts.summary().drained.issuperset(keys)

@@ -31,6 +31,7 @@ _INCLUDES = {
     "apply": ["host_states"],
     "commit": ["host_states", "nodes", "outbox"],
     "notify": ["outbox"],
+    "foreign": ["host_states"],
     "drain": ["host_states"],
     "set_aside": ["host_states"],
     "migrate": ["host_states", "nodes"],

@@ -57,6 +57,8 @@ def drift(store: Store) -> Drift:
         cursor = store.claims.snapshot(None).cursor
         recorded = dict(store.claims.usage())
         claimed = Counter[tuple[HostKey, str]]()
+        for host, use in store.foreign.read().items():
+            claimed.update({(host, name): n for name, n in use.usage.items()})
         for cluster in store.clusters.names():
             for claim in _claims(store, cluster, found):
                 claimed.update({(claim.key, name): n for name, n in claim.usage.items()})

@@ -9,6 +9,7 @@ from autoscaler.store.clusters import Clusters
 from autoscaler.store.connection import Connection, milliseconds
 from autoscaler.store.delegated import DelegatedCommands
 from autoscaler.store.fleets import Fleets
+from autoscaler.store.foreign import ForeignMachines
 from autoscaler.store.history import History
 from autoscaler.store.hosts import Hosts
 from autoscaler.store.inbox import Inbox
@@ -28,6 +29,7 @@ class Store:
         self.claims = Claims(redis)
         self.clusters = Clusters(redis, settings.worker)
         self.fleets = Fleets(redis)
+        self.foreign = ForeignMachines(redis)
         self.history = History(redis)
         self.hosts = Hosts(redis)
         self.inbox = Inbox(redis, settings.worker)

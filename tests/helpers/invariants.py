@@ -34,6 +34,8 @@ def violations(store, published, machines, *, lost_writes=False, hidden=()):
                 used.update(amounts)
                 excused.update(amounts if node.id in hidden else {})
 
+    for host, use in store.foreign.read().items():
+        used.update({(host, name): n for name, n in use.usage.items()})
     if (usage := dict(store.claims.usage())) != used:
         found.append(f"usage is {usage}, and the nodes' claims add up to {dict(used)}")
     if not lost_writes:

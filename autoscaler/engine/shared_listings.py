@@ -1,0 +1,76 @@
+"""Lets the clusters of one driver share a listing of its whole back end."""
+
+import threading
+from concurrent.futures import Future, wait
+from typing import NamedTuple
+
+from autoscaler.drivers import validation
+from autoscaler.drivers.base import DriverError, FullListingDriver
+from autoscaler.model.fleet import HostKey
+from autoscaler.model.hosts import ForeignUse, Inventory
+from autoscaler.model.nodes import FullListing
+from autoscaler.store.store import Store
+
+
+class _Taken(NamedTuple):
+    # On the monotonic clock.
+    started: float
+    # Another fleet may have other hosts to ask.
+    hosts: Inventory
+    result: "Future[FullListing]"
+
+
+class SharedListings:
+    """Keeps each driver's latest full listing, or its error. It is thread-safe."""
+
+    def __init__(self, store: Store, namespace: str) -> None:
+        self._store, self._namespace = store, namespace
+        self._lock = threading.Lock()
+        self._latest: dict[str, _Taken] = {}
+
+    def get(
+        self, name: str, driver: FullListingDriver, hosts: Inventory, after: float, deadline: float
+    ) -> tuple[float, FullListing]:
+        """Returns a listing that began after `after`, and when it did, on the monotonic clock.
+
+        It asks the back end only if no such listing has ended or is under way.
+        """
+        now = self._store.clock.monotonic
+        with self._lock:
+            taken = self._latest.get(name)
+            if is_new := taken is None or taken.started <= after or taken.hosts is not hosts:
+                taken = self._latest[name] = _Taken(now(), hosts, Future())
+        assert taken
+        if is_new:
+            try:
+                taken.result.set_result(self._take(name, driver, hosts, deadline - now()))
+            except (Exception, SystemExit) as error:
+                taken.result.set_exception(error)
+        if not wait([taken.result], max(deadline - now(), 0)).done:
+            raise DriverError("the listing that it shares did not end in time")
+        return taken.started, taken.result.result()
+
+    def _take(
+        self, name: str, driver: FullListingDriver, hosts: Inventory, timeout: float
+    ) -> FullListing:
+        whole = driver.list_all(self._namespace, hosts.hosts.values(), timeout)
+        whole = validation.full_listing(whole)
+        # Before any cluster hears of it, so that none places a node on a host that only seems free.
+        found = _by_host(name, whole, hosts, counted=driver.count_foreign)
+        self._store.foreign.write(name, found, whole.unreachable)
+        return whole
+
+
+def _by_host(
+    driver: str, whole: FullListing, hosts: Inventory, *, counted: bool
+) -> dict[HostKey, ForeignUse]:
+    """Groups the foreign machines on the fleet's hosts, with the resources that each host has."""
+    found: dict[HostKey, list[tuple[str, dict[str, int]]]] = {}
+    for machine in sorted(whole.foreign, key=lambda each: (each.name, *each.resources.values())):
+        exact = hosts.hosts.get((machine.host, machine.nodename or machine.host))
+        # A fleet file need not give a nodename.
+        unnamed = hosts.hosts.get((machine.host, machine.host))
+        if host := exact or (unnamed if machine.nodename else hosts.named(machine.host)):
+            resources = {k: n for k, n in machine.resources.items() if k in host.resources}
+            found.setdefault(host.key, []).append((machine.name, resources))
+    return {key: ForeignUse(driver, tuple(each), counted) for key, each in found.items()}
