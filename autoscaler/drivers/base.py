@@ -70,7 +70,7 @@ class Driver(ABC):
     def verify_profile(self, profile: Profile, hosts: Collection[Host], timeout: float) -> None:
         """Raises DriverError if the back end lacks what a profile names. It changes nothing.
 
-        `hosts` are the fleet's enabled hosts with the profile's hypervisor.
+        `hosts` are those that the fleet lets the profile use, however full they are.
         """
         return
 

@@ -309,7 +309,10 @@ def _hosts(store: Store, settings: Settings) -> Problems:
     fleet = store.fleets.read().fleet
     # A section that cannot be read has been reported.
     with suppress(BadInput):
-        yield from (("backend", each) for each in preflight.problems(load_drivers(settings), fleet))
+        yield from (
+            ("backend", each)
+            for each in preflight.problems(load_drivers(settings), fleet, settings.pools)
+        )
     for host, use in sorted(store.foreign.read().items()):
         if use.counted and (names := [name for name, limits in use.machines if not limits]):
             yield "unlimited", f"on {host_label(host)}, these count as nothing: {some(names)}"

@@ -3,39 +3,54 @@
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import wait
 from functools import partial
+from itertools import compress
 
 from autoscaler.drivers.base import Driver, DriverError
 from autoscaler.isolation import in_background
 from autoscaler.model.fleet import Cluster, Fleet, Host
+from autoscaler.model.placement import Demand, HostQuery, PoolNames
 from autoscaler.model.values import describe_error, some, storable
+from autoscaler.plugins import filter_types
 
 _SECONDS, _GRACE, _AT_ONCE = 20, 2, 8
 
 
-def problems(drivers: Mapping[str, Driver], fleet: Fleet) -> Iterator[str]:
+def problems(drivers: Mapping[str, Driver], fleet: Fleet, pools: PoolNames) -> Iterator[str]:
     """Checks the credentials of each driver in use, and then each of its distinct profiles."""
-    alike: dict[tuple[str, str], list[Cluster]] = {}
-    for cluster in fleet.clusters:
-        if cluster.profile.driver in drivers:
-            alike.setdefault((cluster.profile.driver, cluster.profile.digest), []).append(cluster)
-    used = sorted({name for name, _ in alike})
+    alike: dict[tuple[str, str, str], list[Cluster]] = {}
+    for each in fleet.clusters:
+        if (name := each.profile.driver) in drivers:
+            alike.setdefault((name, each.profile.digest, each.project_id), []).append(each)
+    used = sorted({name for name, *_ in alike})
     failed = dict(_failures({name: drivers[name].verify for name in used}))
     yield from (f"the driver {name}: {error}" for name, error in failed.items())
 
-    hosts: dict[str, list[Host]] = {}
-    for host in fleet.hosts:
-        if host.enabled:
-            hosts.setdefault(host.hypervisor.lower(), []).append(host)
+    checked = [
+        (drivers[name], clusters)
+        for (name, *_), clusters in alike.items()
+        if name not in failed and type(drivers[name]).verify_profile is not Driver.verify_profile
+    ]
+    hosts = _candidates(fleet, pools, [first for _, (first, *_) in checked]) if checked else []
     checks = {
         some([each.name for each in clusters]): partial(
-            drivers[name].verify_profile,
-            clusters[0].profile,
-            hosts.get(clusters[0].profile.hypervisor.lower(), []),
+            driver.verify_profile, clusters[0].profile, own
         )
-        for (name, _), clusters in alike.items()
-        if name not in failed and type(drivers[name]).verify_profile is not Driver.verify_profile
+        for (driver, clusters), own in zip(checked, hosts, strict=True)
     }
     yield from (f"{names}: {error}" for names, error in _failures(checks))
+
+
+def _candidates(fleet: Fleet, pools: PoolNames, clusters: list[Cluster]) -> list[list[Host]]:
+    """Returns for each cluster the hosts that the fleet lets it use, however full they are."""
+    # These bring NumPy, which other commands need not wait for.
+    from autoscaler.placement.base import StaticFilter
+    from autoscaler.placement.index import HostIndex
+    from autoscaler.placement.placer import Placer
+
+    static = {name: kind for name, kind in filter_types().items() if issubclass(kind, StaticFilter)}
+    placer = Placer(HostIndex(fleet.hosts, fleet.aggregates), static, pools)
+    masks = (placer.filter(HostQuery(Demand.of(each)))[0] for each in clusters)
+    return [list(compress(placer.index.hosts, mask)) for mask in masks]
 
 
 def _failures(checks: Mapping[str, Callable[[float], None]]) -> Iterator[tuple[str, str]]:

@@ -9,7 +9,7 @@ import numpy as np
 from autoscaler.model.fleet import host_label
 from autoscaler.model.placement import Demand, HostQuery, Placement, PoolNames, Stage
 from autoscaler.placement.base import Filter
-from autoscaler.placement.index import HostIndex
+from autoscaler.placement.index import HostIndex, Mask
 from autoscaler.placement.weighing import choose
 
 # Each remembered demand holds one byte a host for each static filter.
@@ -31,6 +31,11 @@ class Placer:
         self._filters_for = filters_for
 
     def place(self, query: HostQuery, count: int) -> Placement:
+        passing, stages = self.filter(query)
+        return Placement(tuple(choose(self.index, query, passing, count)), stages)
+
+    def filter(self, query: HostQuery) -> tuple[Mask, tuple[Stage, ...]]:
+        """Returns the hosts that pass, and what each filter did."""
         index = self.index
         passing, left = np.ones(len(index), dtype=bool), len(index)
         stages = []
@@ -43,4 +48,4 @@ class Placer:
                 row = int((before ^ passing).argmax())
                 example = f"{host_label(index.hosts[row].key)}: {rule.explain(index, row)}"
             stages.append(Stage(name, rejected, left, example))
-        return Placement(tuple(choose(index, query, passing, count)), tuple(stages))
+        return passing, tuple(stages)

@@ -10,6 +10,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 from xml.etree.ElementTree import fromstring
 
 import psutil
@@ -17,9 +18,17 @@ import pytest
 import yaml
 from msgspec.structs import replace
 
-from autoscaler.drivers import DriverError, Invalid, Listing, Machine, Scope, Uncertain
+from autoscaler.drivers import DriverError, Foreign, Invalid, Listing, Machine, Scope, Uncertain
 from autoscaler.drivers.contract import DriverContract
-from autoscaler.drivers.libvirt.domain import uuid_of, volume_names
+from autoscaler.drivers.libvirt.domain import (
+    Mark,
+    Options,
+    domain_xml,
+    options_of,
+    uuid_of,
+    volume_names,
+    volume_xml,
+)
 from autoscaler.drivers.libvirt.driver import LibvirtDriver
 from autoscaler.model.fleet import Host, Profile
 from tests.helpers.libvirtd import OPTIONS, RESOURCES, Libvirtd
@@ -135,6 +144,91 @@ def test_a_domain_without_the_mark_is_never_touched(virt, driver, template):
     driver.delete(owner, 60)
 
 
+def test_one_listing_has_every_cluster_and_all_other_domains_with_their_sizes(
+    virt, driver, template
+):
+    db = replace(template, cluster="db", id="b2", name="db-b2")
+    stranger = replace(template, namespace="other", id="c3", name="theirs")
+    for machine in template, db, stranger:
+        driver.create(machine, 60)
+    mail = foreign(virt, "mail")
+    mail.destroy()
+    whole = driver.list_all(template.namespace, scope(template).hosts, 60)
+    assert {name: [m.id for m in each] for name, each in whole.clusters.items()} == {
+        "web": ["a1"],
+        "db": ["b2"],
+    }
+    assert sorted(whole.foreign, key=lambda each: each.name) == [
+        Foreign("mail", "h1", "h1", {"vcpus": 1, "memory_mb": 32}),
+        Foreign("theirs", "h1", "h1", RESOURCES),
+    ]
+    mail.undefine()
+    for machine in template, db, stranger:
+        driver.delete(machine, 60)
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [
+        ({"image": "absent"}, "on h1: the image absent is no volume"),
+        ({"pool": "absent"}, "on h1: there is no active storage pool named absent"),
+    ],
+)
+def test_a_profile_is_verified_on_each_host(virt, driver, template, options, complaint):
+    hosts = scope(template, Host("pve", "pve", connection="https://a.invalid")).hosts
+    driver.verify_profile(Profile("kvm", resources=RESOURCES, options=OPTIONS), hosts, 60)
+    wrong = Profile("kvm", resources=RESOURCES, options=OPTIONS | options)
+    with pytest.raises(DriverError, match=complaint):
+        driver.verify_profile(wrong, hosts, 60)
+    with pytest.raises(DriverError, match="no host that it may use"):
+        driver.verify_profile(wrong, hosts[1:], 60)
+
+
+def test_a_missing_network_is_named():
+    import libvirt
+
+    from autoscaler.drivers.libvirt import host
+
+    # libvirt's own mock, since the tests' daemon has no networks.
+    conn = libvirt.open("test:///default")
+    conn.storagePoolLookupByName("default-pool").createXML(volume_xml("base", 1024))
+    options = Options("base", "default-pool")
+    host.verify(conn, options)
+    with pytest.raises(DriverError, match="no active network named absent"):
+        host.verify(conn, replace(options, network="absent"))
+
+
+def test_a_bridged_domain_has_a_channel_for_the_agent_and_its_address_comes_from_there(
+    virt, template
+):
+    import libvirt
+
+    from autoscaler.drivers.libvirt.listing import address_of
+
+    options = options_of(OPTIONS | {"bridge": "br0"}, RESOURCES)
+    defined = virt.link.defineXML(domain_xml(template, options, Mark("n", "web", "a1", 0), "/none"))
+    xml = fromstring(defined.XMLDesc())
+    defined.undefine()
+
+    def card(mac, *addresses):
+        return {"hwaddr": mac, "addrs": [{"addr": each} for each in addresses]}
+
+    # No bridge can be made here, so the guest's answers are made up.
+    own = xml.find("devices/interface/mac").get("address")
+    answers = {
+        libvirt.VIR_DOMAIN_INTERFACE_ADDRESSES_SRC_LEASE: {},
+        libvirt.VIR_DOMAIN_INTERFACE_ADDRESSES_SRC_ARP: {"vnet0": card(own, "192.0.2.9")},
+        libvirt.VIR_DOMAIN_INTERFACE_ADDRESSES_SRC_AGENT: {
+            "docker0": card("02:42:00:00:00:01", "172.17.0.1"),
+            "eth0": card(own.upper(), "fe80::1", "2001:db8::7", "192.0.2.7"),
+        },
+    }
+    domain = SimpleNamespace(interfaceAddresses=answers.get)
+    assert address_of(domain, xml) == "192.0.2.9"
+    xml.find("devices/channel/target").set("state", "connected")
+    assert address_of(domain, xml) == "192.0.2.7"
+
+
 def test_an_adopted_domain_keeps_its_name_and_leaves_its_disk(virt, driver, template):
     disk = virt.add_volume("mail.qcow2")
     source = f"<driver type='qcow2'/><source file='{disk.path()}'/><target dev='vda'/>"
@@ -231,11 +325,13 @@ def test_without_the_extra_it_loads_and_says_what_to_install():
 
 def test_alarms_start_and_remove_domains_and_a_killed_worker_leaves_one(virt, deploy):
     guide = (Path(__file__).parents[2] / "docs/how-to/prometheus-libvirt.md").read_text()
-    blocks = dict(re.findall(r"(?s)```(\w+)\n(.*?)```", guide))
+    # The other shell blocks are for the hosts, and must not run here.
+    found = re.findall(r"(?s)```(\w+)\n(.*?)```", guide)
+    blocks = {kind: text for kind, text in found if kind != "sh" or text.startswith("autoscaler ")}
     section = {"type": "libvirt", "stop_timeout": 0.001, "connections": virt.uri}
     site = deploy(sections={"driver:kvm": section}, lease_ttl=2)
     fleet = yaml.safe_load(blocks["yaml"])
-    fleet["clusters"][0]["profile"]["options"] |= OPTIONS
+    fleet["clusters"][0]["profile"]["options"] |= OPTIONS | {"bridge": None}
     (site.folder / "web.yaml").write_text(json.dumps(fleet))
     site.start("worker")
     site.start("filter-worker")

@@ -177,7 +177,11 @@ def test_each_distinct_profile_is_verified_once_and_none_with_bad_credentials(ri
     clusters = cluster("a"), cluster("b", profile=wrong), cluster("c", profile=wrong)
     hosts = [host("h1"), host("h2", enabled=False), host("h3", hypervisor="xen")]
     fleet, driver = rig.apply(*clusters, hosts=hosts).store.fleets.read().fleet, Picky()
-    assert list(preflight.problems({"lab": driver}, fleet)) == ["b, c: no such image"]
+    assert list(preflight.problems({"lab": driver}, fleet, rig.settings.pools)) == [
+        "b, c: no such image"
+    ]
     driver.refused = True
-    assert list(preflight.problems({"lab": driver}, fleet)) == ["the driver lab: 401"]
+    assert list(preflight.problems({"lab": driver}, fleet, rig.settings.pools)) == [
+        "the driver lab: 401"
+    ]
     assert driver.calls == [1, 1]

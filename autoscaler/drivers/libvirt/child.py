@@ -14,7 +14,7 @@ import msgspec
 import psutil
 
 from autoscaler.drivers.base import DriverError
-from autoscaler.drivers.libvirt import host
+from autoscaler.drivers.libvirt import host, listing
 from autoscaler.drivers.libvirt.protocol import Job, Reply
 from autoscaler.isolation import in_background
 from autoscaler.model.errors import AutoscalerError
@@ -39,7 +39,10 @@ def _read(job: Job, uri: str) -> Reply:
     conn = libvirt.open(uri)
     if job.verb == "discover":
         return Reply(host=host.describe(conn, uri))
-    return Reply(tuple(host.list_domains(conn, job.owner if job.verb == "list" else None)))
+    if job.options:
+        host.verify(conn, job.options)
+        return Reply()
+    return listing.find(conn) if job.verb == "find" else listing.list_all(conn, job.namespace)
 
 
 class _Peers:

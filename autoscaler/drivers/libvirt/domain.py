@@ -16,6 +16,7 @@ from autoscaler.model.values import Value
 # Running domains are known by this name, and their UUIDs come from it. It can never change.
 MARK_URI = "urn:autoscaler:node:1"
 DEFAULT_POOL = "default"
+AGENT = "org.qemu.guest_agent.0"
 
 
 class Options(Value, frozen=True):
@@ -110,6 +111,9 @@ def domain_xml(machine: Machine, options: Options, mark: Mark, folder: str) -> s
     if source:
         parts = _tag("source", **{kind: source}), _tag("model", type="virtio")
         devices.append(_tag("interface", *parts, type=kind))
+    if options.bridge:
+        # libvirt has no DHCP lease there, so the guest's agent must tell its address.
+        devices.append(_tag("channel", _tag("target", type="virtio", name=AGENT), type="unix"))
     marked = ElementTree.fromstring(mark.xml())
     marked.tag = f"{{{MARK_URI}}}node"
     domain = _tag(

@@ -6,20 +6,22 @@ at its deadline even if the worker has died.
 
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from importlib.util import find_spec
 
 import msgspec
 import structlog
+from msgspec.structs import replace
 
 from autoscaler.config.options import Seconds, Text
-from autoscaler.drivers.base import Driver, DriverError, Scope, Uncertain
-from autoscaler.drivers.libvirt.domain import options_of
+from autoscaler.drivers.base import DriverError, FullListingDriver, Scope, Uncertain
+from autoscaler.drivers.libvirt.domain import Options, options_of
 from autoscaler.drivers.libvirt.protocol import Job, Reply, Verb, hide_secrets
 from autoscaler.integrations.command import run
 from autoscaler.model.errors import Invalid
 from autoscaler.model.fleet import Fleet, Host, Profile
-from autoscaler.model.nodes import Listing, Machine
+from autoscaler.model.nodes import Foreign, FullListing, Listed, Listing, Machine
+from autoscaler.model.values import some
 
 log = structlog.get_logger()
 
@@ -31,7 +33,7 @@ _NO_URI = Reply(error="its connection is no URI like qemu:///system or qemu+ssh:
 _MAX_REPLY_BYTES = 256 * 2**20
 
 
-class LibvirtDriver(Driver):
+class LibvirtDriver(FullListingDriver):
     # The URIs that `discover` asks, separated by spaces.
     connections: Text = ""
     # A host that takes longer to connect or to list is unreachable.
@@ -63,11 +65,26 @@ class LibvirtDriver(Driver):
     def unmark(self, machine: Machine, timeout: float) -> None:
         self._change("unmark", machine, timeout)
 
-    def list(self, scope: Scope, timeout: float) -> Listing:
-        return self._list_machines("list", scope, timeout)
+    def verify_profile(self, profile: Profile, hosts: Collection[Host], timeout: float) -> None:
+        # A connection of another form belongs to another driver's host.
+        names = {h.connection: h.name for h in hosts if _URI.fullmatch(h.connection or "")}
+        uris = dict.fromkeys(filter(None, names))
+        if not uris:
+            raise DriverError("no host that it may use has a libvirt URI as its connection")
+        options = options_of(profile.options, profile.resources)
+        failed: dict[str, list[str]] = {}
+        for uri, reply in self._run_child("verify", uris, timeout, options=options).items():
+            if reply.error is not None:
+                failed.setdefault(hide_secrets(reply.error), []).append(names[uri])
+        if failed:
+            raise DriverError("; ".join(f"on {some(each)}: {why}" for why, each in failed.items()))
+
+    def list_all(self, namespace: str, hosts: Collection[Host], timeout: float) -> FullListing:
+        return self._list_machines("list", namespace, hosts, timeout)
 
     def find(self, scope: Scope, timeout: float) -> Listing:
-        return self._list_machines("find", scope, timeout)
+        found = self._list_machines("find", scope.namespace, scope.hosts, timeout)
+        return Listing(found.clusters.get("", ()), found.unreachable)
 
     def discover(self, timeout: float) -> Fleet:
         uris = dict.fromkeys(self.connections.split())
@@ -93,21 +110,27 @@ class LibvirtDriver(Driver):
             why = hide_secrets(reply.volumes_kept)
             log.warning("volumes kept", node=machine.name, host=machine.host, reason=why)
 
-    def _list_machines(self, verb: Verb, scope: Scope, timeout: float) -> Listing:
-        uris = {host.connection: None for host in scope.hosts if host.connection}
-        replies = self._run_child(verb, uris, timeout, owner=(scope.namespace, scope.cluster))
+    def _list_machines(
+        self, verb: Verb, namespace: str, hosts: Collection[Host], timeout: float
+    ) -> FullListing:
+        uris = {host.connection: None for host in hosts if host.connection}
+        replies = self._run_child(verb, uris, timeout, namespace=namespace)
         for uri, reply in replies.items():
             if reply.error is not None:
                 log.warning("libvirt did not answer", error=hide_secrets(f"{uri}: {reply.error}"))
-        machines, unreachable = [], set()
-        for host in scope.hosts:
+        clusters: dict[str, list[Listed]] = {}
+        foreign, unreachable = list[Foreign](), set()
+        for host in hosts:
             reply = replies.get(host.connection or "", Reply(error="it has no connection"))
             if reply.error is not None:
                 unreachable.add(host.name)
-            for each in reply.machines:
-                placed = msgspec.structs.replace(each, host=host.name, nodename=host.nodename)
-                machines.append(placed)
-        return Listing(tuple(machines), frozenset(unreachable))
+            foreign += (Foreign(name, *host.key, resources) for name, resources in reply.foreign)
+            for cluster, machines in reply.machines.items():
+                clusters.setdefault(cluster, []).extend(
+                    replace(each, host=host.name, nodename=host.nodename) for each in machines
+                )
+        marked = {cluster: tuple(machines) for cluster, machines in clusters.items()}
+        return FullListing(marked, tuple(foreign), frozenset(unreachable))
 
     def _run_child(
         self,
@@ -115,7 +138,8 @@ class LibvirtDriver(Driver):
         uris: Mapping[str, None],
         timeout: float,
         machine: Machine | None = None,
-        owner: tuple[str, str] | None = None,
+        namespace: str = "",
+        options: Options | None = None,
     ) -> dict[str, Reply]:
         self.check()
         valid = tuple(uri for uri in uris if _URI.fullmatch(uri))
@@ -126,7 +150,8 @@ class LibvirtDriver(Driver):
         fleet = dict.fromkeys(machine.fleet_connections if machine else ())
         # A connection of another form belongs to another driver's host.
         peers = tuple(uri for uri in fleet if _URI.fullmatch(uri) and uri not in uris)
-        job = Job(verb, valid, wait, grace, machine, owner, peers, min(wait, timeout / 8))
+        peer_wait = min(wait, timeout / 8)
+        job = Job(verb, valid, wait, grace, machine, namespace, options, peers, peer_wait)
         result = run(_CHILD, job, timeout, _MAX_REPLY_BYTES)
         if result.status == 0 and result.output:
             return replies | msgspec.json.decode(result.output, type=dict[str, Reply])

@@ -3,7 +3,7 @@
 import io
 import json
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Protocol
 from urllib.parse import urlsplit
@@ -15,7 +15,7 @@ from autoscaler.drivers.base import DriverError
 from autoscaler.drivers.libvirt import domain as spec
 from autoscaler.drivers.libvirt.protocol import hide_secrets
 from autoscaler.model.fleet import Host
-from autoscaler.model.nodes import Listed, Machine
+from autoscaler.model.nodes import Machine
 
 _ABSENT = libvirt.VIR_ERR_NO_DOMAIN, libvirt.VIR_ERR_NO_STORAGE_VOL, libvirt.VIR_ERR_NO_STORAGE_POOL
 # Without these, libvirt refuses to undefine a domain that was saved, snapshotted or boots by UEFI.
@@ -46,9 +46,7 @@ def create(conn: Any, machine: Machine) -> None:
     if domain and domain.isActive():
         return
     options = spec.options_of(machine.options, machine.resources)
-    pool = _if_present(conn.storagePoolLookupByName, options.pool)
-    if not (pool and pool.isActive()):
-        raise DriverError(f"there is no active storage pool named {options.pool}")
+    pool = _pool(conn, options.pool)
     image = _image(conn, pool, options.image)
     # The domain comes first, so that whatever a half-finished create leaves is listed.
     if not domain:
@@ -57,7 +55,7 @@ def create(conn: Any, machine: Machine) -> None:
         domain = conn.defineXML(spec.domain_xml(machine, options, mark, folder))
 
     def volume(name: str, size: int, base: tuple[str, str] | None = None) -> Any:
-        made = _if_present(pool.storageVolLookupByName, name)
+        made = if_present(pool.storageVolLookupByName, name)
         return made or pool.createXML(spec.volume_xml(name, size, base))
 
     disk_name, seed_name = spec.volume_names(machine)
@@ -83,10 +81,10 @@ def delete(conn: Any, machine: Machine, stop_timeout: float, peers: Peers) -> st
     if domain:
         ran_here = _stop(domain, stop_timeout)
         name = str(machine.options.get("pool", spec.DEFAULT_POOL))
-        if (pool := _if_present(conn.storagePoolLookupByName, name)) and not pool.isActive():
+        if (pool := if_present(conn.storagePoolLookupByName, name)) and not pool.isActive():
             raise DriverError(f"the pool {name} is not active, so its disks cannot be removed")
     if volumes := _volumes(conn, machine, disks):
-        if domain and _if_present(domain.state) == _MIGRATED_AWAY:
+        if domain and if_present(domain.state) == _MIGRATED_AWAY:
             kept = "the guest was migrated to another host"
         # QEMU locks a disk that it writes to, so a guest that ran here was the disk's one user.
         elif user := peers.find_user(all_must_answer=not ran_here):
@@ -94,10 +92,10 @@ def delete(conn: Any, machine: Machine, stop_timeout: float, peers: Peers) -> st
         else:
             peers.remove_unused_volumes()
             for volume in volumes:
-                _if_present(volume.delete)
+                if_present(volume.delete)
     # The mark goes last, so that whatever a half-finished delete leaves is listed.
     if domain:
-        _if_present(domain.undefineFlags, _UNDEFINE)
+        if_present(domain.undefineFlags, _UNDEFINE)
         # An overlapping create may have started it again.
         _stop(domain, 0)
     return kept
@@ -114,7 +112,7 @@ def remove_unused_volumes(conn: Any, machine: Machine) -> None:
     domain, _ = _look_up(conn, machine)
     if not domain or domain.state() == _MIGRATED_AWAY:
         for volume in _volumes(conn, machine, _disk_paths(domain)):
-            _if_present(volume.delete)
+            if_present(volume.delete)
 
 
 def mark(conn: Any, machine: Machine, protected: bool) -> None:
@@ -134,11 +132,11 @@ def unmark(conn: Any, machine: Machine) -> None:
         _set_mark(domain, None)
 
 
-def list_domains(conn: Any, owner: tuple[str, str] | None) -> Iterator[Listed]:
-    """Yields the domains of one namespace and cluster, or those with no mark."""
-    for domain in conn.listAllDomains():
-        if listed := _if_present(_listed, domain, owner):
-            yield listed
+def verify(conn: Any, options: spec.Options) -> None:
+    """Raises `DriverError` if the host lacks what a create with these options needs."""
+    _image(conn, _pool(conn, options.pool), options.image)
+    if options.network and not options.bridge and options.network not in conn.listNetworks():
+        raise DriverError(f"there is no active network named {options.network}")
 
 
 def describe(conn: Any, uri: str) -> Host:
@@ -154,7 +152,7 @@ def describe(conn: Any, uri: str) -> Host:
     )
 
 
-def _if_present(call: Callable[..., Any], *arguments: object) -> Any:
+def if_present(call: Callable[..., Any], *arguments: object) -> Any:
     try:
         return call(*arguments)
     except libvirt.libvirtError as error:
@@ -164,16 +162,23 @@ def _if_present(call: Callable[..., Any], *arguments: object) -> Any:
 
 
 def _look_up(conn: Any, machine: Machine) -> tuple[Any, spec.Mark | None]:
-    domain = _if_present(conn.lookupByUUIDString, spec.uuid_of(machine))
+    domain = if_present(conn.lookupByUUIDString, spec.uuid_of(machine))
     return domain, spec.mark_in(fromstring(domain.XMLDesc())) if domain else None
+
+
+def _pool(conn: Any, name: str) -> Any:
+    pool = if_present(conn.storagePoolLookupByName, name)
+    if not (pool and pool.isActive()):
+        raise DriverError(f"there is no active storage pool named {name}")
+    return pool
 
 
 def _image(conn: Any, pool: Any, name: str) -> Any:
     look_up = conn.storageVolLookupByPath if name.startswith("/") else pool.storageVolLookupByName
-    if not _if_present(look_up, name):
+    if not if_present(look_up, name):
         # libvirt does not notice a file that was copied into a pool's folder.
         pool.refresh()
-    if image := _if_present(look_up, name):
+    if image := if_present(look_up, name):
         return image
     raise DriverError(f"the image {name} is no volume of a storage pool here")
 
@@ -194,7 +199,7 @@ def _seed(machine: Machine, user_data: str) -> bytes:
 
 
 def _disk_paths(domain: Any) -> set[str | None]:
-    xml = domain and _if_present(domain.XMLDesc)
+    xml = domain and if_present(domain.XMLDesc)
     return {each.get("file") for each in fromstring(xml).iter("source")} if xml else set()
 
 
@@ -204,56 +209,31 @@ def _volumes(conn: Any, machine: Machine, disks: set[str | None]) -> list[Any]:
     for pool in conn.listAllStoragePools(libvirt.VIR_CONNECT_LIST_STORAGE_POOLS_ACTIVE):
         folder = fromstring(pool.XMLDesc()).findtext("target/path")
         for name in spec.volume_names(machine):
-            if f"{folder}/{name}" in disks and not _if_present(pool.storageVolLookupByName, name):
+            if f"{folder}/{name}" in disks and not if_present(pool.storageVolLookupByName, name):
                 # libvirt does not notice a volume that another host made in a shared pool.
                 pool.refresh()
-            if volume := _if_present(pool.storageVolLookupByName, name):
+            if volume := if_present(pool.storageVolLookupByName, name):
                 found.append(volume)
     return found
 
 
 def _stop(domain: Any, grace: float) -> bool:
     """Stops the domain. Returns whether its guest certainly ran here until then."""
-    deadline, was_active = time.monotonic() + grace, _if_present(domain.isActive)
-    while time.monotonic() < deadline and _if_present(domain.isActive):
+    deadline, was_active = time.monotonic() + grace, if_present(domain.isActive)
+    while time.monotonic() < deadline and if_present(domain.isActive):
         # Again and again, because a guest that is still booting ignores it.
         with suppress(libvirt.libvirtError):
             domain.shutdown()
         time.sleep(max(min(1, deadline - time.monotonic()), 0))
-    state = _if_present(domain.state)
-    if state and _if_present(domain.isActive):
+    state = if_present(domain.state)
+    if state and if_present(domain.isActive):
         domain.destroy()
         # A paused one may be one end of a migration.
         return bool(state[0] == libvirt.VIR_DOMAIN_RUNNING)
-    return bool(was_active and _if_present(domain.state) == _SHUT_DOWN)
+    return bool(was_active and if_present(domain.state) == _SHUT_DOWN)
 
 
 def _set_mark(domain: Any, xml: str | None) -> None:
     flags = libvirt.VIR_DOMAIN_AFFECT_LIVE if domain.isActive() else 0
     flags |= libvirt.VIR_DOMAIN_AFFECT_CONFIG if domain.isPersistent() else 0
     domain.setMetadata(libvirt.VIR_DOMAIN_METADATA_ELEMENT, xml, "autoscaler", spec.MARK_URI, flags)
-
-
-def _listed(domain: Any, owner: tuple[str, str] | None) -> Listed | None:
-    xml = fromstring(domain.XMLDesc())
-    mark = spec.mark_in(xml)
-    if owner != (mark and (mark.namespace, mark.cluster)):
-        return None
-    state, reason = domain.state()
-    migrating = (state, reason) == (libvirt.VIR_DOMAIN_PAUSED, libvirt.VIR_DOMAIN_PAUSED_MIGRATION)
-    return Listed(
-        mark.id if mark else domain.UUIDString(),
-        domain.name(),
-        healthy=state == libvirt.VIR_DOMAIN_RUNNING or migrating,
-        address=_address(domain),
-        protected=bool(mark and mark.protected),
-        created_at=mark.created_at if mark else None,
-        metadata={key: text for key in ("title", "description") if (text := xml.findtext(key))},
-    )
-
-
-def _address(domain: Any) -> str | None:
-    with suppress(libvirt.libvirtError):
-        cards = domain.interfaceAddresses(libvirt.VIR_DOMAIN_INTERFACE_ADDRESSES_SRC_LEASE)
-        return next((each["addr"] for card in cards.values() for each in card["addrs"] or ()), None)
-    return None

@@ -3,11 +3,14 @@
 import re
 from typing import Literal
 
+from autoscaler.drivers.libvirt.domain import Options
 from autoscaler.model.fleet import Host
 from autoscaler.model.nodes import Listed, Machine
 from autoscaler.model.values import Value
 
-Verb = Literal["create", "delete", "mark", "protect", "unmark", "list", "find", "discover"]
+Verb = Literal[
+    "create", "delete", "mark", "protect", "unmark", "list", "find", "discover", "verify"
+]
 
 _PASSWORD = re.compile(r"(://[^\s:/@\[]*):\S*@")
 _SECRET_PARAMETER = re.compile(r"([?&;]\w*(?:pass|secret|token)\w*=)[^&;\s]*", re.IGNORECASE)
@@ -20,8 +23,10 @@ class Job(Value, frozen=True):
     stop_timeout: float
     # For a verb that changes one machine, on one host.
     machine: Machine | None = None
-    # The namespace and the cluster, for `list`.
-    owner: tuple[str, str] | None = None
+    # For `list`.
+    namespace: str = ""
+    # For `verify`.
+    options: Options | None = None
     # For `delete`: the other hosts, and how long they get to answer.
     peers: tuple[str, ...] = ()
     peer_timeout: float = 0
@@ -30,7 +35,10 @@ class Job(Value, frozen=True):
 class Reply(Value, frozen=True):
     """Holds one host's answer to a job."""
 
-    machines: tuple[Listed, ...] = ()
+    # By the cluster in their mark. `find` has those with no mark under the empty name.
+    machines: dict[str, list[Listed]] = {}
+    # The name and the resources of each domain that is not the namespace's.
+    foreign: list[tuple[str, dict[str, int]]] = []
     host: Host | None = None
     error: str | None = None
     # The host may still be at work on it.
