@@ -3,7 +3,9 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
+from autoscaler.model.access import Caller
 from autoscaler.model.fleet import Host, HostKey, host_label
+from autoscaler.model.hosts import ForeignUse
 from autoscaler.model.placement import NODES
 from autoscaler.model.values import rfc3339
 from autoscaler.operations.base import Row
@@ -75,3 +77,10 @@ def host_row(host: Host, usage: Mapping[str, int], states: HostSummary) -> Row:
         "capacity": {resource: host.capacity(resource) for resource in used},
         "used": used,
     }
+
+
+def foreign_rows(caller: Caller, use: ForeignUse | None) -> list[Row]:
+    """Lists those that count. One may have been another project's, so only its size is shown."""
+    named = caller.project is None
+    machines = use.machines if use and use.counted else ()
+    return [{"name": name if named else None, "resources": each} for name, each in machines]

@@ -9,10 +9,9 @@ from autoscaler.model.access import Right
 from autoscaler.model.alarms import Alarm, Event
 from autoscaler.model.errors import AutoscalerError, BadInput, NotFound, Unavailable
 from autoscaler.model.fleet import Cluster, Host, HostKey, host_label
-from autoscaler.model.hosts import ForeignUse
 from autoscaler.model.lifecycle import Phase
 from autoscaler.operations.base import Command, Context, Row
-from autoscaler.operations.host_table import host_row
+from autoscaler.operations.host_table import foreign_rows, host_row
 from autoscaler.operations.nodes import ListNodes
 from autoscaler.operations.paging import Listing, Position, Rows, at
 from autoscaler.operations.scaling import Positive, read_alarm, send
@@ -37,15 +36,8 @@ class ListHosts(Listing, frozen=True):
         for host in sorted(hosts, key=lambda host: host.key):
             if at(*host.key) > after:
                 row = host_row(host, usage.get(host.key, {}), states)
-                row["foreign"] = _foreign_rows(context, foreign.get(host.key))
+                row["foreign"] = foreign_rows(context.caller, foreign.get(host.key))
                 yield at(*host.key), row if own is None else row | {"nodes": own[host.key]}
-
-
-def _foreign_rows(context: Context, use: ForeignUse | None) -> list[Row]:
-    """Lists those that count. One may have been another project's, so only its size is shown."""
-    named = context.caller.project is None
-    machines = use.machines if use and use.counted else ()
-    return [{"name": name if named else None, "resources": each} for name, each in machines]
 
 
 def hosts_of(record: ClusterRecord) -> Iterator[HostKey]:
@@ -72,7 +64,7 @@ class DrainHost(Command[Row], frozen=True):
         keys = [host.key for host in _hosts_named(context, self.host, self.every)]
         actions = (self._preview if self.dry_run else self._drain)(context, keys)
         left = [node for node in ListNodes(host=self.host).execute(context) if node["protected"]]
-        uses = filter(None, map(context.store.foreign.read().get, keys))
+        uses = context.store.foreign.of(keys).values()
         foreign = [{"name": name, "resources": each} for use in uses for name, each in use.machines]
         return {"host": self.host, "actions": actions, "left": left, "foreign": foreign}
 

@@ -14,7 +14,7 @@ from autoscaler.model.fleet import HostKey, host_label
 from autoscaler.model.values import rfc3339
 from autoscaler.operations.base import Context, Query, Row
 from autoscaler.operations.clusters import blocked
-from autoscaler.operations.host_table import HostTable, host_row
+from autoscaler.operations.host_table import HostTable, foreign_rows, host_row
 from autoscaler.operations.nodes import ListNodes
 from autoscaler.operations.summaries import Summary, summaries_of, summarize
 from autoscaler.store.clusters import BrokenRecord
@@ -120,12 +120,13 @@ class GetHostOverview(Query[Row], frozen=True):
         matching = self._matching(table, troubled)
         shown = self._page(table, matching, troubled)
         counts = _node_counts(context, table, shown)
+        foreign = context.store.foreign.of(shown)
         return _totals(table, drained) | {
             "troubled": len(troubled),
             "matching": len(matching),
             "hosts": [
                 host_row(table.hosts[key], table.usage.get(key, {}), states)
-                | {"nodes": counts[key]}
+                | {"nodes": counts[key], "foreign": foreign_rows(context.caller, foreign.get(key))}
                 for key in shown
             ],
             "nodes": self._nodes(context, matching) if self.host is not None else None,

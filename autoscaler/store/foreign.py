@@ -1,6 +1,6 @@
 """Stores the machines that are not ours by host, and counts them into the hosts' usage."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 
 import msgspec
@@ -25,16 +25,16 @@ class ForeignMachines:
         self._redis = redis
 
     def read(self) -> dict[HostKey, ForeignUse]:
-        found, cursor = {}, None
+        found, cursor, key = {}, None, self._redis.key("foreign")
         while cursor != 0:
-            cursor, page = self._redis.call(
-                "HSCAN", self._redis.key("foreign"), cursor or 0, "COUNT", 1000
-            )
-            for field, text in page.items():
-                with suppress(msgspec.DecodeError):
-                    use = msgspec.json.decode(text, type=_Stored).use
-                    found[msgspec.json.decode(field, type=HostKey)] = use
+            cursor, page = self._redis.call("HSCAN", key, cursor or 0, "COUNT", 1000)
+            found |= _decoded(page.items())
         return found
+
+    def of(self, hosts: Iterable[HostKey]) -> dict[HostKey, ForeignUse]:
+        fields = list(map(encode, hosts))
+        stored = self._redis.call("HMGET", self._redis.key("foreign"), *fields) if fields else ()
+        return _decoded(zip(fields, stored, strict=True))
 
     def write(
         self, driver: str, found: Mapping[HostKey, ForeignUse], unreachable: Collection[str]
@@ -63,6 +63,15 @@ class ForeignMachines:
         """Drops what other drivers have found, since no listing would ever correct it."""
         for driver in {use.driver for use in self.read().values()}.difference(drivers):
             self.write(driver, {}, ())
+
+
+def _decoded(stored: Iterable[tuple[bytes | str, bytes | None]]) -> dict[HostKey, ForeignUse]:
+    found = {}
+    for field, text in stored:
+        with suppress(msgspec.DecodeError):
+            use = msgspec.json.decode(text or b"", type=_Stored).use
+            found[msgspec.json.decode(field, type=HostKey)] = use
+    return found
 
 
 def _encode(host: HostKey, use: ForeignUse) -> str:

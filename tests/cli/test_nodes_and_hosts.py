@@ -8,6 +8,7 @@ from functools import partial
 
 import pytest
 
+from autoscaler.model.hosts import ForeignUse
 from autoscaler.model.nodes import Listed
 from tests.helpers.cli import aimed, refusal, rows, run
 from tests.helpers.deployment import Deployment
@@ -139,6 +140,19 @@ def test_drain_empties_a_host_of_three_clusters_without_a_dip(live):
     run(live, "undrain", "rack-1")
     grow(live, "one", 3)
     assert "rack-1" in live.hosts_of("one")
+
+
+def test_a_drain_names_the_machines_that_are_not_ours_and_fails(deploy):
+    site = deploy().apply(hosts=[host("h1", 8), host("h2")])
+    mail = ForeignUse("lab", (("mail", {"vcpus": 6}),), counted=True)
+    site.store.foreign.write("lab", {("h1", "h1"): mail}, ())
+    assert "vcpus 6/8" in run(site, "hosts").stdout
+    for options in ["--dry-run"], [], ["--wait"]:
+        printed = run(site, "drain", "h1", *options, status=1).stdout
+        assert "mail is no node of ours" in printed
+        assert "and empty" not in printed
+    assert rows(site, "drain", "h1", status=1)["foreign"] == rows(site, "hosts")[0]["foreign"]
+    run(site, "drain", "h2", "--wait")
 
 
 def test_drain_needs_one_host_of_the_fleet(deploy):

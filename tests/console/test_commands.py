@@ -5,6 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from autoscaler.model.hosts import ForeignUse
 from autoscaler.operations.marks import ProtectNode
 from tests.console.browser import PHONE, token
 from tests.helpers.api import Api
@@ -108,6 +109,8 @@ def test_a_drain_previews_its_moves_and_warnings_and_can_be_undone(site, open_ta
     site.apply(cluster(), hosts=[first, second])
     stays, moves = sorted(names(site))
     site.run(ProtectNode("web", stays))
+    mail = ForeignUse("lab", (("<i>mail</i>", {"vcpus": 1}),), counted=True)
+    site.store.foreign.write("lab", {("h1", "a"): mail}, ())
     tab = open_tab(site).go("hosts").sign_in(token(site, "admin"))
 
     def warn(route):
@@ -116,7 +119,9 @@ def test_a_drain_previews_its_moves_and_warnings_and_can_be_undone(site, open_ta
 
     tab.page.route("**/drain", warn, times=1)
     tab.link("h1/a").click()
+    expect(tab.page.get_by_role("main")).to_contain_text("<i>mail</i>")
     tab.click("Drain", "Preview")
+    expect(tab.dialog).to_contain_text("not ours, and stay: <i>mail</i>")
     for text in f"{moves} on h1/a", "1 on h2", f"{stays} of web", "Warning: <b>mind</b> it":
         expect(tab.dialog).to_contain_text(text)
     assert not site.store.hosts.summary().drained

@@ -144,8 +144,12 @@ export function drain(name, count) {
     address: path`v1/hosts/${name}/drain`,
     fields: [reasonField()],
     body: values => ({all: count > 1, reason: values.reason || null}),
-    preview: ({actions, left}) =>
-      [actions.length ? actions.map(actionPreview) : victimList([]), protectedList(left)],
+    preview: ({actions, left, foreign}) => [
+      actions.length ? actions.map(actionPreview) : victimList([]),
+      protectedList(left),
+      foreign.length > 0 &&
+        h("p", `These are not ours, and stay: ${foreign.map(each => each.name).join(", ")}`),
+    ],
     victims: ({actions}) => actions.flatMap(action => action.victims),
     done: () => "It gets no new node now. Replacements go on if you close this.",
     queued: ({data}) => data.actions.map(({cluster, message_id}) =>

@@ -16,6 +16,10 @@ export const title = ({parts: [, name]}) => name;
 
 export const load = ({parts: [, host]}) => get("v1/overview/hosts", {host});
 
+// A token with a project is not told their names.
+const foreignText = machines =>
+  machines.map(each => each.name).filter(Boolean).join(", ") || plural(machines.length, "machine");
+
 function card(host, isOneOfSeveral) {
   return h("div.card.padded", {key: labelOf(host)},
     ui.facts([
@@ -24,6 +28,7 @@ function card(host, isOneOfSeveral) {
       ["Unreachable since", host.unreachable_since && time(host.unreachable_since)],
       ["Hypervisor", host.hypervisor],
       ["Zone", host.zone],
+      ["Not ours", host.foreign.length > 0 && foreignText(host.foreign)],
     ]),
     ui.gauges(host));
 }
