@@ -25,7 +25,8 @@ class ForeignMachines:
         self._redis = redis
 
     def read(self) -> dict[HostKey, ForeignUse]:
-        found, cursor, key = {}, None, self._redis.key("foreign")
+        found: dict[HostKey, ForeignUse] = {}
+        cursor, key = None, self._redis.key("foreign")
         while cursor != 0:
             cursor, page = self._redis.call("HSCAN", key, cursor or 0, "COUNT", 1000)
             found |= _decoded(page.items())
