@@ -14,6 +14,7 @@ from autoscaler.drivers.exec import ExecDriver
 from autoscaler.drivers.libvirt.driver import LibvirtDriver
 from autoscaler.drivers.openstack.driver import OpenStackDriver
 from autoscaler.drivers.process import ProcessDriver
+from autoscaler.drivers.proxmox.driver import ProxmoxDriver
 from autoscaler.integrations.hook import NodeHook
 from autoscaler.integrations.source import Source
 from tests.docs.pages import quoted, read, rows, section, tables
@@ -82,6 +83,7 @@ def test_receivers():
         (ExecDriver, "drivers", "`exec`"),
         (LibvirtDriver, "drivers", "`libvirt`"),
         (ProcessDriver, "drivers", "`process`"),
+        (ProxmoxDriver, "proxmox", "The `proxmox` driver"),
         (OpenStackDriver, "openstack", "The `openstack` driver"),
     ],
 )

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from autoscaler import plugins
 from autoscaler.drivers import Machine, hello
-from tests.helpers import libvirtd, nova, seccomp
+from tests.helpers import libvirtd, nova, pve, seccomp
 from tests.helpers.lab import Lab
 from tests.helpers.servers import find_program
 
@@ -63,6 +63,9 @@ def case(request, tmp_path):
         case "process":
             command = sys.executable, "-I", hello.__file__, "{port}"
             yield packed(command=command, state_dir=tmp_path)
+        case "proxmox":
+            with pve.Pve(tmp_path) as server:
+                yield packed(pve.machine(user_data="x"), **server.options())
         case "openstack":
             with nova.Nova(tmp_path) as cloud:
                 yield packed(replace(MACHINE, options=nova.OPTIONS), **cloud.options())

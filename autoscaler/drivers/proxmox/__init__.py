@@ -1,0 +1,1 @@
+"""Runs nodes as virtual machines on Proxmox VE."""

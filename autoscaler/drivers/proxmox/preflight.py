@@ -1,0 +1,80 @@
+"""Checks that the token and the cluster have what creates will need. It changes nothing."""
+
+from collections.abc import Collection
+
+from autoscaler.drivers.base import DriverError
+from autoscaler.drivers.proxmox import lookup, rights
+from autoscaler.drivers.proxmox.api import Api, Json, in_parallel
+from autoscaler.drivers.proxmox.profile import Options
+from autoscaler.drivers.proxmox.templates import storages, template_for
+from autoscaler.drivers.proxmox.vm import properties
+from autoscaler.model.fleet import Host
+from autoscaler.model.values import some
+
+
+def verify_token(api: Api, iso_storage: str) -> None:
+    rights.require_on(api, "/", "Sys.Audit")
+    rights.require_sight(api)
+    # Where these are needed depends on the profile.
+    needed = *rights.ON_NODES, "VM.Clone", "Datastore.AllocateSpace"
+    rights.require(rights.held(api), needed, "on any path")
+    if iso_storage:
+        rights.require_on(api, f"/storage/{iso_storage}", *rights.ON_ISO_STORAGE)
+
+
+def verify_options(api: Api, options: Options, hosts: Collection[Host], iso_storage: str) -> None:
+    has, where = rights.held(api, "/vms", below=True), "on /vms"
+    if options.pool:
+        has |= rights.held(api, f"/pool/{options.pool}")
+        where += f" or /pool/{options.pool}"
+    rights.require(has, rights.ON_NODES, where)
+    if options.pool:
+        rights.require(has, ["Pool.Audit"], f"on /pool/{options.pool}")
+        api.get("/pools", poolid=options.pool)
+    online = lookup.hosts_online(api)
+    names = sorted({host.name for host in hosts})
+    if names and not online.keys() & names:
+        raise DriverError(f"the Proxmox cluster has none of the hosts {some(names)}")
+
+    def problem_on(host: str) -> str | None:
+        try:
+            _verify_host(api, options, host, iso_storage)
+        except DriverError as error:
+            return str(error)
+        return None
+
+    # A host that Proxmox does not know may be another driver's.
+    problems = in_parallel(problem_on, [name for name in names if online.get(name)])
+    if distinct := list(dict.fromkeys(filter(None, problems))):
+        raise DriverError("; ".join(distinct[:3]))
+
+
+def _verify_host(api: Api, options: Options, host: str, iso_storage: str) -> None:
+    present = storages(api, host)
+    if options.storage:
+        _verify_storage(present, host, options.storage, "images")
+    if options.user_data:
+        _verify_storage(present, host, iso_storage, "iso")
+    template = template_for(api, options, host)
+    rights.require_on(api, f"/vms/{template.vmid}", "VM.Clone")
+    for name in sorted({options.storage or disk.storage for disk in template.disks}):
+        rights.require_on(api, f"/storage/{name}", "Datastore.AllocateSpace")
+    card = properties(template.config.get("net0", ""))
+    if bridge := options.bridge or card.get("bridge"):
+        listed = api.get(f"/nodes/{host}/network", type="any_bridge")
+        found = next((each for each in listed if each["iface"] == bridge), None)
+        if found is None:
+            raise DriverError(f"{host} has no bridge {bridge} that the token may use")
+        # The path of an SDN network holds its zone, which this listing does not give.
+        if found.get("type") in ("bridge", "OVSBridge"):
+            vlan = f"/{card['tag']}" if "tag" in card else ""
+            rights.require_on(api, f"/sdn/zones/localnetwork/{bridge}{vlan}", "SDN.Use")
+
+
+def _verify_storage(present: dict[str, Json], host: str, name: str, content: str) -> None:
+    if name not in present:
+        raise DriverError(f"{host} has no storage {name} that the token may use")
+    if content not in present[name].get("content", "").split(","):
+        raise DriverError(f"the storage {name} does not take the content type {content}")
+    if not present[name].get("active", 1):
+        raise DriverError(f"the storage {name} is not active on {host}")

@@ -1,0 +1,85 @@
+"""Checks a profile's options, and turns them into a clone's settings."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated
+from urllib.parse import quote
+
+import msgspec
+from msgspec import Meta
+
+from autoscaler.drivers.proxmox.api import Json
+from autoscaler.drivers.proxmox.vm import Vm
+from autoscaler.model.errors import Invalid
+from autoscaler.model.fleet import Label
+from autoscaler.model.values import Value
+
+_Id = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9][A-Za-z0-9._-]*\Z")]
+_Pool = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9._-]+(/[A-Za-z0-9._-]+)*\Z")]
+
+
+class Options(Value, frozen=True):
+    # A VMID or a name.
+    template: Label | Annotated[int, Meta(ge=100)]
+    storage: _Id | None = None
+    pool: _Pool | None = None
+    full: bool | None = None
+    disk_gb: Annotated[int, Meta(ge=0, le=10**6)] = 0
+    bridge: _Id | None = None
+    ssh_keys: tuple[str, ...] | str = ()
+    user_data: str = ""
+
+    @property
+    def keys(self) -> list[str]:
+        text = self.ssh_keys if isinstance(self.ssh_keys, str) else "\n".join(self.ssh_keys)
+        return [line.strip() for line in text.splitlines() if line.strip()]
+
+
+def options_of(given: Mapping[str, object], resources: Mapping[str, int], isos: str) -> Options:
+    """Returns the checked options, or raises `Invalid`. `isos` is the driver's `iso_storage`."""
+    for name, least in (("vcpus", 1), ("memory_mb", 16)):
+        if resources.get(name, 0) < least:
+            raise Invalid(f"Proxmox needs {name} to be at least {least}", "resources", name)
+    for name in given:
+        if name not in Options.__struct_fields__:
+            allowed = ", ".join(Options.__struct_fields__)
+            raise Invalid(f"unknown option; allowed: {allowed}", "options", name)
+    if "template" not in given:
+        raise Invalid("Proxmox needs template, a VMID or a name", "options", "template")
+    try:
+        options = msgspec.convert(given, Options)
+    except msgspec.ValidationError as error:
+        message, _, where = str(error).partition(" - at `$.")
+        raise Invalid(message, "options", re.split(r"\W", where)[0]) from None
+    if options.storage and options.full is False:
+        raise Invalid("cannot be false with storage, which needs a full clone", "options", "full")
+    if options.user_data and not isos:
+        raise Invalid("needs iso_storage in the driver's section", "options", "user_data")
+    return options
+
+
+def vm_name(node_name: str) -> str:
+    """Returns a node's name as a host name. Proxmox refuses `_`, and takes `.` for a domain."""
+    return re.sub(r"[^A-Za-z0-9]", "-", node_name).strip("-")
+
+
+def settings(vm: Vm, options: Options, resources: Mapping[str, int]) -> Json:
+    """Returns the changes that make a fresh clone fit its profile, but for user data."""
+    fields: Json = {"cores": resources["vcpus"], "sockets": 1, "memory": resources["memory_mb"]}
+    inherited: list[str] = [key for key in ("vcpus", "protection") if key in vm.config]
+    if int(vm.config.get("balloon", 0)) > resources["memory_mb"]:
+        inherited.append("balloon")
+    if inherited:
+        fields["delete"] = ",".join(inherited)
+    if options.bridge:
+        parts = str(vm.config.get("net0", "virtio")).split(",")
+        kept = [part for part in parts if not part.startswith("bridge=")]
+        fields["net0"] = ",".join([*kept, f"bridge={options.bridge}"])
+    if vm.cloud_init_drive and not options.user_data:
+        # A fixed address in the template would be every node's.
+        if "ip=dhcp" not in vm.config.get("ipconfig0", ""):
+            fields["ipconfig0"] = "ip=dhcp"
+        if options.keys:
+            # Proxmox decodes this once more than the rest of the form.
+            fields["sshkeys"] = quote("\n".join(options.keys), safe="")
+    return fields
