@@ -18,6 +18,8 @@ from autoscaler.drivers.contract import DriverContract
 from autoscaler.drivers.proxmox.driver import ProxmoxDriver
 from autoscaler.model.fleet import Profile
 from tests.docs.pages import blocks, read
+from tests.helpers.deployment import NO_BROKER
+from tests.helpers.fleets import cluster, host
 from tests.helpers.pve import HOSTS, RESOURCES, SECRET, TEMPLATE, TOKEN, Pve, machine
 
 SCOPE = Scope("ns", "web", HOSTS)
@@ -307,6 +309,14 @@ def test_check_profile(changes, path):
     with pytest.raises(Invalid) as caught:
         driver.check_profile(replace(profile(), **changes))
     assert tuple(caught.value.path) == path
+
+
+def test_doctor_names_a_wrong_template(pve, deploy):
+    section = {"type": "proxmox", **pve.options(url=pve.url)}
+    deployment = deploy(rabbit=NO_BROKER, sections={"driver:pve": section})
+    wrong = {"resources": RESOURCES, "options": {"template": "debain"}}
+    deployment.apply(cluster(driver="pve", profile=wrong), hosts=[host("pve2")])
+    assert "web: there is no template debain" in deployment.cli("doctor").stdout
 
 
 def test_the_guides_section_is_read():
