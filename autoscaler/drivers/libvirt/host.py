@@ -1,7 +1,6 @@
 """Carries out each libvirt verb on one open connection. All of them may repeat and overlap."""
 
 import io
-import json
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,6 +13,7 @@ import libvirt
 from autoscaler.drivers.base import DriverError
 from autoscaler.drivers.libvirt import domain as spec
 from autoscaler.drivers.libvirt.protocol import hide_secrets
+from autoscaler.drivers.nocloud import seed_image
 from autoscaler.model.fleet import Host
 from autoscaler.model.nodes import Machine
 
@@ -62,7 +62,7 @@ def create(conn: Any, machine: Machine) -> None:
     kind = fromstring(image.XMLDesc()).find("target/format")
     base = image.path(), "raw" if kind is None else kind.attrib["type"]
     volume(disk_name, max(options.disk_gb * 2**30, image.info()[1]), base)
-    seed, stream = _seed(machine, options.user_data), conn.newStream()
+    seed, stream = seed_image(machine.id, machine.name, options.user_data), conn.newStream()
     volume(seed_name, len(seed)).upload(stream, 0, len(seed))
     stream.sendAll(lambda _stream, size, source: source.read(size), io.BytesIO(seed))
     stream.finish()
@@ -181,21 +181,6 @@ def _image(conn: Any, pool: Any, name: str) -> Any:
     if image := if_present(look_up, name):
         return image
     raise DriverError(f"the image {name} is no volume of a storage pool here")
-
-
-def _seed(machine: Machine, user_data: str) -> bytes:
-    """Returns a disk image for cloud-init's NoCloud source."""
-    # Here, since each call pays for this module's imports.
-    import pycdlib
-
-    meta_data = json.dumps({"instance-id": machine.id, "local-hostname": machine.name})
-    image, output = pycdlib.PyCdlib(), io.BytesIO()
-    image.new(vol_ident="cidata", joliet=3, rock_ridge="1.09")
-    for name, text in (("user-data", user_data), ("meta-data", meta_data)):
-        data, short = text.encode(), f"/{name.replace('-', '').upper()}.;1"
-        image.add_fp(io.BytesIO(data), len(data), short, rr_name=name, joliet_path=f"/{name}")
-    image.write_fp(output)
-    return output.getvalue()
 
 
 def _disk_paths(domain: Any) -> set[str | None]:
