@@ -11,7 +11,7 @@ from autoscaler.isolation import Isolation
 from autoscaler.model.actions import Code
 from autoscaler.model.alarms import Alarm
 from autoscaler.model.errors import BadInput
-from autoscaler.model.fleet import Cluster, PolicySpec
+from autoscaler.model.fleet import Cluster, PolicySpec, Profile
 from autoscaler.model.values import describe_error
 from autoscaler.policies.base import Policy, View
 from autoscaler.policies.chain import PolicyChain
@@ -49,6 +49,13 @@ def filter_types() -> Mapping[str, type["Filter"]]:
     found = installed("filters")
     others = sorted(found.keys() - {*_FIRST_FILTERS, *_LAST_FILTERS})
     return {name: found[name] for name in (*_FIRST_FILTERS, *others, *_LAST_FILTERS)}
+
+
+def pinned_zone(driver_types: Mapping[str, str], profile: Profile) -> str | None:
+    """Returns the one zone in which a profile's driver would create its machines, if any."""
+    kind = installed("drivers").get(driver_types.get(profile.driver, ""))
+    zone = profile.options.get(kind.zone_option) if kind and kind.zone_option else None
+    return None if zone in (None, "") else str(zone)
 
 
 class _Unusable(Policy, frozen=True):

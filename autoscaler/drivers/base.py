@@ -51,6 +51,9 @@ class Driver(ABC):
     # Calls at once, over all workers. 0 is no limit.
     concurrency: Count = 16
 
+    # The key of a profile's `options` that keeps its machines in one zone, if there is one.
+    zone_option = ""
+
     def __init__(self, **options: object) -> None:
         """Stores the options. It must touch nothing: commands build drivers just to check them."""
         vars(self).update(options)

@@ -8,6 +8,7 @@ from autoscaler.engine.context import StepContext
 from autoscaler.model.lifecycle import Goal, Phase
 from autoscaler.model.nodes import Node
 from autoscaler.model.placement import Demand, HostQuery, PlacementRequest
+from autoscaler.plugins import pinned_zone
 
 
 def wanted(ctx: StepContext) -> Iterator[NodeCall]:
@@ -54,7 +55,9 @@ def placements(ctx: StepContext) -> Iterator[tuple[str, list[Node]]]:
 def place_call(ctx: StepContext, action_id: str, nodes: Collection[Node]) -> PlaceCall:
     cluster, table, plan = ctx.record.cluster, ctx.record.nodes, ctx.plan(action_id)
     avoided = {host for host in backoff.stuck_hosts(ctx) if host} | vanishing.avoided(ctx).keys()
-    demand = Demand.of(cluster, plan.spread, plan.profile)
+    demand = Demand.of(
+        cluster, plan.spread, plan.profile, pinned_zone(ctx.settings.drivers, plan.profile)
+    )
     query = HostQuery(demand, plan.tried | avoided, driver=plan.profile.driver)
     leaving = {node.id for node in table.changing.values() if node.goal is Goal.GONE}
     ids = tuple(node.id for node in nodes)

@@ -31,7 +31,7 @@ from autoscaler.model.placement import (
 from autoscaler.model.requests import Sample, request_of
 from autoscaler.model.state import Measurement
 from autoscaler.model.values import new_id
-from autoscaler.plugins import chain_of, filter_types
+from autoscaler.plugins import chain_of, filter_types, pinned_zone
 from autoscaler.policies.base import View
 from autoscaler.store.identities import Identities
 from autoscaler.store.record import ClusterRecord
@@ -168,7 +168,10 @@ class Sandbox:
 
     @cached_property
     def _demand(self) -> Demand:
-        return Demand.of(self.record.cluster, self.ctx.policies.terms(self.ctx.view()).spread)
+        cluster, spread = self.record.cluster, self.ctx.policies.terms(self.ctx.view()).spread
+        return Demand.of(
+            cluster, spread, zone=pinned_zone(self.ctx.settings.drivers, cluster.profile)
+        )
 
     def update_usage(self) -> None:
         """Brings the hosts' usage up to date with the cluster's nodes."""

@@ -63,10 +63,16 @@ class Demand(Value, frozen=True):
     hints: dict[str, tuple[str, ...]] = {}
     weigher: Weigher = Weigher.SPREAD
     spread: Spread = ANYWHERE
+    # The zone to which the profile's own options keep its machines.
+    zone: str | None = None
 
     @classmethod
     def of(
-        cls, cluster: Cluster, spread: Spread = ANYWHERE, profile: Profile | None = None
+        cls,
+        cluster: Cluster,
+        spread: Spread = ANYWHERE,
+        profile: Profile | None = None,
+        zone: str | None = None,
     ) -> "Demand":
         """Returns a cluster's demand. A running action gives the `profile` that it began with."""
         profile = profile or cluster.profile
@@ -78,6 +84,7 @@ class Demand(Value, frozen=True):
             profile.hints,
             profile.weigher,
             spread,
+            zone,
         )
 
 
