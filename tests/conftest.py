@@ -8,6 +8,9 @@ from tests.helpers.rig import Rig
 from tests.helpers.servers import RabbitServer, RedisServer
 
 pytest_plugins = ["tests.helpers.standalone", "tests.helpers.systemd"]
+pytest.register_assert_rewrite("tests.drivers.openstack_rules")
+# Tests with these markers run only if `-m` names them.
+ON_REQUEST = ("long", "openstack")
 
 settings.register_profile(
     "quick",
@@ -25,9 +28,10 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if item.path.parent.name in ("chaos", "upgrade"):
             item.add_marker("slow")
-    if "long" not in config.getoption("markexpr"):
-        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("long")])
-        items[:] = [item for item in items if not item.get_closest_marker("long")]
+    for marker in ON_REQUEST:
+        if marker not in config.getoption("markexpr"):
+            config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker(marker)])
+            items[:] = [item for item in items if not item.get_closest_marker(marker)]
 
 
 @pytest.fixture(scope="session")

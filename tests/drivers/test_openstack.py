@@ -13,11 +13,12 @@ import pytest
 from msgspec.structs import replace
 
 from autoscaler import Planner
-from autoscaler.drivers import Created, DriverError, Machine, Scope, Uncertain
+from autoscaler.drivers import Created, DriverError, Machine, Permanent, Scope, Uncertain
 from autoscaler.drivers.contract import Bench, DriverContract
 from autoscaler.drivers.openstack import api
 from autoscaler.drivers.openstack.driver import OpenStackDriver
-from autoscaler.model.fleet import Host
+from autoscaler.model.fleet import Host, Profile
+from tests.drivers.openstack_rules import Rules
 from tests.helpers.fleets import cluster, host
 from tests.helpers.nova import OPTIONS, PASSWORD, Nova
 from tests.helpers.nova_compute import IMAGES, NETWORKS
@@ -66,6 +67,101 @@ class TestContract(DriverContract):
     @pytest.fixture
     def template(self):
         return machine(host="h2")
+
+
+class TestRules(Rules):
+    @pytest.fixture
+    def cloud(self, nova):
+        return StandIn(nova)
+
+
+class StandIn:
+    """Makes happen on the stand-in what `Rules` needs."""
+
+    hosts, options, zone = ("h1", "h2", "h3"), OPTIONS, "az1"
+
+    def __init__(self, nova):
+        self.nova = nova
+        self.admin = OpenStackDriver(**nova.options("admin"), count_foreign=True)
+        self.member = OpenStackDriver(**nova.options("tenant"), count_foreign=True)
+
+    def lock(self, ref, locked):
+        self.nova.servers[ref].locked = locked
+
+    def add_neighbour(self, name, metadata):
+        self.nova.add_server(name, "h1", project="next-door", metadata=metadata)
+
+    def add_private_flavor(self):
+        return "private.small"
+
+    def crash(self, host):
+        self.nova.crashed.add(host)
+
+    def force_down(self, host):
+        self.nova.forced_down.add(host)
+
+    def disable(self, host):
+        self.nova.disabled.add(host)
+
+    def delete_softly(self):
+        self.nova.soft_delete = True
+
+    def use_up_quota(self):
+        self.nova.quota = 0
+
+
+def test_a_quota_is_tried_on_one_host(nova, deploy):
+    nova.quota = 0
+    site = deploy(sections={"driver:nova": nova.section()})
+    hosts = [host(name) for name in nova.hosts]
+    site.apply(cluster(driver="nova", profile={"options": OPTIONS}), hosts=hosts).up()
+    assert "Quota exceeded" in site.scale().reason
+    assert nova.seen(CREATE) == 1
+
+
+def test_a_profiles_zone_keeps_nodes_and_previews_to_its_hosts(nova, deploy):
+    site = deploy(sections={"driver:nova": nova.section()})
+    hosts = [host(name, zone=zone) for name, zone in nova.hosts.items()]
+    profile = {"options": OPTIONS | {"availability_zone": "az2"}}
+    site.apply(cluster(driver="nova", profile=profile), hosts=hosts).up()
+    preview = site.rows("scale-out", "web", "--count", "4", "--dry-run")
+    assert {each["host"] for each in preview["hosts"]} == {"h3", "h4"}
+    assert site.scale(count=4).code == "ok"
+    assert sorted(server.host for server in nova.running()) == ["h3", "h3", "h4", "h4"]
+
+
+def test_an_image_is_found_by_any_name_and_checked_by_its_id(nova, driver):
+    assert nova.servers[driver.create(machine(image="app:1.2"), LONG).ref].image == IMAGES[4]["id"]
+    named = {"image": IMAGES[0]["id"], "networks": [{"network": "private"}], "key_name": "ops"}
+    driver.verify_profile(Profile("nova", options=OPTIONS | named), [], LONG)
+    wrong = {"image": NETWORKS[0]["id"], "networks": [{"network": "dmz"}]}
+    text = failure(driver.verify_profile, Profile("nova", options=OPTIONS | wrong), [])[1]
+    assert "no image with the id" in text
+    assert "no networks named dmz" in text
+
+
+def test_a_wrong_password_is_named_and_is_no_hosts_fault(nova):
+    nova.clouds_file.write_text(nova.clouds_file.read_text().replace(PASSWORD, "wrong"))
+    driver = OpenStackDriver(**nova.options())
+    assert "Unauthorized" in failure(driver.verify)[1]
+    with pytest.raises(Permanent):
+        driver.create(machine(host="h1"), LONG)
+
+
+def test_a_fault_that_names_only_a_class_gets_the_end_of_its_traceback(nova, driver):
+    server = nova.servers[driver.create(machine(), LONG).ref]
+    server.status, server.fault = "ERROR", "libvirtError"
+    server.traceback = "Traceback:\n  File x\nlibvirt.libvirtError: no space left\n"
+    assert failure(driver.create, machine())[1].endswith("libvirt.libvirtError: no space left")
+
+
+def test_a_root_volume_takes_no_room_and_a_lost_cells_hosts_are_unreachable(nova, driver):
+    nova.add_server("db", "h1", flavor="p1", image="")
+    nova.add_server("hidden", "h2")
+    nova.down.add("h2")
+    whole = driver.list_all("ns", [Host("h1", "h1"), Host("h2", "h2")], LONG)
+    assert [(each.name, each.resources["disk_gb"]) for each in whole.foreign] == [("db", 6)]
+    assert whole.unreachable == {"h2"}
 
 
 def test_a_cluster_scales_on_the_chosen_host(nova, deploy):
@@ -211,9 +307,10 @@ def test_429_waits_as_told_and_an_expired_token_is_renewed(nova, driver, monkeyp
 def test_a_delete_outlasts_a_passing_conflict_and_reports_a_lasting_one(nova, tenant):
     server = nova.servers[tenant.create(machine(), LONG).ref]
     server.locked = True
-    assert f"409: Instance {server.id} is locked" in failure(tenant.delete, machine())[1]
+    assert f"server unlock {server.id}" in failure(tenant.delete, machine())[1]
     server.locked, nova.soft_delete = False, True
-    nova.fail("DELETE", 409, times=2)
+    nova.fail("DELETE", 409, times=5)
+    assert "got 409" in failure(tenant.delete, machine())[1]
     tenant.delete(machine(), LONG)
     assert server.status == "SOFT_DELETED"
 
@@ -239,7 +336,7 @@ def test_a_server_is_gone_only_after_novas_404(nova, driver):
         assert "cannot reach the cell" in failure(*call)[1]
     assert "cannot reach the cell" in failure(driver.discover)[1]
     nova.down.clear()
-    nova.servers[ref].tags.clear()
+    nova.servers[ref].listed = False
     assert [each.ref for each in driver.list(scope, LONG).machines] == [ref]
     nova.fail(ref, 404, message=None)
     assert "got 404" in failure(driver.list, scope)[1]

@@ -6,10 +6,14 @@ import sys
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
+from autoscaler import plugins
 from autoscaler.drivers import DriverError, Invalid
 from autoscaler.drivers.openstack.driver import OpenStackDriver
-from autoscaler.model.fleet import Profile
+from autoscaler.model.fleet import Host, Profile
+from autoscaler.model.placement import Demand, PoolNames, Spread
+from autoscaler.placement.filters.zone import ZoneFilter
 from tests.helpers.nova import OPTIONS, Nova
 
 JSON = st.recursive(
@@ -77,3 +81,13 @@ file = pathlib.Path({str(tmp_path / "clouds.yaml")!r})
 plugins.installed("drivers")["openstack"](cloud="admin", clouds_file=file).check()"""
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert "DriverError: openstacksdk is missing" in done.stderr
+
+
+def test_a_pinned_zone_passes_its_own_hosts_and_those_with_no_zone():
+    profile = Profile("nova", options={"availability_zone": 2})
+    assert plugins.pinned_zone({"nova": "noop"}, profile) is None
+    demand = Demand("shop", "kvm", zone=plugins.pinned_zone({"nova": "openstack"}, profile))
+    for spread, passing in (Spread(), ["2", None]), (Spread({"1": 1, "2": 1}), ["2"]):
+        rule = ZoneFilter(replace(demand, spread=spread), PoolNames())
+        zones = "1", "2", None
+        assert [z for z in zones if not rule.check(Host("h", "h", zone=z), ())] == passing

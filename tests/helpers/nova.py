@@ -1,4 +1,4 @@
-"""A stand-in for Keystone, Nova, Glance and Neutron on loopback, after their API references.
+"""A stand-in for Keystone, Nova, Placement, Glance and Neutron on loopback.
 
     with Nova(tmp_path) as nova:
         nova.add_server("old-1", metadata={"cluster_id": "abc"})
@@ -6,6 +6,7 @@
 
 Its clouds.yaml has the clouds `admin` and `tenant`, which share one project. `OPTIONS` is a
 profile that it can build. `creates` and `deletes` count the requests that it accepted.
+tests/drivers/openstack_rules.py runs against both it and a real Nova, so that the two agree.
 """
 
 import json
@@ -27,6 +28,7 @@ VERSIONS = {
     "identity": {"id": "v3.14", "path": "/v3"},
     "compute": {"id": "v2.1", "path": "/v2.1", "min_version": "2.1", "version": "2.96"},
     "image": {"id": "v2.16", "path": "/v2"},
+    "placement": {"id": "v1.0", "path": "", "min_version": "1.0", "max_version": "1.39"},
     "network": {"id": "v2.0", "path": "/v2.0"},
 }
 
@@ -101,10 +103,16 @@ class Nova(Compute):
             asked = headers.get("OpenStack-API-Version", "compute 2.1").rpartition(".")[2]
             path = path.removeprefix("v2.1")
             return *self.compute(method, path, query, body, user == "admin", int(asked)), {}
+        if service == "placement":
+            return 200, self.inventories(path.split("/")[1], user == "admin"), {}
         kind, items = {"v2/images": ("images", IMAGES), "v2.0/networks": ("networks", NETWORKS)}[
             path
         ]
-        return 200, {kind: [each for each in items if each["name"] == query["name"]]}, {}
+        if kind == "images" and ":" in query.get("name", ""):
+            operator, _, query["name"] = query["name"].partition(":")
+            if operator != "eq":
+                raise Refusal(400, "Unable to filter by unknown operator.")
+        return 200, {kind: [each for each in items if query.items() <= each.items()]}, {}
 
     def _log_in(self, user):
         if user["password"] != PASSWORD:

@@ -6,9 +6,20 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 FLAVORS = [{"id": "2", "name": "m1.small"}, {"id": "3", "name": "m1.medium"}]
+PRIVATE_FLAVOR = {"id": "p1", "name": "private.small"}
+SIZES = {
+    "2": {"vcpus": 1, "ram": 2048, "disk": 20, "ephemeral": 0, "swap": 0},
+    "3": {"vcpus": 2, "ram": 4096, "disk": 40, "ephemeral": 0, "swap": 0},
+    "p1": {"vcpus": 1, "ram": 512, "disk": 1, "ephemeral": 5, "swap": 512},
+}
+INVENTORIES = {
+    "VCPU": {"total": 64, "reserved": 2, "allocation_ratio": 4.0},
+    "MEMORY_MB": {"total": 262144, "reserved": 4096, "allocation_ratio": 1.5},
+    "DISK_GB": {"total": 900, "reserved": 20, "allocation_ratio": 1.0},
+}
 IMAGES = [
     {"id": str(uuid.UUID(int=number)), "name": name}
-    for number, name in enumerate(("debian-12", "debian-13", "twice", "twice"), start=1)
+    for number, name in enumerate(("debian-12", "debian-13", "twice", "twice", "app:1.2"), start=1)
 ]
 NETWORKS = [{"id": str(uuid.UUID(int=9)), "name": "private"}]
 # What a create may hold, and the microversion that brought it.
@@ -34,15 +45,22 @@ class Refusal(Exception):
 @dataclass
 class Server:
     name: str
-    host: str
+    host: str | None
     created: int
     id: str = field(default_factory=lambda: str(uuid.uuid4()))
     metadata: dict = field(default_factory=dict)
     tags: list = field(default_factory=list)
     status: str = "ACTIVE"
+    project: str = "shop"
+    flavor: str = "2"
+    # Empty for one that boots from a volume.
+    image: str = IMAGES[0]["id"]
     fault: str | None = None
+    traceback: str = ""
     locked: bool = False
     deleting: bool = False
+    # Whether listings show it.
+    listed: bool = True
     # The body of its create.
     request: dict | None = None
     # How many more looks it takes until its build or delete ends.
@@ -58,7 +76,9 @@ class Compute:
         self.quota, self.page_size, self.build_looks, self.delete_looks = 1000, 1000, 1, 1
         # Hosts in a cell that is down, hosts whose service is disabled, images that end in ERROR.
         self.down, self.disabled, self.bad_images = set(), set(), set()
-        self.soft_delete = False
+        # Hosts that have stopped reporting, and hosts that an admin has forced down.
+        self.crashed, self.forced_down = set(), set()
+        self.soft_delete, self.key_pairs = False, {"ops"}
 
     def add_server(self, name, host=None, **fields):
         """A server that exists already, and is not counted in `creates`."""
@@ -72,11 +92,20 @@ class Compute:
         return [server for server in list(self.servers.values()) if not server.deleting]
 
     def compute(self, method, path, query, body, admin, version):
-        if path.startswith("/os-") and not admin:
+        if path.startswith(("/os-aggregates", "/os-services", "/os-hypervisors")) and not admin:
             raise Refusal(403, f"Policy doesn't allow os_compute_api:{path[1:]} to be performed.")
         match method, *path.strip("/").split("/"):
             case "GET", "flavors":
-                return 200, self._page("flavors", FLAVORS, query)
+                private = [PRIVATE_FLAVOR] * (admin and query.get("is_public") == "none")
+                return 200, self._page("flavors", FLAVORS + private, query)
+            case "GET", "os-keypairs", name:
+                if name not in self.key_pairs:
+                    raise Refusal(404, f"Keypair {name} not found for user")
+                return 200, {"keypair": {"name": name}}
+            case "GET", "os-availability-zone":
+                state = {"zoneState": {"available": True}}
+                zones = [state | {"zoneName": zone} for zone in set(self.hosts.values())]
+                return 200, {"availabilityZoneInfo": zones}
             case "GET", "os-aggregates":
                 return 200, {"aggregates": self.aggregates}
             case "GET", "os-services":
@@ -86,11 +115,18 @@ class Compute:
                 return 200, self._page("hypervisors", found, query)
             case "POST", "servers":
                 return 202, self._create(body, admin, version)
-            case "GET", "servers", "detail":
+            case ("GET", "servers", "detail") | ("GET", "servers"):
                 return 200, self._list(query, admin, version)
             case _, "servers", id_, *rest:
                 return self._one(method, id_, rest, body, admin, version)
         raise AssertionError(f"the stand-in lacks {method} {path}")
+
+    def inventories(self, provider, admin):
+        if not admin:
+            raise Refusal(403, "Policy does not allow this request to be performed.")
+        if provider not in [self._hypervisor(host, 53)["id"] for host in self.hosts]:
+            raise Refusal(404, f"No resource provider with uuid {provider} found")
+        return {"inventories": INVENTORIES}
 
     def _create(self, body, admin, version):
         asked = body["server"]
@@ -98,8 +134,12 @@ class Compute:
             raise Refusal(400, f"Additional properties are not allowed ({extra[0]!r})")
         if "networks" not in asked or not all(map(_is_tag, asked.get("tags", ()))):
             raise Refusal(400, "Invalid input for field/attribute server.")
-        if asked["flavorRef"] not in [flavor["id"] for flavor in FLAVORS]:
+        if asked["flavorRef"] not in SIZES:
             raise Refusal(400, f"Flavor {asked['flavorRef']} could not be found.")
+        if asked.get("key_name", "ops") not in self.key_pairs:
+            raise Refusal(400, "Invalid key_name provided.")
+        if asked.get("availability_zone") not in (None, *self.hosts.values()):
+            raise Refusal(400, "The requested availability zone is not available")
         if host := asked.get("host"):
             if not admin:
                 rule = "compute:servers:create:requested_destination"
@@ -113,19 +153,26 @@ class Compute:
         metadata, tags = _metadata(asked.get("metadata", {})), list(asked.get("tags", ()))
         server = self.add_server(asked["name"], host, metadata=metadata, tags=tags, request=body)
         server.status, server.looks = "BUILD", self.build_looks
+        server.flavor, server.image = asked["flavorRef"], asked.get("imageRef", "")
         if asked.get("imageRef") in self.bad_images:
             server.fault = f"Build of instance {server.id} aborted: Image is unacceptable"
-        if server.host in self.disabled:
-            server.fault = "No valid host was found. "
+        if server.host in self.disabled | self.crashed | self.forced_down:
+            server.fault, server.host = "No valid host was found. ", None
         self.creates += 1
         return {"server": {"id": server.id, "adminPass": "generated-password", "links": []}}
 
     def _list(self, query, admin, version):
+        if "all_tenants" in query and not admin:
+            rule = "os_compute_api:servers:detail:get_all_tenants"
+            raise Refusal(403, f"Policy doesn't allow {rule} to be performed.")
         tags = set(filter(None, query.get("tags", "").split(",")))
         found = [s for s in list(self.servers.values()) if tags <= set(s.tags) and self._look(s)]
         # Only a plain listing hints at a cell that is down.
         hinted = not query and version >= 69
-        found = [s for s in found if s.status != "SOFT_DELETED"]
+        found = [s for s in found if s.project == "shop" or "all_tenants" in query]
+        found = [s for s in found if s.listed]
+        deleted = admin and "deleted" in query
+        found = [s for s in found if (s.status == "SOFT_DELETED") == deleted]
         found = [s for s in reversed(found) if hinted or s.host not in self.down]
         return self._page("servers", [self._show(s, admin) for s in found], query)
 
@@ -173,7 +220,8 @@ class Compute:
 
     def _show(self, server, admin):
         created = f"{datetime.fromtimestamp(server.created, UTC):%Y-%m-%dT%H:%M:%SZ}"
-        shown = {"id": server.id, "status": "UNKNOWN", "created": created, "tenant_id": "shop"}
+        shown = {"id": server.id, "status": "UNKNOWN", "created": created}
+        shown["tenant_id"] = server.project
         if server.host in self.down:
             return shown
         number = server.created % 250 + 1
@@ -186,15 +234,29 @@ class Compute:
             "status": server.status,
             "metadata": server.metadata,
             "tags": server.tags,
+            "locked": server.locked,
+            "flavor": SIZES[server.flavor],
+            "image": server.image and {"id": server.image},
             "addresses": {} if server.status == "BUILD" else {"private": addresses},
             "OS-EXT-STS:task_state": "deleting" if server.deleting else None,
         }
         if server.status == "ERROR" and server.fault:
             shown["fault"] = {"code": 500, "message": server.fault}
+            shown["fault"] |= {"details": server.traceback} if admin else {}
         if admin:
             shown["OS-EXT-SRV-ATTR:host"] = server.host
-            shown["OS-EXT-SRV-ATTR:hypervisor_hostname"] = f"{server.host}.cloud.test"
+            shown["OS-EXT-SRV-ATTR:hypervisor_hostname"] = (
+                server.host and f"{server.host}.cloud.test"
+            )
+            shown["host_status"] = self._host_status(server.host)
         return shown
+
+    def _host_status(self, host):
+        ranked = {"DOWN": self.forced_down, "MAINTENANCE": self.disabled, "UNKNOWN": self.crashed}
+        return next((status for status in ranked if host in ranked[status]), "UP" if host else "")
+
+    def _state(self, host):
+        return "down" if host in self.crashed | self.forced_down else "up"
 
     def _page(self, key, items, query):
         if marker := query.get("marker"):
@@ -213,7 +275,7 @@ class Compute:
         if host in self.down:
             return service
         status = "disabled" if host in self.disabled else "enabled"
-        return service | {"status": status, "state": "up", "zone": self.hosts[host]}
+        return service | {"status": status, "state": self._state(host), "zone": self.hosts[host]}
 
     def _hypervisor(self, host, version):
         shown = {
@@ -222,7 +284,7 @@ class Compute:
             "hypervisor_type": "QEMU",
             "hypervisor_version": 8002000,
             "service": {"host": host, "disabled_reason": None},
-            "state": "up",
+            "state": self._state(host),
             "status": self._service(host)["status"],
         }
         cpu = {"arch": "x86_64", "vendor": "Intel", "features": ["aes", "avx2"]}

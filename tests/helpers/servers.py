@@ -21,13 +21,13 @@ T = TypeVar("T")
 LOOPBACK = "127.0.0.1"
 
 
-def wait_for(condition: Callable[[], T], timeout: float = 30) -> T:
+def wait_for(condition: Callable[[], T], timeout: float = 30, pause: float = 0.02) -> T:
     """Polls until the condition gives something true, and returns that."""
     deadline = time.monotonic() + timeout
     while not (value := condition()):
         if time.monotonic() > deadline:
             raise AssertionError(f"still {value!r} after {timeout} s")
-        time.sleep(0.02)
+        time.sleep(pause)
     return value
 
 

@@ -33,6 +33,21 @@ class NotFound(DriverError):
     """The service itself answered 404."""
 
 
+class Refused(DriverError):
+    """The cloud will not do this, and would say so again: the request or the login is wrong."""
+
+
+class Forbidden(Refused):
+    """The service answered 403, for a policy or a quota."""
+
+
+class NoService(Refused):
+    """The cloud's catalog lacks the service."""
+
+
+_REFUSALS = {400: Refused, 401: Refused, 403: Forbidden, 413: Refused}
+
+
 class Cloud:
     """Holds one entry of a clouds.yaml, and the session that all threads share."""
 
@@ -90,12 +105,17 @@ class Cloud:
     def log_in(self, service: str) -> tuple[Any, str]:
         """Returns the service's proxy, and a token that is still good."""
         connection = self.connection()
+        from keystoneauth1.exceptions import Unauthorized
+        from openstack.exceptions import ServiceDisabledException
+
         try:
             proxy = getattr(connection, service)
             return proxy, proxy.get_token()
         except Exception as error:
             problem = f"cannot log in to {self.name} and find its {service} service"
-            raise DriverError(f"{problem} ({type(error).__name__})") from None
+            kinds = {Unauthorized: Refused, ServiceDisabledException: NoService}
+            kind = kinds.get(type(error), DriverError)
+            raise kind(f"{problem} ({type(error).__name__})") from None
 
     def secrets(self) -> list[str]:
         auth = self.connection().config.get_auth_args()
@@ -115,6 +135,11 @@ class Api:
         if seconds >= self._left():
             raise DriverError(f"out of time: {problem}")
         time.sleep(seconds)
+
+    def project(self) -> str:
+        """Returns the id of the project that the credentials are for."""
+        proxy, _ = self._within_deadline(self._cloud.log_in, "compute")
+        return str(self._within_deadline(proxy.get_project_id))
 
     def pages(self, path: str, key: str, service: str = "compute", **query: str) -> list[Json]:
         """Returns a whole collection. If one page fails, all of it does."""
@@ -163,7 +188,7 @@ class Api:
                 raise Uncertain(problem)
             failures += status != 429
             if failures == _TRIES or not (unknown or status in (401, 409, 429)):
-                raise DriverError(problem)
+                raise _REFUSALS.get(status or 0, DriverError)(problem)
             if status == 401:
                 self._within_deadline(proxy.invalidate)
             else:
@@ -211,7 +236,8 @@ def _message(response: Any, secrets: list[str | None]) -> str:
     """Returns the text of a fault, `{KIND: {"message": TEXT}}`, less any secret that it quotes."""
     try:
         (fault,) = response.json().values()
-        text = str(fault["message"])
+        # Placement's is `{"errors": [{"detail": TEXT}]}`.
+        text = str(fault[0]["detail"] if isinstance(fault, list) else fault["message"])
     except (ValueError, LookupError, TypeError, AttributeError):
         return ""
     for secret in filter(None, secrets):

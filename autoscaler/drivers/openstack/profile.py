@@ -8,9 +8,9 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from autoscaler.drivers.base import DriverError
-from autoscaler.drivers.openstack.api import Api, Json
-from autoscaler.drivers.openstack.servers import PREFIX, UUID, labels
+from autoscaler.drivers.openstack.api import Api, Json, Refused
+from autoscaler.drivers.openstack.lookups import id_of
+from autoscaler.drivers.openstack.servers import PREFIX, labels
 from autoscaler.model.errors import Invalid
 from autoscaler.model.fleet import Label
 from autoscaler.model.nodes import Machine
@@ -88,21 +88,21 @@ def create_request(api: Api, machine: Machine) -> Json:
     try:
         options = checked(machine.options)
     except Invalid as error:
-        raise DriverError(f"{'.'.join(map(str, error.path))}: {error}") from None
+        raise Refused(f"{'.'.join(map(str, error.path))}: {error}") from None
     mark, tags = labels(machine)
     metadata = options.get("metadata", {})
-    networks = [_id(api, "network", each["network"]) for each in options.get("networks", ())]
+    networks = [id_of(api, "network", each["network"]) for each in options.get("networks", ())]
     devices = [
         {key: value for key, value in device.items() if value is not None}
         for device in options.get("block_device_mapping_v2", ())
     ]
     for device in devices:
         if device["source_type"] == "image" and "uuid" in device:
-            device["uuid"] = _id(api, "image", device["uuid"])
+            device["uuid"] = id_of(api, "image", device["uuid"])
     server = {
         "name": machine.name,
-        "flavorRef": _id(api, "flavor", options["flavor"]),
-        "imageRef": _id(api, "image", options["image"]) if "image" in options else None,
+        "flavorRef": id_of(api, "flavor", options["flavor"]),
+        "imageRef": id_of(api, "image", options["image"]) if "image" in options else None,
         "networks": [{"uuid": each} for each in networks] or "auto",
         "security_groups": [{"name": str(each)} for each in options.get("security_groups", ())],
         "key_name": str(options.get("key_name", "")),
@@ -143,20 +143,3 @@ def _check_type(value: object, kind: Any, *path: str | int) -> None:
 
 def _encoded(text: str) -> str:
     return base64.b64encode(text.encode()).decode()
-
-
-def _id(api: Api, kind: str, word: str | int) -> str:
-    """Returns the id of the flavor, image or network with this id or name."""
-    word = str(word)
-    if kind == "flavor":
-        found = api.pages("/flavors", "flavors")
-    elif UUID.fullmatch(word):
-        return word
-    else:
-        found = api.pages(f"/{kind}s", f"{kind}s", kind, name=word)
-    if any(each["id"] == word for each in found):
-        return word
-    ids: list[str] = [each["id"] for each in found if each["name"] == word]
-    if len(ids) != 1:
-        raise DriverError(f"the cloud has {len(ids) or 'no'} {kind}s named {word}")
-    return ids[0]

@@ -14,13 +14,15 @@ from autoscaler.drivers.base import DriverError
 from autoscaler.drivers.openstack.api import Api, Json, NotFound
 from autoscaler.model.fleet import HostKey
 from autoscaler.model.nodes import Listed, Machine
+from autoscaler.model.values import shorten
 
 PREFIX = "autoscaler:"
 MARK = f"{PREFIX}node"
 PROTECTED = f"{PREFIX}protected"
+HOST, NODENAME = "OS-EXT-SRV-ATTR:host", "OS-EXT-SRV-ATTR:hypervisor_hostname"
 UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
-_GONE = {"DELETED", "SOFT_DELETED"}
+GONE = {"DELETED", "SOFT_DELETED"}
 _NOT_SERVING = {"ERROR", "SHUTOFF", "PAUSED", "SUSPENDED", "RESCUE", "SHELVED", "SHELVED_OFFLOADED"}
 
 
@@ -35,10 +37,17 @@ def labels(machine: Machine) -> tuple[dict[str, str], list[str]]:
     return {MARK: "/".join(names)}, [tag(*names[:2]), tag(*names)]
 
 
+def owner(server: Json, namespace: str) -> tuple[str, str] | None:
+    """Returns the cluster and the id of the namespace's node that a server is, if any."""
+    rest, _, id_ = str(server["metadata"].get(MARK, "")).rpartition("/")
+    marked_in, _, cluster = rest.rpartition("/")
+    return (cluster, id_) if marked_in == namespace and cluster and id_ else None
+
+
 def node_id(server: Json, namespace: str, cluster: str) -> str | None:
     """Returns the id of the cluster's node that a server is, if any."""
-    owner, _, id_ = str(server["metadata"].get(MARK, "")).rpartition("/")
-    return id_ if owner == f"{namespace}/{cluster}" else None
+    found = owner(server, namespace)
+    return found[1] if found and found[0] == cluster else None
 
 
 def search(api: Api, refs: Iterable[str | None] = (), **query: str) -> list[Json]:
@@ -47,13 +56,28 @@ def search(api: Api, refs: Iterable[str | None] = (), **query: str) -> list[Json
     A filtered or paged listing leaves out a cell that is down, without a word.
     """
     found = {each["id"]: each for each in api.pages("/servers/detail", "servers", **query)}
-    for ref in set(filter(None, refs)) - found.keys():
+    return _existing(found.values()) + look_up(api, set(filter(None, refs)) - found.keys())
+
+
+def look_up(api: Api, refs: Iterable[str]) -> list[Json]:
+    """Returns the servers with these ids, unless Nova says they are gone."""
+    found = []
+    for ref in refs:
         with suppress(NotFound):
-            found[ref] = api.send("GET", f"/servers/{ref}")["server"]
-    for server in found.values():
-        if "metadata" not in server:
+            found += _existing([api.send("GET", f"/servers/{ref}")["server"]])
+    return found
+
+
+def _existing(found: Collection[Json]) -> list[Json]:
+    for server in found:
+        if in_lost_cell(server):
             raise DriverError(f"Nova cannot reach the cell of the server {server['id']}")
-    return [server for server in found.values() if server["status"] not in _GONE]
+    return [server for server in found if server["status"] not in GONE]
+
+
+def in_lost_cell(server: Json) -> bool:
+    """Returns whether this is only the stub that Nova shows while the server's cell is down."""
+    return "metadata" not in server
 
 
 def candidates(api: Api, machine: Machine, *refs: str) -> list[Json]:
@@ -72,6 +96,19 @@ def is_deleting(server: Json) -> bool:
     return server.get("OS-EXT-STS:task_state") in ("deleting", "soft-deleting")
 
 
+def fault(server: Json) -> str:
+    """Returns why a server is in ERROR, with all that Nova tells of the hypervisor's error."""
+    shown = server.get("fault", {})
+    message = str(shown.get("message", "Nova gives no reason"))
+    if "Exhausted all hosts" in message:
+        return f"{message} Nova has the hypervisor's error only in nova-compute's log, by that id."
+    # Of an error that is not Nova's own, the message is only its class. An admin gets a traceback.
+    last = str(shown.get("details") or "").strip().rpartition("\n")[2]
+    if not last or last.endswith(message):
+        return message
+    return shorten(last if message in last else f"{message} ({last})", 1000)
+
+
 def ranked(copies: list[Json], ref: str | None) -> list[Json]:
     """Puts the server on record first, then the oldest that is not being deleted.
 
@@ -82,8 +119,7 @@ def ranked(copies: list[Json], ref: str | None) -> list[Json]:
 
 def describe(server: Json, id_: str, hosts: Collection[HostKey]) -> Listed:
     # A tenant is shown neither.
-    host = server.get("OS-EXT-SRV-ATTR:host")
-    nodename = server.get("OS-EXT-SRV-ATTR:hypervisor_hostname")
+    host, nodename = server.get(HOST), server.get(NODENAME)
     if (host, nodename) not in hosts and (host, host) in hosts:
         # The fleet file gave no nodename. The server has not moved.
         nodename = host
@@ -94,10 +130,10 @@ def describe(server: Json, id_: str, hosts: Collection[HostKey]) -> Listed:
         server["name"],
         host,
         nodename,
-        healthy=server["status"] not in _NOT_SERVING and server.get("host_status") != "DOWN",
+        healthy=server["status"] not in _NOT_SERVING,
         address=addresses[0]["addr"] if addresses else None,
         ref=server["id"],
-        protected=server["metadata"].get(PROTECTED) == "true",
+        protected=server["metadata"].get(PROTECTED) == "true" or server["locked"],
         created_at=datetime.fromisoformat(server["created"]).timestamp(),
         metadata={k: v for k, v in server["metadata"].items() if not k.startswith(PREFIX)},
     )

@@ -1,0 +1,1 @@
+"""Tests against real Nova, Placement and Keystone. `tox -e openstack` runs them."""
