@@ -53,7 +53,10 @@ def filter_types() -> Mapping[str, type["Filter"]]:
 
 def pinned_zone(driver_types: Mapping[str, str], profile: Profile) -> str | None:
     """Returns the one zone in which a profile's driver would create its machines, if any."""
-    kind = installed("drivers").get(driver_types.get(profile.driver, ""))
+    if not (profile.options and profile.driver in driver_types):
+        # `Planner` then need not import any driver.
+        return None
+    kind = installed("drivers").get(driver_types[profile.driver])
     zone = profile.options.get(kind.zone_option) if kind and kind.zone_option else None
     return None if zone in (None, "") else str(zone)
 
