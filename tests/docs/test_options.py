@@ -11,6 +11,7 @@ from autoscaler.config.section import options_of
 from autoscaler.config.settings import Receiver, Settings
 from autoscaler.drivers import Driver
 from autoscaler.drivers.exec import ExecDriver
+from autoscaler.drivers.incus.driver import IncusDriver
 from autoscaler.drivers.libvirt.driver import LibvirtDriver
 from autoscaler.drivers.openstack.driver import OpenStackDriver
 from autoscaler.drivers.process import ProcessDriver
@@ -80,6 +81,7 @@ def test_receivers():
     ("cls", "page", "heading"),
     [
         (ExecDriver, "drivers", "`exec`"),
+        (IncusDriver, "incus", "The `incus` driver"),
         (LibvirtDriver, "drivers", "`libvirt`"),
         (ProcessDriver, "drivers", "`process`"),
         (OpenStackDriver, "openstack", "The `openstack` driver"),

@@ -1,0 +1,1 @@
+"""Runs nodes as containers or virtual machines of Incus or LXD."""

@@ -1,0 +1,107 @@
+"""Opens HTTP sessions to a server, over its Unix socket or over TLS with a pinned certificate."""
+
+import hashlib
+import re
+import socket
+import ssl
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import requests
+from requests.adapters import HTTPAdapter
+from urllib3 import HTTPConnectionPool
+from urllib3.connection import HTTPConnection
+
+from autoscaler.drivers.base import DriverError
+from autoscaler.integrations.deadline import enforce_deadlines
+
+_PEM = re.compile("-----BEGIN CERTIFICATE-----.+?-----END CERTIFICATE-----", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """Says where a server is, and which files prove who each side is."""
+
+    url: str
+    client_certificate: str
+    client_key: str
+    server_certificate: str
+
+    @property
+    def socket_path(self) -> str | None:
+        return self.url.removeprefix("unix://") if self.url.startswith("unix://") else None
+
+    @property
+    def base(self) -> str:
+        # A socket has no host name, and this one is never looked up.
+        return "http://incus.invalid" if self.socket_path else self.url.rstrip("/")
+
+    def check_files(self) -> None:
+        if self.socket_path:
+            return
+        self._fingerprint()
+        try:
+            # Without a password, OpenSSL would ask for one on the terminal.
+            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_cert_chain(
+                self.client_certificate, self.client_key, password=""
+            )
+        except OSError:
+            problem = "must be a readable pair in PEM, with no passphrase"
+            raise DriverError(f"client_certificate and client_key {problem}") from None
+
+    def session(self) -> requests.Session:
+        self.check_files()
+        session = requests.Session()
+        # Neither a proxy nor a CA bundle from the environment applies.
+        session.trust_env = False
+        if self.socket_path:
+            session.mount("http://", _SocketAdapter(self.socket_path))
+        else:
+            # The certificate names only the server's own host name, so the pin is the whole check.
+            adapter = HTTPAdapter()
+            adapter.init_poolmanager(1, 1, assert_fingerprint=self._fingerprint())
+            session.mount("https://", adapter)
+            session.verify, session.cert = False, (self.client_certificate, self.client_key)
+        enforce_deadlines(session)
+        return session
+
+    def _fingerprint(self) -> str:
+        try:
+            first = _PEM.findall(Path(self.server_certificate).read_text())[0]
+            return hashlib.sha256(ssl.PEM_cert_to_DER_cert(first)).hexdigest()
+        except (OSError, ValueError, IndexError):
+            raise DriverError("server_certificate must be a readable certificate in PEM") from None
+
+
+class _SocketConnection(HTTPConnection):
+    def __init__(self, *arguments: Any, socket_path: str, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        self._socket_path = socket_path
+
+    def _new_conn(self) -> socket.socket:
+        sock = socket.socket(socket.AF_UNIX)
+        try:
+            sock.settimeout(self.timeout if isinstance(self.timeout, int | float) else None)
+            sock.connect(self._socket_path)
+        except OSError:
+            sock.close()
+            raise
+        return sock
+
+
+class _SocketPool(HTTPConnectionPool):
+    ConnectionCls = _SocketConnection
+
+
+class _SocketAdapter(HTTPAdapter):
+    def __init__(self, path: str) -> None:
+        super().__init__()
+        self._pool = _SocketPool("localhost", socket_path=path)
+
+    def get_connection_with_tls_context(self, *_: Any, **__: Any) -> HTTPConnectionPool:
+        return self._pool
+
+    def close(self) -> None:
+        self._pool.close()
+        super().close()
