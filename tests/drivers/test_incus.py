@@ -125,6 +125,16 @@ def test_a_failed_operation_is_a_failure_though_its_wait_is_http_200(driver, ser
     assert type(caught.value) not in (Uncertain, Permanent)
 
 
+def test_a_clash_that_is_not_with_an_instance_is_reported_as_it_is(driver, server):
+    def refuse(method, _):
+        if method == "POST":
+            raise Refusal(500, "Volume already exists on storage")
+
+    server.before = refuse
+    with pytest.raises(DriverError, match="Volume already exists"):
+        driver.create(NODE, 5)
+
+
 def test_a_vanished_operation_is_judged_by_the_instance(driver, server):
     server.forgets_operations = True
     driver.create(NODE, 5)

@@ -54,7 +54,7 @@ def _define(api: Api, machine: Machine, options: Options, ref: Ref) -> None:
         api.change("POST", "/instances", body, project=ref.project, **target)
     except Refused as error:
         # The status is 500 on Incus and 409 on LXD, and an operation has none.
-        if "already exists" in str(error):
+        if "already exists" in str(error) and instances.read(api, ref)[0]:
             return
         if error.status == 403 or _PROJECT_LIMIT.search(str(error)):
             raise Permanent(str(error)) from None
