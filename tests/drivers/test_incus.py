@@ -218,13 +218,23 @@ def test_a_protected_instance_is_not_even_stopped(driver, server):
     assert server.instances[KEY]["status"] == "Running"
 
 
-def test_a_busy_instance_is_waited_for(driver, server):
+@pytest.mark.parametrize("refused", ["POST", "PUT", "PATCH", "DELETE"])
+def test_a_busy_instance_is_waited_for(driver, server, refused):
     def busy(method, _):
-        if method == "PUT" and sum(each[0] == "PUT" for each in server.requests) < 6:
-            raise Refusal(500, "Instance is busy running a create operation")
+        if method == refused and sum(each[0] == refused for each in server.requests) < 6:
+            raise Refusal(500, 'Instance is busy running a "create" operation')
 
     server.before = busy
     assert driver.create(NODE, 5).address
+    driver.mark(NODE, True, 5)
+    driver.delete(NODE, 5)
+    assert server.instances == {}
+
+
+def test_an_instance_that_stops_at_once_fails_its_create(driver, server):
+    server._switch = lambda *_: None
+    with pytest.raises(DriverError, match="was started, and is Stopped"):
+        driver.create(NODE, 5)
 
 
 @pytest.mark.parametrize(

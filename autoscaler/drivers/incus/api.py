@@ -33,6 +33,10 @@ class Refused(DriverError):
         super().__init__(f"the server says: {text}")
         self.status = status
 
+    @property
+    def is_overlap(self) -> bool:
+        return self.status == 412 or bool(_OVERLAP.search(str(self)))
+
 
 def path_of(*parts: str) -> str:
     return "".join(f"/{quote(part, safe='')}" for part in parts)
@@ -104,7 +108,7 @@ class Api:
 
     def pause_to_retry(self, error: Refused) -> None:
         """Waits out a clash with another call. Any other refusal is raised once it persists."""
-        if error.status != 412 and not _OVERLAP.search(str(error)):
+        if not error.is_overlap:
             self._failures += 1
             if self._failures >= _TRIES:
                 raise error

@@ -10,6 +10,7 @@ from autoscaler.drivers.incus.profile import Options, create_request, missing_pa
 from autoscaler.model.nodes import Created, Machine
 
 _PROJECT_LIMIT = re.compile("reached maximum|exceeds? .*limit|aggregate value", re.IGNORECASE)
+_STARTS = 3
 _TRUE = "true", "1", "yes", "on"
 
 
@@ -48,23 +49,28 @@ def delete(api: Api, machine: Machine, stop_timeout: int) -> None:
 
 
 def _define(api: Api, machine: Machine, options: Options, ref: Ref) -> None:
+    """Asks for the instance, until this call or an overlapping one has made it."""
     target = {"target": machine.host} if machine.host and api.clustered else {}
     body = create_request(machine, options, ref)
-    try:
-        api.change("POST", "/instances", body, project=ref.project, **target)
-    except Refused as error:
-        # The status is 500 on Incus and 409 on LXD, and an operation has none.
-        if "already exists" in str(error) and instances.read(api, ref)[0]:
-            return
-        if error.status == 403 or _PROJECT_LIMIT.search(str(error)):
-            raise Permanent(str(error)) from None
-        if missing := missing_part(api, options):
-            raise Permanent(missing) from None
-        raise
+    while True:
+        try:
+            return api.change("POST", "/instances", body, project=ref.project, **target)
+        except Refused as error:
+            # A clash is 500 on Incus and 409 on LXD, and has no status in an operation.
+            if error.is_overlap or "already exists" in str(error):
+                api.pause_to_retry(error)
+            elif error.status == 403 or _PROJECT_LIMIT.search(str(error)):
+                raise Permanent(str(error)) from None
+            elif missing := missing_part(api, options):
+                raise Permanent(missing) from None
+            else:
+                raise
+        if instances.read(api, ref)[0]:
+            return None
 
 
 def _start(api: Api, machine: Machine, ref: Ref) -> Json:
-    started = False
+    starts = 0
     while True:
         instance, _ = instances.read(api, ref)
         if instance is None:
@@ -73,11 +79,11 @@ def _start(api: Api, machine: Machine, ref: Ref) -> Json:
             raise DriverError(f"{ref} exists, and lacks this node's mark")
         if instances.is_running(instance):
             return instance
-        if started:
+        if starts == _STARTS:
             raise DriverError(f"{ref} was started, and is {instance['status']}")
         try:
             api.change("PUT", f"{ref.path}/state", {"action": "start"}, project=ref.project)
-            started = True
+            starts += 1
         except Refused as error:
             api.pause_to_retry(error)
 
