@@ -66,7 +66,9 @@ def boot(root, disk):
     (kernel,), (initrd,) = root.glob("boot/vmlinuz-*"), root.glob("boot/initrd.img-*")
     line = "root=/dev/vda rw console=ttyS0 quiet systemd.unit=job.target"
     line += " systemd.mask=serial-getty@ttyS0.service"
-    qemu = "timeout --foreground 1800 qemu-system-x86_64 -accel tcg -cpu max -smp 2 -m 3072 -nic none"
+    qemu = (
+        "timeout --foreground 1800 qemu-system-x86_64 -accel tcg -cpu max -smp 2 -m 3072 -nic none"
+    )
     qemu += " -display none -monitor none -serial stdio"
     drive = f"file={disk},format=raw,if=virtio,cache=unsafe"
     words = [*qemu.split(), "-kernel", kernel, "-initrd", initrd, "-append", line, "-drive", drive]
