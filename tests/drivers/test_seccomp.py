@@ -3,6 +3,8 @@
 import pickle
 import shlex
 import sys
+import tempfile
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -11,6 +13,7 @@ from msgspec.structs import replace
 from autoscaler import plugins
 from autoscaler.drivers import Machine, hello
 from tests.helpers import libvirtd, nova, pve, seccomp
+from tests.helpers.incus import Incus
 from tests.helpers.lab import Lab
 from tests.helpers.servers import find_program
 
@@ -60,6 +63,12 @@ def case(request, tmp_path):
     match request.param:
         case "exec":
             yield packed(command=shlex.split(Lab(tmp_path).command))
+        case "incus":
+            size = {"vcpus": 1, "memory_mb": 512}
+            machine = replace(MACHINE, resources=size, options={"image": "web/12"})
+            # A socket's path must be shorter than pytest's folders are.
+            with tempfile.TemporaryDirectory() as folder, closing(Incus(["h1"])) as server:
+                yield packed(machine, **server.listen_on_socket(Path(folder) / "unix.socket"))
         case "process":
             command = sys.executable, "-I", hello.__file__, "{port}"
             yield packed(command=command, state_dir=tmp_path)
