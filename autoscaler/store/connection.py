@@ -30,21 +30,7 @@ REPORT_DELAY = 0.0001
 NODE_LOG_SECONDS = 600
 _REPLICA_WAIT_MS = 2000
 _MAX_CONNECTIONS = 1000
-# What a script needs besides common.lua.
-_INCLUDES = {
-    "apply": ["host_states", "waiting"],
-    "charged": ["quotas"],
-    "claim": ["inbox", "quotas"],
-    "probe_news": ["inbox"],
-    "commit": ["host_states", "nodes", "outbox", "reports", "waiting"],
-    "lease": ["read_nodes"],
-    "report": ["reports"],
-    "notify": ["outbox"],
-    "foreign": ["host_states"],
-    "drain": ["host_states"],
-    "set_aside": ["host_states"],
-    "migrate": ["host_states", "nodes"],
-}
+_USES = re.compile("^-- Uses: (.+)$", re.MULTILINE)
 # Errors of a script that come from the data that it met, and not from the server's state.
 _BAD_DATA = re.compile("WRONGTYPE|attempt to|bad argument|not an integer|Expect(ed|ing) ")
 
@@ -68,9 +54,18 @@ def milliseconds(seconds: float) -> int:
     return math.ceil(seconds * 1000)
 
 
+def _lua_files(name: str) -> dict[str, str]:
+    """Returns the text of a Lua file by its name, after that of each file that it uses."""
+    text = (resources.files("autoscaler.store") / "lua" / f"{name}.lua").read_text()
+    files: dict[str, str] = {}
+    for line in _USES.findall(text):
+        for used in line.split(", "):
+            files |= _lua_files(used)
+    return files | {name: text}
+
+
 @functools.cache
 def _script(name: str) -> tuple[str, str]:
-    folder = resources.files("autoscaler.store") / "lua"
     constants = {
         "SCHEMA": f"'{SCHEMA}'",
         "HISTORY_LENGTH": HISTORY_LENGTH,
@@ -78,9 +73,8 @@ def _script(name: str) -> tuple[str, str]:
         "REPORT_DELAY": REPORT_DELAY * 1000,
         "NODE_LOG_SECONDS": NODE_LOG_SECONDS,
     }
-    parts = "common", *_INCLUDES.get(name, ()), name
     text = "".join(f"local {name} = {value}\n" for name, value in constants.items())
-    text += "".join((folder / f"{part}.lua").read_text() for part in parts)
+    text += "".join((_lua_files("common") | _lua_files(name)).values())
     return text, hashlib.sha1(text.encode(), usedforsecurity=False).hexdigest()
 
 

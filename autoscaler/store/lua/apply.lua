@@ -6,6 +6,7 @@
 --   must_be_idle [name], removed_clusters [name], removed_projects [of each], dry_run? (only check),
 --   before_fleet.
 -- Returns: 'stale', 'busy_host' and its place in removed_hosts, 'busy_cluster' and its name, or 'ok'.
+-- Uses: host_states, leases, usage, waiting
 local fleet = redis.call('HMGET', key('fleet'), 'version', 'inventory')
 local staged = key('inventory', given.inventory)
 if (fleet[1] or '') ~= given.version or (given.chunks and redis.call('LLEN', staged) ~= given.chunks) then

@@ -6,6 +6,7 @@
 -- Returns: 'conflict' or 'ok'.
 -- The version changes with any claim of the cluster. So an equal one means that these nodes still
 -- wait, and that their siblings are where the filter worker saw them.
+-- Uses: inbox, quotas, usage
 local fleet = redis.call('HMGET', key('fleet'), 'version', 'inventory')
 if fleet[1] ~= given.fleet or fleet[2] ~= given.inventory
   or redis.call('HGET', key('cluster', given.cluster), 'claims') ~= given.version

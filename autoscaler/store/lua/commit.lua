@@ -6,6 +6,7 @@
 --   If there are receivers, it adds notifications? and conditions (JSON, or '' for none).
 -- Returns: 'lost', 'stale', 'reserved', 'released', or 'ok' and the updates.
 -- A repeat finds another revision, and is refused as stale.
+-- Uses: host_states, leases, nodes, outbox, reports, updates, usage, waiting
 local cluster = given.cluster
 local hash = key('cluster', cluster)
 local stored = redis.call('HMGET', hash, 'token', 'revision', 'reserved_at', 'reserved_until')

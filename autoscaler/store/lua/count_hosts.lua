@@ -1,6 +1,7 @@
 -- Counts a cluster's claims by host anew. From then on, `set_claim` keeps the counts.
 -- Given: cluster.
 -- Returns: 'ok'.
+-- Uses: usage
 local cluster, names = given.cluster, {}
 for _, claim in ipairs(redis.call('HVALS', key('claims', cluster))) do
   if claim ~= '' then names[#names + 1] = host_of(cjson.decode(claim)) end

@@ -1,6 +1,7 @@
 -- Drains hosts, or puts them back into use.
 -- Given: fields [host state], drained, clusters [name], version.
 -- Returns: 'ok' and, for an undrain, the clusters that the drains affected.
+-- Uses: host_states, usage
 local affected = {}
 for _, field in ipairs(given.fields) do
   local clusters = key('host-clusters', field)

@@ -1,6 +1,7 @@
 -- Replaces the foreign machines of some hosts, and their share of the usage.
 -- Given: hosts [{field, old, new}], where the last two are JSON or '' for none; version.
 -- Returns: 'stale' if a host has neither, or 'ok'.
+-- Uses: host_states, usage
 local changing = {}
 for _, host in ipairs(given.hosts) do
   local stored = redis.call('HGET', key('foreign'), host.field) or ''

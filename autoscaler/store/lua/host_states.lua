@@ -1,4 +1,5 @@
 -- Precedes the scripts that change which hosts are drained or unreachable.
+-- Uses: usage
 
 -- New room wakes only the clusters whose last try found no host.
 local function wake_wanting_hosts(version)

@@ -2,6 +2,7 @@
 -- Given: cluster; to lease it: token, lease_ttl, listing_grace; to keep workers from writing: reserve.
 --   known? {version, count} names the nodes that the caller has; with partial, it needs few.
 -- Returns: 'unknown', 'leased', or 'ok' and {versions, stored fields, spec, nodes, open, updates}.
+-- Uses: leases, read_nodes, updates
 local cluster = given.cluster
 local spec = redis.call('HGET', key('clusters'), cluster)
 if not spec then return {now, 'unknown'} end

@@ -6,6 +6,7 @@
 --     and actions {id: JSON}. It too may return 'converted'.
 --   end, with drained [host state].
 -- Returns: 'ok', or 'over' and the schema if no migration is needed any longer.
+-- Uses: host_states, nodes, usage
 if given.step == 'begin' and schema == given.old then
   redis.call('SET', key('schema'), given.migrating)
 elseif schema ~= given.migrating then

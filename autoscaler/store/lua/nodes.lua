@@ -1,4 +1,5 @@
 -- Precedes the scripts that write nodes, and writes all that follows from them.
+-- Uses: usage
 local MOST_TOMBSTONES, MOST_VANISHED = 100000, 10000
 -- Sorts a protected node that has vanished behind all others, which are forgotten first.
 local PROTECTED = 1e13

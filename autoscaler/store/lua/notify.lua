@@ -2,6 +2,7 @@
 -- Given: receiver, token, lease_ttl (0 releases it); done? (the SHA-1 of the entry to remove),
 --   dropped?, error?, notifications?, announced? {field: JSON, or '' to remove it}.
 -- Returns: 'damaged' and the key that it has removed, 'leased', or 'ok' and the oldest entry or ''.
+-- Uses: leases, outbox
 local hash, outbox = key('notify', given.receiver), key('notify', given.receiver, 'outbox')
 local announced = key('notify', given.receiver, 'announced')
 for _, name in ipairs({hash, outbox, announced, key('conditions')}) do

@@ -1,6 +1,7 @@
 -- Keeps a worker on the list of those that probe, and returns all that decides what it probes.
 -- Given: clusters; to join or renew also name, entry (JSON) and ttl, where 0 leaves the list.
 -- Returns: 'ok' and {the live workers' entries, for each cluster the version of its nodes}.
+-- Uses: leases
 local probers = key('probers')
 if given.name then
   redis.call('HSET', probers, given.name, digits(now) .. ' ' .. digits(now + given.ttl) .. ' ' .. given.entry)

@@ -1,4 +1,5 @@
 -- Precedes the scripts that need to know how much of its quota a project uses.
+-- Uses: usage
 
 local function is_damaged(totals)
   local amounts = redis.pcall('HVALS', totals)

@@ -2,6 +2,7 @@
 -- Given: clusters [{name, revision, claims {node: JSON, '' or false}}], version,
 --   usage {field: {found, right}}.
 -- Returns: 'ok'. What has changed meanwhile is left for another try.
+-- Uses: usage
 for _, cluster in ipairs(given.clusters) do
   if redis.call('HGET', key('cluster', cluster.name), 'revision') == cluster.revision then
     redis.call('HSET', key('cluster', cluster.name), 'claims', given.version)

@@ -3,6 +3,7 @@
 -- Returns: 'gone', 'unknown' (Redis may have lost it), or 'ok' or 'refused' and {work, jobs}.
 -- Its cost does not depend on the cluster's size, and it leaves the revision as it is.
 -- `Sandbox.report` repeats the rule, for reports with no job id.
+-- Uses: reports
 local cluster, id = given.cluster, given.node
 local hash = key('cluster', cluster)
 local ENDED_JOBS_KEPT = 8

@@ -1,6 +1,7 @@
 -- Stores why a cluster's step failed, and passes its lease to nobody until it is tried again.
 -- Given: cluster, token, fault, lease_ttl (the wait), conditions? (the fault, for receivers).
 -- Returns: 'lost' or 'ok'.
+-- Uses: host_states, leases, usage
 local cluster = given.cluster
 -- Comes first, so that even a cluster whose hash is broken is not tried without a pause.
 redis.call('ZADD', key('due'), digits(now + given.lease_ttl), cluster)
