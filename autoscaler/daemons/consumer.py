@@ -19,7 +19,7 @@ log = structlog.get_logger()
 # The kind under which a worker announces that it reaches the broker.
 _CONSUMER = "consumer"
 # Recording is faster than deciding. Past so many unread alarms, the rest wait on the broker.
-MAX_BACKLOG = 2 * BATCH_MESSAGES
+MAX_UNREAD = 2 * BATCH_MESSAGES
 # Seconds. A longer pause would miss the broker's heartbeats, and hold up other clusters' alarms.
 _LONGEST_PAUSE, _RECHECK = 2.0, 0.02
 
@@ -31,7 +31,7 @@ class AlarmConsumer:
         self._settings, self._store, self._engine = settings, store, engine
         self._consumer, self._open = Consumer(settings), ExitStack()
         self._declared = self._consuming = self._announced = False
-        # The messages since the backlog was last looked at.
+        # The messages since the unread alarms were last counted.
         self._unchecked = 0
 
     def start(self, supervisor: Supervisor) -> None:
@@ -66,7 +66,7 @@ class AlarmConsumer:
 
     def _wait_for_workers(self, clusters: Collection[str]) -> None:
         self._unchecked, deadline = 0, time.monotonic() + _LONGEST_PAUSE
-        while self._store.inbox.backlog(clusters) > MAX_BACKLOG and time.monotonic() < deadline:
+        while self._store.inbox.unread(clusters) > MAX_UNREAD and time.monotonic() < deadline:
             time.sleep(_RECHECK)
 
     def _connect(self) -> None:

@@ -130,9 +130,9 @@ class Inbox:
             self._routed = None
         raise FleetChanged("the fleet keeps changing, so alarms cannot be routed")
 
-    def backlog(self, clusters: Iterable[str]) -> int:
+    def unread(self, clusters: Iterable[str]) -> int:
         """Returns how many alarms of these clusters a worker has yet to read, and can."""
-        return int(self._redis.run("backlog", [{"clusters": list(clusters)}])[0].value)
+        return int(self._redis.run("unread", [{"clusters": list(clusters)}])[0].value)
 
     def check_writable(self) -> None:
         """Raises `Unavailable` unless `record` could succeed now."""

@@ -31,7 +31,7 @@ def storm(rig, monkeypatch):
     body = json.dumps({"cluster": "web", "action": "scale_in"}).encode()
     broker.receive.return_value = [Message(body)] * BATCH
     clock = SimpleNamespace(sleep=sleep, monotonic=lambda: storm.paused)
-    fakes = {"time": clock, "BATCH_MESSAGES": BATCH, "MAX_BACKLOG": 2 * BATCH}
+    fakes = {"time": clock, "BATCH_MESSAGES": BATCH, "MAX_UNREAD": 2 * BATCH}
     for name, fake in (fakes | {"Consumer": lambda _: broker}).items():
         monkeypatch.setattr(consumer, name, fake)
     taker = consumer.AlarmConsumer(rig.settings, rig.store, rig.worker.engine)
@@ -39,13 +39,13 @@ def storm(rig, monkeypatch):
     return storm
 
 
-def test_it_pauses_until_the_backlog_is_decided(rig, storm):
+def test_it_pauses_until_the_alarms_are_decided(rig, storm):
     storm.meanwhile = rig.settle
     storm.take(2)
-    assert (storm.paused, rig.store.inbox.backlog(["web"])) == (0, 2 * BATCH)
+    assert (storm.paused, rig.store.inbox.unread(["web"])) == (0, 2 * BATCH)
     storm.take(1)
     assert 0 < storm.paused < 0.1
-    assert (rig.store.inbox.backlog(["web"]), len(rig.history())) == (0, 3 * BATCH)
+    assert (rig.store.inbox.unread(["web"]), len(rig.history())) == (0, 3 * BATCH)
 
 
 def test_a_cluster_that_nobody_steps_does_not_stop_it(storm):
