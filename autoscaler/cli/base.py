@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from autoscaler.cli.output import warn
+from autoscaler.config.locate import find_file, find_url
 
 if TYPE_CHECKING:
     from autoscaler.api.client import Client
@@ -29,7 +30,7 @@ class Deployment:
     ) -> None:
         self.config_file, self.ca_file, self._flagged = config_file, ca_file, url is not None
         # A file that is named on the command line outranks an address in the environment.
-        inherited = None if config_file else os.environ.get("AUTOSCALER_URL") or None
+        inherited = None if config_file else find_url()
         self.url = inherited if url is None else url
 
     @cached_property
@@ -46,8 +47,6 @@ class Deployment:
 
     @property
     def is_configured(self) -> bool:
-        from autoscaler.config.load import find_file
-
         return bool(self.url or self.config_file or find_file(readable=True))
 
     def run(self, operation: "Operation[R]") -> R:

@@ -1,11 +1,11 @@
-"""Finds the configuration file and turns it into settings."""
+"""Turns the configuration file into settings."""
 
-import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
 
 from autoscaler.config.ini import read_sections
+from autoscaler.config.locate import SYSTEM_FILE, default_state_dir, find_file
 from autoscaler.config.section import Section
 from autoscaler.config.settings import (
     ApiSettings,
@@ -17,8 +17,6 @@ from autoscaler.config.settings import (
 )
 from autoscaler.model.errors import ConfigError
 from autoscaler.model.placement import PoolNames
-
-SYSTEM_FILE = Path("/etc/autoscaler/autoscaler.conf")
 
 # The class that reads each section, by the attribute of Settings that it fills.
 SECTIONS: dict[str, tuple[str, type]] = {
@@ -38,12 +36,6 @@ OSLO_MESSAGING_OPTIONS = (
 _OPEN_SECTION = re.compile(
     r"(driver|hook|source|secret|notify):[A-Za-z0-9._-]{1,63}|oslo_messaging_\w+"
 )
-
-
-def default_state_dir() -> Path:
-    """Returns where `standalone` keeps its state, and the `autoscaler.conf` that leads to it."""
-    base = Path(os.environ.get("XDG_STATE_HOME", ""))
-    return (base if base.is_absolute() else Path.home() / ".local/state") / "autoscaler"
 
 
 def load_settings(path: Path | None) -> Settings:
@@ -72,20 +64,6 @@ def load_settings(path: Path | None) -> Settings:
         sections=sections,
         **{attribute: sections[name].read(cls) for attribute, (name, cls) in SECTIONS.items()},
     )
-
-
-def find_file(readable: bool = False) -> Path | None:
-    """Returns the configuration file of the environment or the usual places, if there is one."""
-    if named := os.environ.get("AUTOSCALER_CONFIG"):
-        return Path(named)
-    for place in SYSTEM_FILE, default_state_dir() / "autoscaler.conf":
-        try:
-            if os.access(place, os.R_OK) if readable else place.exists():
-                return place
-        except OSError:
-            # Reading it will say why not. Skipping it could aim a command at another deployment.
-            return place
-    return None
 
 
 def _named(sections: Mapping[str, Section], kind: str) -> dict[str, Section]:

@@ -1,7 +1,6 @@
 """Runs `autoscaler standalone`: `serve` on a private Redis, with a configuration that it writes."""
 
 import fcntl
-import os
 import shlex
 import socket
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,7 +12,8 @@ import structlog
 
 from autoscaler.api.listener import listen
 from autoscaler.config.ini import read_sections
-from autoscaler.config.load import default_state_dir, find_file, load_settings
+from autoscaler.config.load import load_settings
+from autoscaler.config.locate import URL_VARIABLE, default_state_dir, find_file, find_url
 from autoscaler.config.section import Section
 from autoscaler.config.settings import ApiSettings
 from autoscaler.daemons import serve as all_in_one
@@ -75,7 +75,7 @@ def serve(fleets: Sequence[Path], state_dir: Path | None, config_file: Path | No
 
 def advice(config: Path) -> str:
     """Says how other commands reach this deployment, and warns if they would reach another."""
-    found = "$AUTOSCALER_URL" if os.environ.get("AUTOSCALER_URL") else find_file()
+    found = f"${URL_VARIABLE}" if find_url() else find_file()
     if found == config:
         return "In another terminal: autoscaler status"
     text = f"In another terminal: autoscaler --config-file {shlex.quote(str(config))} status"

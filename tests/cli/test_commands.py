@@ -30,7 +30,7 @@ def imported(*words):
 def unconfigured(monkeypatch, tmp_path):
     monkeypatch.delenv("AUTOSCALER_CONFIG", raising=False)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
-    monkeypatch.setattr("autoscaler.config.load.SYSTEM_FILE", tmp_path / "absent")
+    monkeypatch.setattr("autoscaler.config.locate.SYSTEM_FILE", tmp_path / "absent")
 
 
 @pytest.mark.parametrize("name", main.commands)

@@ -4,9 +4,10 @@ from pathlib import Path
 import pytest
 from oslo_messaging import TransportURL, opts
 
-from autoscaler.config import load
+from autoscaler.config import load, locate
 from autoscaler.config.grants import DriverGrant
-from autoscaler.config.load import default_state_dir, load_settings
+from autoscaler.config.load import load_settings
+from autoscaler.config.locate import default_state_dir
 from autoscaler.config.section import options_of
 from autoscaler.config.settings import Receiver, SecretFile
 from autoscaler.drivers.exec import ExecDriver
@@ -183,12 +184,12 @@ def test_the_order_in_which_files_are_found(tmp_path, monkeypatch):
 
     monkeypatch.delenv("AUTOSCALER_CONFIG", raising=False)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
-    monkeypatch.setattr(load, "SYSTEM_FILE", tmp_path / "system.conf")
+    monkeypatch.setattr(locate, "SYSTEM_FILE", tmp_path / "system.conf")
     with pytest.raises(ConfigError, match=r"no configuration.*--config-file"):
         load_settings(None)
     write(default_state_dir() / "autoscaler.conf", "standalone")
     assert load_settings(None).namespace == "standalone"
-    write(load.SYSTEM_FILE, "system")
+    write(locate.SYSTEM_FILE, "system")
     assert load_settings(None).namespace == "system"
     monkeypatch.setenv("AUTOSCALER_CONFIG", str(write(tmp_path / "a", "variable")))
     assert load_settings(None).namespace == "variable"

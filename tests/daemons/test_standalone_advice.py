@@ -8,7 +8,7 @@ from autoscaler.daemons.standalone import advice
 @pytest.fixture
 def own(tmp_path, monkeypatch):
     """Returns standalone's configuration file, on a machine with no other."""
-    monkeypatch.setattr("autoscaler.config.load.SYSTEM_FILE", tmp_path / "system.conf")
+    monkeypatch.setattr("autoscaler.config.locate.SYSTEM_FILE", tmp_path / "system.conf")
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
     monkeypatch.delenv("AUTOSCALER_CONFIG", raising=False)
     monkeypatch.delenv("AUTOSCALER_URL", raising=False)
