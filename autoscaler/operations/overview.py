@@ -3,7 +3,7 @@
 import heapq
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from typing import Annotated
 
 from msgspec import Meta
@@ -17,7 +17,7 @@ from autoscaler.operations.clusters import blocked
 from autoscaler.operations.host_table import HostTable, foreign_rows, host_row
 from autoscaler.operations.nodes import ListNodes
 from autoscaler.operations.rollout_status import rollback_default
-from autoscaler.operations.summaries import Summary, summaries_of, summarize
+from autoscaler.operations.summaries import nodes_on, summaries_of, summarize
 from autoscaler.store.clusters import BrokenRecord
 from autoscaler.store.host_index import possible_names
 from autoscaler.store.inbox import Fate
@@ -35,7 +35,7 @@ class GetOverview(Query[Row], frozen=True):
         store, caller, summaries = context.store, context.caller, summaries_of(context.store)
         found = summaries.clusters(context).values()
         alive, (drained, away) = store.services(), store.hosts.summary()
-        left = _nodes_on(drained, found)
+        left = nodes_on(drained, found)
         whole = caller.project is None
         counts = store.inbox.counts()
         return {
@@ -189,12 +189,4 @@ def _node_counts(context: Context, table: HostTable, keys: list[HostKey]) -> Cou
     """Counts the nodes that the caller may see on these hosts, and leaves out those with none."""
     if context.caller.project is None or not keys:
         return +Counter({key: table.nodes_on(key) for key in keys})
-    return _nodes_on(keys, summaries_of(context.store).clusters(context).values())
-
-
-def _nodes_on(keys: Collection[HostKey], clusters: Iterable[Summary]) -> Counter[HostKey]:
-    wanted, found = set(keys), Counter[HostKey]()
-    for each in clusters if wanted else ():
-        for key in each.hosts.keys() & wanted:
-            found[key] += each.hosts[key]
-    return found
+    return nodes_on(keys, summaries_of(context.store).clusters(context).values())

@@ -4,7 +4,7 @@ import math
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import lru_cache
 from typing import Generic, NamedTuple, TypeVar
 
@@ -199,3 +199,12 @@ def _row(ctx: StepContext) -> Row:
         },
         "cooldown_ends": {name: None if math.isinf(end) else end for name, end in ends.items()},
     }
+
+
+def nodes_on(keys: Collection[HostKey], clusters: Iterable[Summary]) -> Counter[HostKey]:
+    """Counts these clusters' nodes on each of these hosts that has any."""
+    wanted, found = set(keys), Counter[HostKey]()
+    for each in clusters if wanted else ():
+        for key in each.hosts.keys() & wanted:
+            found[key] += each.hosts[key]
+    return found

@@ -13,6 +13,7 @@ from autoscaler.operations import doctor
 from autoscaler.operations.clusters import Resume
 from autoscaler.operations.doctor.findings import as_finding
 from autoscaler.operations.doctor.node_keys import KeyUse
+from autoscaler.operations.hosts import DrainHost
 from autoscaler.operations.revisions import RollBack
 from autoscaler.store import consistency
 from autoscaler.store.encoding import encode_allocation, usage_field
@@ -43,10 +44,9 @@ def rewrite(deployment, old, new):
 
 def troubles(rig):
     """The findings on clusters and hosts, which need no broker."""
-    store, settings = rig.store, rig.settings
     problems = (
         *doctor.cluster.check(rig.context, "web", KeyUse(rig.settings.api)),
-        *doctor.fleet.check(store, settings),
+        *doctor.fleet.check(rig.context),
     )
     return {finding.check: finding.problem for finding in map(as_finding, problems)}
 
@@ -192,6 +192,18 @@ def test_surplus_misplaced_and_waiting(rig):
     assert troubles(rig).keys() == {"bounds", "misplaced"}
     rig.skip(301)
     assert "1 alarm undecided" in troubles(rig)["queued"]
+
+
+def test_a_drained_host_is_named_until_it_is_empty(rig):
+    rig.apply(cluster(), hosts=[host("h1", vcpus=4)]).scale()
+    rig.run(DrainHost("h1"))
+    rig.settle()
+    assert troubles(rig)["drained"] == "h1 is drained, and still has 1 node"
+    rig.apply(cluster(), hosts=[host("h1", vcpus=4), host("h2", vcpus=4)])
+    rig.run(DrainHost("h1"))
+    rig.settle()
+    assert [node.host[0] for node in rig.nodes()] == ["h2"]
+    assert "drained" not in troubles(rig)
 
 
 @pytest.mark.parametrize("damage", ["usage", "no usage", "leak", "lost", "rubbish"])

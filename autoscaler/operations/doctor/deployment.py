@@ -64,7 +64,7 @@ def check(context: Context) -> Problems:
         yield from cluster.check(context, name, keys)
     yield from keys.unused()
     try:
-        yield from fleet.check(store, settings)
+        yield from fleet.check(context)
     except msgspec.DecodeError as error:
         yield "unreadable", f"the record of the fleet or a node cannot be read: {error}"
 

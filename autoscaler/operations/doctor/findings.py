@@ -46,6 +46,7 @@ CHECKS: dict[str, tuple[Severity, str]] = {
     "bounds": ("warning", "If it does not grow soon, see why with `autoscaler status CLUSTER`."),
     "unlimited": ("warning", "Give them limits, or keep room for them with the host's `reserved`."),
     "misplaced": ("warning", "Move the machine, or correct the fleet."),
+    "drained": ("warning", "Keep it on for now. Unprotect nodes or make room, and drain again."),
 }
 # The conditions that are reported under an older name. For the others, the code is the check.
 CHECK_OF = {

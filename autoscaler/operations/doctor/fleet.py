@@ -8,10 +8,11 @@ from autoscaler.model.errors import BadInput
 from autoscaler.model.fleet import Fleet, host_label
 from autoscaler.model.values import plural, some
 from autoscaler.operations import preflight
+from autoscaler.operations.base import Context
 from autoscaler.operations.doctor.findings import Problems
+from autoscaler.operations.summaries import nodes_on, summaries_of
 from autoscaler.operations.usage import misplaced
 from autoscaler.store import consistency
-from autoscaler.store.store import Store
 
 
 def check_back_ends(settings: Settings, fleet: Fleet) -> Problems:
@@ -21,7 +22,8 @@ def check_back_ends(settings: Settings, fleet: Fleet) -> Problems:
             yield "backend", problem
 
 
-def check(store: Store, settings: Settings) -> Problems:
+def check(context: Context) -> Problems:
+    store, settings = context.store, context.settings
     drift = consistency.drift(store)
     for name, (_, claims) in drift.claims.items():
         wrong = plural(len(claims), "claim") if claims else "its use of the quota"
@@ -35,3 +37,8 @@ def check(store: Store, settings: Settings) -> Problems:
             yield "unlimited", f"on {host_label(host)}, these count as nothing: {some(names)}"
     for row in misplaced(store, fleet, settings.pools):
         yield "misplaced", f"{row['name']} on {row['host']}: {row['problem']}"
+    if drained := store.hosts.summary().drained:
+        summaries_of(store).expire()
+        clusters = summaries_of(store).every_cluster(context).values()
+        for host, count in sorted(nodes_on(drained, clusters).items()):
+            yield "drained", f"{host_label(host)} is drained, and still has {plural(count, 'node')}"
