@@ -20,7 +20,7 @@ from autoscaler.model.alarms import Event
 from autoscaler.model.errors import AutoscalerError, BadInput
 from autoscaler.model.lifecycle import Goal
 from autoscaler.model.nodes import Listed, Machine, Node, NodeStatus
-from autoscaler.model.values import plural
+from autoscaler.model.values import describe_error, plural
 from autoscaler.operations.base import Command, Context, DriverUse, Row
 from autoscaler.operations.nodes import node_row
 from autoscaler.store.record import TOMBSTONE_SECONDS
@@ -196,7 +196,9 @@ class _Machines:
                         node.machine(self._namespace, self._name, hosts), node.key_id
                     )
                 )
-            except DriverError as error:
+            except Exception as error:
+                if not isinstance(error, DriverError):
+                    error = DriverError(describe_error(error))
                 text = hosts.without_connections(values.redact(str(error)))
                 error.args = (text or "the driver gave no reason",)
                 return node, error

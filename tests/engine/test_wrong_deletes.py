@@ -3,7 +3,7 @@
 import pytest
 
 from autoscaler.integrations.sources.base import Reading
-from autoscaler.model.errors import BadInput
+from autoscaler.model.errors import AutoscalerError, BadInput
 from autoscaler.operations.marks import AdoptMachines, ForgetNodes, ProtectNode, UnprotectNode
 from autoscaler.operations.nodes import ListNodes
 from autoscaler.operations.scaling import Replace, ScaleIn
@@ -166,6 +166,32 @@ def test_machine_whose_id_was_once_deleted_can_be_adopted(rig, monkeypatch, days
     rig.wait(180, step=60)
     assert (row["mark_error"], list(rig.cloud.machines)) == (None, [node.id])
     assert ([each.status for each in rig.nodes()], rig.violations()) == (["active"], [])
+
+
+def test_a_bug_in_a_drivers_marks_fails_one_call_and_not_the_command(rig, monkeypatch):
+    first, second = one_by_one(rig.apply(cluster()), 2)
+    rig.cloud.put("a", "h1", cluster=None, name="a")
+    rig.cloud.put("b", "h1", cluster=None, name="b")
+
+    def failing(call):
+        def fail(machine, *arguments):
+            if machine.id in (first.id, "a"):
+                raise KeyError("tags")
+            call(machine, *arguments)
+
+        return fail
+
+    for verb in "mark", "unmark":
+        monkeypatch.setattr(rig.cloud, verb, failing(getattr(rig.cloud, verb)))
+    bug = "KeyError: 'tags'"
+    assert rig.run(ProtectNode("web", first.id))["mark_error"] == bug
+    assert [node.id for node in rig.nodes() if node.protected] == [first.id]
+    with pytest.raises(AutoscalerError, match=f"is unchanged, as its mark is: {bug}"):
+        rig.run(UnprotectNode("web", first.id))
+    rows = rig.run(AdoptMachines("web", ["a", "b"]))
+    rows += rig.run(ForgetNodes("web", (first.id, second.id)))
+    assert [row["mark_error"] for row in rows] == [bug, None, bug, None]
+    assert [node.id for node in rig.nodes()] == ["b"]
 
 
 @pytest.mark.parametrize(("listings", "step"), [(1, 60), (3, 60), (5, 86400)])

@@ -138,12 +138,17 @@ class Cloud(Driver):
     def mark(self, machine, protected, timeout):
         if not self.can_mark:
             super().mark(machine, protected, timeout)
-        self.machines[machine.id].update(cluster=machine.cluster, protected=protected)
+        self._existing(machine).update(cluster=machine.cluster, protected=protected)
 
     def unmark(self, machine, timeout):
         if not self.can_mark:
             super().unmark(machine, timeout)
-        self.machines[machine.id].update(cluster=None, protected=False)
+        self._existing(machine).update(cluster=None, protected=False)
+
+    def _existing(self, machine):
+        if machine.id not in self.machines:
+            raise DriverError("no such machine")
+        return self.machines[machine.id]
 
     def count(self, verb):
         return sum(call[0] == verb for call in self.calls)
