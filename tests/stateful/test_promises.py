@@ -133,7 +133,7 @@ def test_a_promise_about_jobs_can_fail(explore, broken, edit, symptom, step, arg
 )
 def test_a_fault_in_the_rule_for_reports_is_found(explore, edit, symptom):
     explore.machine.script_edits = [edit]
-    assert re.search(symptom, str(first_failure(explore)))
+    expect_failure(explore, symptom)
 
 
 # Each is a past fault, as the edits that bring it back: an owner, a function, old and new text.
@@ -205,8 +205,7 @@ SYMPTOMS = dict(
 def test_a_past_fault_is_found(explore, monkeypatch, cause):
     for edit in CAUSES[cause]:
         edit_source(monkeypatch, *edit)
-    error = first_failure(explore)
-    assert re.search(SYMPTOMS[cause], str(error)), f"it found something else: {error}"
+    expect_failure(explore, SYMPTOMS[cause])
 
 
 @pytest.mark.parametrize("cause", CAUSES)
@@ -310,11 +309,13 @@ def test_a_rule_about_victims_can_fail(explore, monkeypatch, symptom, broken):
         SharingMachine.teardown(machine)
 
 
-def first_failure(explore):
+def expect_failure(explore, symptom):
     with pytest.raises(Exception) as caught:  # noqa: PT011
         explore(1000, long_seed())
     # Hypothesis wraps an error that its second run of the same steps does not give again.
     error = getattr(caught.value, "exceptions", [caught.value])[0]
     assert isinstance(error, AssertionError), repr(error)
     print(f"found in sequence {explore.machine.runs - 1}: {str(error).splitlines()[0]}")
-    return error
+    if not re.search(symptom, str(error)):
+        # It has found something else, and its notes give the steps.
+        raise caught.value
