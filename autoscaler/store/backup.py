@@ -36,6 +36,8 @@ class SavedCluster(Value, frozen=True):
     revisions: str = ""
     # By policy: the history of its metric, and what it has learned from that.
     learned: dict[str, str] = {}
+    # When it was written, in milliseconds, if its times have yet to follow a clock set back.
+    written: int = 0
 
 
 class Saved(Value, frozen=True):
@@ -116,7 +118,7 @@ def dump(redis: Connection) -> Saved:
 def _dump_cluster(redis: Connection, name: str, spec: str) -> SavedCluster:
     ((_, (_, nodes, _, _, rest)),) = redis.run("snapshot", [{"cluster": name, "whole": True}])
     state, tombstones, cooldowns, actions, inbox, opened, changed, unchanged, *more = rest
-    vanished, revisions, learned = more
+    vanished, revisions, learned, written = more
     by_id = _pairs(actions)
     return SavedCluster(
         spec,
@@ -131,6 +133,7 @@ def _dump_cluster(redis: Connection, name: str, spec: str) -> SavedCluster:
         _texts(vanished),
         revisions.decode(),
         {policy.decode(): text.decode(errors="replace") for policy, text in learned},
+        int(written),
     )
 
 

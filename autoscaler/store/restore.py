@@ -84,7 +84,6 @@ def _batches(commands: Sequence[Command]) -> Iterator[list[Command]]:
 
 def _commands(redis: Connection, saved: Saved) -> Iterator[Command]:
     key, version, now = redis.key, new_id(), milliseconds(redis.now())
-    written = milliseconds(saved.taken_at)
     yield "HSET", key("fleet"), "version", version, "inventory", version
     if decode_projects(saved.projects):
         yield "HSET", key("fleet"), "projects", saved.projects
@@ -100,6 +99,7 @@ def _commands(redis: Connection, saved: Saved) -> Iterator[Command]:
         fields = "state", cluster.state, "policies", policies, "revision", version
         yield "HSET", key("clusters"), name, cluster.spec
         versions = "claims", version, "nodes", version
+        written = cluster.written or milliseconds(saved.taken_at)
         yield "HSET", key("cluster", name), *fields, *versions, "written", written
         if cluster.revisions:
             decode_revisions(cluster.revisions)

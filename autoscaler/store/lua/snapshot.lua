@@ -2,9 +2,10 @@
 -- Given: cluster, and whole to get more than its nodes and claims.
 -- Returns: 'ok' and {revision, nodes, claims, totals for its quota}, followed if whole by
 --   {state, tombstones, cooldowns, actions, inbox, open, changed, unchanged, vanished, revisions,
---   learned}.
+--   learned, when it was written if that is in the future or else 0}.
 local cluster = given.cluster
-local stored = redis.call('HMGET', key('cluster', cluster), 'revision', 'state', 'policies', 'revisions')
+local stored = redis.call(
+  'HMGET', key('cluster', cluster), 'revision', 'state', 'policies', 'revisions', 'written')
 -- Totals of another type are counted anew when they are needed.
 local totals = redis.pcall('HGETALL', key('charged', cluster))
 local reply = {
@@ -35,5 +36,6 @@ reply[5] = {
   redis.call('HVALS', key('vanished', cluster)),
   stored[4] or '',
   learned,
+  tonumber(stored[5] or 0) > now + JUMP and stored[5] or 0,
 }
 return {now, 'ok', reply}
