@@ -127,10 +127,13 @@ class Clusters:
         jumped = clock.jumped
         jump = round(jumped * 1000)
         given: dict[str, object] = {"limit": limit, "shift": self._shift, "jump": jump}
+        given["time"] = round((clock.steady() + jumped) * 1000)
         if not jumped and clock.monotonic() >= self._store_offset_at:
             given |= {"offset": round(clock.offset * 1000), "clock": monotonic_clock_id()}
         try:
-            ((_, (shift, names, nudged)),) = self._redis.run("due", [given])
+            ((status, (shift, names, nudged)),) = self._redis.run("due", [given])
+            if status == "behind":
+                jumped = jump = 0
             if "offset" in given:
                 self._store_offset_at = clock.monotonic() + _STORE_OFFSET_EVERY
         except NoFleet:

@@ -1,5 +1,7 @@
 """A jump of Redis's clock stops no service, and shortens no wait."""
 
+import itertools
+
 import pytest
 
 from autoscaler.model.alarms import Event
@@ -176,3 +178,37 @@ def test_a_jump_that_shows_while_another_is_reported_counts_once(rig, jumps, oth
         ours.clusters.due()
     shift = int(rig.redis.hget(ours.redis.key("clock"), "shift"))
     assert shift / 1000 == pytest.approx(sum(jumps), abs=1)
+
+
+@pytest.mark.parametrize("jumps", [(-DAY,), (DAY, -DAY), (-DAY, -DAY)])
+def test_a_jump_back_shortens_no_busy_time_however_far_it_has_been_reported(rig, jumps):
+    rig.apply(cluster()).scale()
+    (node,) = rig.nodes()
+    workers = Worker(rig).store, Worker(rig).store
+    orders = (each for n in range(4) for each in itertools.product((0, 1), repeat=n))
+    for order in orders:
+        for store in workers * 2:
+            store.clusters.due()
+        for seconds in jumps[:-1]:
+            rig.jump(seconds)
+            workers[0].redis.sync_clock()
+        rig.jump(jumps[-1])
+        for number in order:
+            workers[number].clusters.due()
+        assert rig.report(node, "busy", seconds=400) == 200
+        for store in workers * 2:
+            store.clusters.due()
+        report = rig.store.clusters.read("web").reports.by_node[node.id]
+        assert report.until - rig.store.now() == pytest.approx(400, abs=10), order
+
+
+def test_a_backup_that_no_worker_has_corrected_for_a_jump_back_is_corrected_later(rig, tmp_path):
+    rig.apply(cluster("web", tracking("total"), max_size=20)).measure(120)
+    rig.run(Pause("web", seconds=100))
+    rig.jump(-DAY)
+    rig.backup(tmp_path / "backup")
+    rig.flush()
+    rig.restore(tmp_path / "backup")
+    rig.take_over()
+    rig.wait(120, step=20)
+    assert (rig.measure(240), rig.conditions()) == (4, {})

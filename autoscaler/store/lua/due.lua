@@ -1,12 +1,18 @@
 -- Names the clusters that are due, after dealing with any jump of the clock.
--- Given: limit; jump, which the worker has seen or 0; and shift, the sum that it knew before that.
+-- Given: limit; jump, which the worker has seen or 0; shift, the sum that it knew before that; and
+--   time, which it expects after that jump.
 --   Now and then also offset, which is Redis's time less that of the monotonic clock named clock.
--- Returns: 'ok' and {the sum of all jumps, names, the leased clusters that have updates}.
+-- Returns: 'ok', or 'behind' if the time is earlier than expected and the jump was not taken; and
+--   {the sum of all jumps, names, the leased clusters that have updates}.
 local stored = redis.call('HMGET', key('clock'), 'shift', 'latest')
 local shift, latest = tonumber(stored[1] or 0), tonumber(stored[2] or 0)
 
+-- This reply is then the first to show the worker a jump back, which its next call reports.
+-- `latest` must not go back before the shift does, or report.lua would shorten a busy time.
+local behind = given.time > now + JUMP
+
 -- Even if no worker saw it happen, a commit that is dated in the future shows a jump back.
-if given.jump ~= 0 or latest > now + JUMP then
+if not behind and (given.jump ~= 0 or latest > now + JUMP) then
   -- Every worker reports the same jump, and only the first one counts.
   if shift == given.shift then shift = shift + given.jump end
   redis.call('HSET', key('clock'), 'shift', digits(shift), 'latest', digits(now))
@@ -23,4 +29,5 @@ if given.offset then
   redis.pcall('SET', key('clock', given.clock), digits(given.offset - given.shift), 'EX', 30 * 86400)
 end
 local names = redis.call('ZRANGEBYSCORE', key('due'), '-inf', digits(now), 'LIMIT', 0, given.limit)
-return {now, 'ok', {digits(shift), names, redis.call('SRANDMEMBER', key('nudged'), 1000)}}
+local nudged = redis.call('SRANDMEMBER', key('nudged'), 1000)
+return {now, behind and 'behind' or 'ok', {digits(shift), names, nudged}}
