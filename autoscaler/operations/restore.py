@@ -19,6 +19,7 @@ from autoscaler.model.fleet import Cluster, Fleet
 from autoscaler.model.lifecycle import Goal, Phase
 from autoscaler.model.nodes import Health, Node
 from autoscaler.model.state import ClusterState, RolloutState, Trouble
+from autoscaler.model.times import shifted
 from autoscaler.model.values import plural, some
 from autoscaler.operations.backup import decode, summary
 from autoscaler.operations.base import Command, Context, Row
@@ -211,6 +212,9 @@ def _without_unfinished(
         known = map(decode_node, present.vanished + present.nodes)
         serving = {n.id: n for n in known if n.goal is Goal.SERVING and not n.untouched}
         latest = msgspec.json.decode(present.state, type=ClusterState)
+        # A worker will move all times back by what the backup's are ahead, and these with them.
+        ahead = cluster.written / 1000 - max(present.written / 1000, now)
+        latest = shifted(latest, max(ahead, 0))
     let_go = latest.let_go
     spared = serving.keys() | let_go
 

@@ -212,3 +212,21 @@ def test_a_backup_that_no_worker_has_corrected_for_a_jump_back_is_corrected_late
     rig.take_over()
     rig.wait(120, step=20)
     assert (rig.measure(240), rig.conditions()) == (4, {})
+
+
+@pytest.mark.parametrize("corrected", [True, False])
+def test_restoring_an_uncorrected_backup_keeps_the_length_of_a_pause(rig, tmp_path, corrected):
+    rig.apply(cluster()).scale()
+    if not corrected:
+        rig.run(Pause("web", seconds=300))
+    rig.jump(-DAY)
+    rig.backup(tmp_path / "backup")
+    if corrected:
+        rig.wait(10, step=5)
+        rig.run(Pause("web", seconds=300))
+    rig.restore(tmp_path / "backup", overwrite=True)
+    rig.take_over()
+    rig.wait(200, step=50)
+    assert rig.scale().code == "paused"
+    rig.wait(150, step=50)
+    assert rig.scale().code == "ok"
