@@ -132,7 +132,8 @@ class Clusters:
             given |= {"offset": round(clock.offset * 1000), "clock": monotonic_clock_id()}
         try:
             ((status, (shift, names, nudged)),) = self._redis.run("due", [given])
-            if status == "behind":
+            if status == "behind" and int(shift) == self._shift:
+                # Nobody has reported it, so the next call does, with the jump back.
                 jumped = jump = 0
             if "offset" in given:
                 self._store_offset_at = clock.monotonic() + _STORE_OFFSET_EVERY

@@ -180,6 +180,23 @@ def test_a_jump_that_shows_while_another_is_reported_counts_once(rig, jumps, oth
     assert shift / 1000 == pytest.approx(sum(jumps), abs=1)
 
 
+@pytest.mark.parametrize("jumps", [(DAY, -DAY), (-600, -DAY)])
+def test_a_jump_back_counts_after_a_worker_has_reported_the_one_before_and_died(rig, jumps):
+    rig.apply(cluster())
+    ours, theirs = Worker(rig).store, Worker(rig).store
+    for store in ours, theirs:
+        store.clusters.due()
+    rig.jump(jumps[0])
+    for store in ours, theirs:
+        store.redis.sync_clock()
+    theirs.clusters.due()
+    rig.jump(jumps[1])
+    for _ in range(3):
+        ours.clusters.due()
+    shift = int(rig.redis.hget(ours.redis.key("clock"), "shift"))
+    assert shift / 1000 == pytest.approx(sum(jumps), abs=1)
+
+
 @pytest.mark.parametrize("jumps", [(-DAY,), (DAY, -DAY), (-DAY, -DAY)])
 def test_a_jump_back_shortens_no_busy_time_however_far_it_has_been_reported(rig, jumps):
     rig.apply(cluster()).scale()
