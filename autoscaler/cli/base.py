@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from autoscaler.cli.output import warn
-from autoscaler.config.locate import find_file, find_url
 
 if TYPE_CHECKING:
     from autoscaler.api.client import Client
@@ -28,6 +27,8 @@ class Deployment:
     def __init__(
         self, config_file: Path | None, url: str | None = None, ca_file: str | None = None
     ) -> None:
+        from autoscaler.config.locate import find_url
+
         self.config_file, self.ca_file, self._flagged = config_file, ca_file, url is not None
         # A file that is named on the command line outranks an address in the environment.
         inherited = None if config_file else find_url()
@@ -47,6 +48,8 @@ class Deployment:
 
     @property
     def is_configured(self) -> bool:
+        from autoscaler.config.locate import find_file
+
         return bool(self.url or self.config_file or find_file(readable=True))
 
     def run(self, operation: "Operation[R]") -> R:

@@ -283,7 +283,7 @@ def test_doctor_warns_of_one_with_no_limits(rig):
     rig.cloud.size = 0
     rig.cloud.put("mail", "h1", cluster=None)
     rig.apply(cluster())
-    assert "mail" in dict(fleet_checks.check(rig.store, rig.settings))["unlimited"]
+    assert "mail" in dict(fleet_checks.check(rig.context))["unlimited"]
 
 
 def test_an_error_that_no_host_can_cure_is_tried_once_and_penalizes_none(rig, monkeypatch):
