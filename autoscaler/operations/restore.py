@@ -71,7 +71,7 @@ class Restore(Command[Row], frozen=True):
     def execute(self, context: Context) -> Row:
         store, path, overwrite = context.store, self.file, self.overwrite
         try:
-            saved, now = decode(self.backup, path), store.now()
+            saved, now = _dated(decode(self.backup, path)), store.now()
             present = _present(store) if overwrite else None
             whole = _with_newer_clusters(_with_moves(saved, present), present) if present else saved
             clusters = {
@@ -124,6 +124,15 @@ class Restore(Command[Row], frozen=True):
                 context.warn(f"the token {token.name} works again; revoke it if it should not")
 
 
+def _dated(saved: Saved) -> Saved:
+    """Gives each cluster the time by which a worker will tell whether the clock has gone back."""
+    clusters = {
+        name: replace(each, written=each.written or milliseconds(saved.taken_at))
+        for name, each in saved.clusters.items()
+    }
+    return replace(saved, clusters=clusters)
+
+
 def _present(store: Store) -> Saved | None:
     """Returns the clusters in the data that is being replaced, as far as they can be read."""
     try:
@@ -168,8 +177,12 @@ def _with_moves(saved: Saved, present: Saved) -> Saved:
 
 def _with_newer_clusters(saved: Saved, present: Saved) -> Saved:
     """Adds the clusters with nodes that the backup lacks, and the hosts and projects of those."""
+    # The backup's time may lie in the future, and theirs must not be moved back for that.
+    written = milliseconds(min(saved.taken_at, present.taken_at))
     newer = {
-        n: each for n, each in present.clusters.items() if each.nodes and n not in saved.clusters
+        name: replace(each, written=each.written or written)
+        for name, each in present.clusters.items()
+        if each.nodes and name not in saved.clusters
     }
     if not newer:
         return saved
@@ -213,8 +226,8 @@ def _without_unfinished(
         serving = {n.id: n for n in known if n.goal is Goal.SERVING and not n.untouched}
         latest = msgspec.json.decode(present.state, type=ClusterState)
         # A worker will move all times back by what the backup's are ahead, and these with them.
-        ahead = cluster.written / 1000 - max(present.written / 1000, now)
-        latest = shifted(latest, max(ahead, 0))
+        ahead = max(cluster.written / 1000, now) - max(present.written / 1000, now)
+        latest = shifted(latest, ahead)
     let_go = latest.let_go
     spared = serving.keys() | let_go
 

@@ -247,3 +247,23 @@ def test_restoring_an_uncorrected_backup_keeps_the_length_of_a_pause(rig, tmp_pa
     assert rig.scale().code == "paused"
     rig.wait(150, step=50)
     assert rig.scale().code == "ok"
+
+
+@pytest.mark.parametrize("name", ["web", "newer"])
+@pytest.mark.parametrize("corrected", [True, False])
+@pytest.mark.parametrize("age", [0, 2 * DAY])
+def test_restoring_a_backup_from_before_a_jump_back_keeps_the_length_of_a_pause(
+    rig, tmp_path, age, corrected, name
+):
+    rig.apply(cluster()).backup(tmp_path / "backup")
+    rig.skip(age)
+    rig.apply(cluster(), cluster("newer")).scale(cluster=name)
+    rig.run(Pause(name, seconds=300))
+    rig.jump(-DAY)
+    if corrected:
+        rig.wait(10, step=5)
+    rig.restore(tmp_path / "backup", overwrite=True)
+    rig.wait(250, step=50)
+    assert rig.scale("scale_in", cluster=name).code == "paused"
+    rig.wait(150, step=50)
+    assert rig.scale("scale_in", cluster=name).code == "ok"
