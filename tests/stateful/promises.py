@@ -80,8 +80,8 @@ class Checker:
                 self._check_decision(record, action)
         for node in record.nodes.values():
             if node.phase == "grace":
-                self._retired.setdefault(node.id, self._now())
-            elif (since := self._retired.pop(node.id, None)) and node.phase == "deleting":
+                self._retired.setdefault((name, node.id), self._now())
+            elif (since := self._retired.pop((name, node.id), None)) and node.phase == "deleting":
                 assert self._now() - since >= GRACE - 3, (
                     f"promise 3: a grace period was cut short: {node}"
                 )
