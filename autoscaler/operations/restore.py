@@ -71,12 +71,15 @@ class Restore(Command[Row], frozen=True):
     def execute(self, context: Context) -> Row:
         store, path, overwrite = context.store, self.file, self.overwrite
         try:
-            saved, now = _dated(decode(self.backup, path)), store.now()
+            saved, now = decode(self.backup, path), store.now()
             present = _present(store) if overwrite else None
             whole = _with_newer_clusters(_with_moves(saved, present), present) if present else saved
             clusters = {
                 name: _without_unfinished(
-                    cluster, now, present.clusters.get(name) if present else None
+                    cluster,
+                    whole.written(name),
+                    now,
+                    present.clusters.get(name) if present else None,
                 )
                 for name, cluster in whole.clusters.items()
             }
@@ -124,15 +127,6 @@ class Restore(Command[Row], frozen=True):
                 context.warn(f"the token {token.name} works again; revoke it if it should not")
 
 
-def _dated(saved: Saved) -> Saved:
-    """Gives each cluster the time by which a worker will tell whether the clock has gone back."""
-    clusters = {
-        name: replace(each, written=each.written or milliseconds(saved.taken_at))
-        for name, each in saved.clusters.items()
-    }
-    return replace(saved, clusters=clusters)
-
-
 def _present(store: Store) -> Saved | None:
     """Returns the clusters in the data that is being replaced, as far as they can be read."""
     try:
@@ -143,7 +137,7 @@ def _present(store: Store) -> Saved | None:
     clusters = {}
     for name, cluster in found.clusters.items():
         with suppress(msgspec.DecodeError):
-            _without_unfinished(cluster, 0, cluster)
+            _without_unfinished(cluster, written=0, now=0, present=cluster)
             msgspec.json.decode(cluster.spec, type=Cluster)
             clusters[name] = cluster
     try:
@@ -216,7 +210,7 @@ def _project_warnings(restored: Saved, present: Saved) -> Iterator[str]:
 
 
 def _without_unfinished(
-    cluster: SavedCluster, now: float, present: SavedCluster | None
+    cluster: SavedCluster, written: int, now: float, present: SavedCluster | None
 ) -> SavedCluster:
     """Returns a cluster with nothing under way. `present` is the one that it replaces."""
     serving: dict[str, Node] = {}
@@ -226,7 +220,7 @@ def _without_unfinished(
         serving = {n.id: n for n in known if n.goal is Goal.SERVING and not n.untouched}
         latest = msgspec.json.decode(present.state, type=ClusterState)
         # A worker will move all times back by what the backup's are ahead, and these with them.
-        ahead = max(cluster.written / 1000, now) - max(present.written / 1000, now)
+        ahead = max(written / 1000, now) - max(present.written / 1000, now)
         latest = shifted(latest, ahead)
     let_go = latest.let_go
     spared = serving.keys() | let_go

@@ -10,7 +10,7 @@ from autoscaler.model.fleet import HostKey
 from autoscaler.model.values import Value
 from autoscaler.store.audit import AuditLog
 from autoscaler.store.compression import expand
-from autoscaler.store.connection import Connection
+from autoscaler.store.connection import Connection, milliseconds
 from autoscaler.store.fleets import FleetChanged, Fleets, despite_other_applies
 from autoscaler.store.hosts import Hosts
 from autoscaler.store.tokens import Tokens
@@ -63,6 +63,10 @@ class Saved(Value, frozen=True):
     former_projects: dict[str, str] = {}
     # The fleet's `projects`.
     projects: str = "[]"
+
+    def written(self, cluster: str) -> int:
+        """Returns the time, in milliseconds, by which a worker tells that the clock went back."""
+        return self.clusters[cluster].written or milliseconds(self.taken_at)
 
 
 @despite_other_applies

@@ -99,8 +99,7 @@ def _commands(redis: Connection, saved: Saved) -> Iterator[Command]:
         fields = "state", cluster.state, "policies", policies, "revision", version
         yield "HSET", key("clusters"), name, cluster.spec
         versions = "claims", version, "nodes", version
-        written = cluster.written or milliseconds(saved.taken_at)
-        yield "HSET", key("cluster", name), *fields, *versions, "written", written
+        yield "HSET", key("cluster", name), *fields, *versions, "written", saved.written(name)
         if cluster.revisions:
             decode_revisions(cluster.revisions)
             yield "HSET", key("cluster", name), "revisions", cluster.revisions
