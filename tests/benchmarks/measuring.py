@@ -1,5 +1,6 @@
 """Taking both sides of a ratio in turns, and the fleet that they are measured on."""
 
+import ctypes
 import random
 import statistics
 import time
@@ -43,6 +44,13 @@ def in_turns(rounds, *sides):
     """The median of what each side returns."""
     samples = [[side() for side in sides] for _ in range(rounds)]
     return [statistics.median(column) for column in zip(*samples, strict=True)]
+
+
+def cpu_seconds(pid):
+    """Another process's CPU time. psutil counts it in ticks of 10 ms, and a scrape takes one."""
+    clock = ctypes.c_int()
+    assert ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)) == 0
+    return time.clock_gettime(clock.value)
 
 
 def timed(operation, repeats=1, clock=time.process_time):

@@ -8,6 +8,7 @@ import psutil
 
 from tests.benchmarks.measuring import PROFILE, Row, inventory
 from tests.benchmarks.path import alarm, until_stored
+from tests.helpers.servers import wait_for
 
 
 def _command(deployment, *words):
@@ -30,10 +31,14 @@ def _measure(deployment, hosts):
 
     figures["`apply`", "s"], _ = _command(deployment, "apply", path)
     deployment.up()
-    start = time.monotonic()
+    worker, filter_worker = (psutil.Process(each.pid) for each in deployment.processes)
+    # Reading the hosts is part of starting.
+    wait_for(lambda: filter_worker.cpu_percent(interval=0.5) < 10)
+    start = deployment.store.now()
     deployment.publish(*(alarm(name, count=100) for name in names))
     until_stored(deployment, names, 1)
-    figures["Growing every cluster to 100 nodes", "s"] = time.monotonic() - start
+    end = max(deployment.history(name)[0].finished_at for name in names)
+    figures["Growing every cluster to 100 nodes", "s"] = end - start
     figures["`status`", "s"], status = _command(deployment, "status")
     assert sum(row["size"] for row in status) == hosts
     figures["`hosts`", "s"], listed = _command(deployment, "hosts")
@@ -41,7 +46,6 @@ def _measure(deployment, hosts):
     for action in ("scale-out", "scale-in"):
         assert _command(deployment, action, names[0], "--wait")[1]["code"] == "ok"
 
-    worker, filter_worker = (psutil.Process(each.pid) for each in deployment.processes)
     figures["The worker's memory", "MB"] = worker.memory_info().rss / 1e6
     figures["The filter worker's memory", "MB"] = filter_worker.memory_info().rss / 1e6
     figures["Redis's memory", "MB"] = (redis.info("memory")["used_memory"] - empty) / 1e6

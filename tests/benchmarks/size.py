@@ -2,14 +2,14 @@
 
 import contextlib
 import json
+import resource
 import subprocess
 import time
 from contextlib import ExitStack
 
-import psutil
 import requests
 
-from tests.benchmarks.measuring import PROFILE, Row, in_turns, inventory
+from tests.benchmarks.measuring import PROFILE, Row, cpu_seconds, in_turns, inventory
 from tests.benchmarks.path import alarm, until_stored
 from tests.helpers.fleets import policy, scaling
 from tests.helpers.ports import LOOPBACK, free_port
@@ -26,12 +26,10 @@ def _cpu_milliseconds(deployment, work):
     """Counts the services, Redis and any command that `work` runs."""
 
     def used():
-        services = (psutil.Process(each.pid).cpu_times()[:2] for each in deployment.processes)
+        services = sum(cpu_seconds(each.pid) for each in deployment.processes)
         redis = deployment.redis.info("cpu")
-        commands = psutil.Process().cpu_times()[2:4]
-        return (
-            sum(map(sum, services)) + redis["used_cpu_sys"] + redis["used_cpu_user"] + sum(commands)
-        )
+        commands = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+        return services + redis["used_cpu_sys"] + redis["used_cpu_user"] + commands
 
     before = used()
     work()
@@ -122,7 +120,7 @@ def rows(deploy):
                 _reports(deploy, stack, clusters, n // clusters) for n in (100_000, 1000)
             )
             for what, *sides in zip(("`status`", "A scrape"), large, small, strict=True):
-                times = in_turns(3, *sides)
+                times = in_turns(7, *sides)
                 yield Row(
                     f"{what}, 100,000 nodes in {clusters:,} clusters; 1,000 in as many",
                     *times,
