@@ -38,6 +38,8 @@ class SavedCluster(Value, frozen=True):
     learned: dict[str, str] = {}
     # When it was written, in milliseconds, if its times have yet to follow a clock set back.
     written: int = 0
+    # The pool's limit, by which reports are judged even before a worker has read the cluster.
+    max_jobs: Annotated[int, msgspec.Meta(ge=0)] = 0
 
 
 class Saved(Value, frozen=True):
@@ -122,7 +124,7 @@ def dump(redis: Connection) -> Saved:
 def _dump_cluster(redis: Connection, name: str, spec: str) -> SavedCluster:
     ((_, (_, nodes, _, _, rest)),) = redis.run("snapshot", [{"cluster": name, "whole": True}])
     state, tombstones, cooldowns, actions, inbox, opened, changed, unchanged, *more = rest
-    vanished, revisions, learned, written = more
+    vanished, revisions, learned, written, max_jobs = more
     by_id = _pairs(actions)
     return SavedCluster(
         spec,
@@ -138,6 +140,7 @@ def _dump_cluster(redis: Connection, name: str, spec: str) -> SavedCluster:
         revisions.decode(),
         {policy.decode(): text.decode(errors="replace") for policy, text in learned},
         int(written),
+        max_jobs,
     )
 
 

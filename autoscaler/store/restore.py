@@ -103,6 +103,8 @@ def _commands(redis: Connection, saved: Saved) -> Iterator[Command]:
         if cluster.revisions:
             decode_revisions(cluster.revisions)
             yield "HSET", key("cluster", name), "revisions", cluster.revisions
+        if cluster.max_jobs:
+            yield "HSET", key("cluster", name), "max_jobs", cluster.max_jobs
         yield "ZADD", key("unlisted"), "+inf", name
         yield "ZADD", key("due"), now, name
         for text in cluster.nodes:

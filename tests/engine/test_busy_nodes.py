@@ -6,7 +6,7 @@ from autoscaler.operations.actions import CancelAction
 from autoscaler.operations.clusters import Pause, Resume
 from autoscaler.operations.hosts import DrainHost
 from tests.helpers.fleets import cluster, host, policy, scaling
-from tests.helpers.jobs import in_phase, tell, work
+from tests.helpers.jobs import boot, in_phase, pool, tell, waiting, work
 from tests.helpers.scenarios import imaged, images
 
 WITH_TOKEN = {"options": {"user_data": "${autoscaler.node_token}"}}
@@ -245,3 +245,15 @@ def test_restore_presumes_jobs_and_deletes_no_node_that_was_finishing_one(rig, t
     rig.wait(120, step=60)
     assert rig.scale("resize", size=0).code == "busy"
     assert {old.id, other.id} < set(rig.cloud.machines)
+
+
+@pytest.mark.parametrize("emptied", [True, False])
+def test_max_jobs_holds_from_a_restore_until_the_first_step(rig, tmp_path, emptied):
+    waiting(rig.apply(cluster("web", pool(max_jobs=2))), 1)
+    (node,) = boot(rig)
+    rig.backup(tmp_path / "backup")
+    if emptied:
+        rig.flush()
+    rig.restore(tmp_path / "backup", overwrite=not emptied)
+    answers = [rig.report(node, each) for each in ("busy", "idle") * 2]
+    assert (answers, rig.report(node, "busy")) == ([200] * 4, 409)

@@ -2,10 +2,11 @@
 -- Given: cluster, and whole to get more than its nodes and claims.
 -- Returns: 'ok' and {revision, nodes, claims, totals for its quota}, followed if whole by
 --   {state, tombstones, cooldowns, actions, inbox, open, changed, unchanged, vanished, revisions,
---   learned, when it was written if that is in the future or else 0}.
+--   learned, when it was written if that is in the future or else 0, max_jobs}.
 local cluster = given.cluster
 local stored = redis.call(
-  'HMGET', key('cluster', cluster), 'revision', 'state', 'policies', 'revisions', 'written')
+  'HMGET', key('cluster', cluster),
+  'revision', 'state', 'policies', 'revisions', 'written', 'max_jobs')
 -- Totals of another type are counted anew when they are needed.
 local totals = redis.pcall('HGETALL', key('charged', cluster))
 local reply = {
@@ -37,5 +38,6 @@ reply[5] = {
   stored[4] or '',
   learned,
   tonumber(stored[5] or 0) > now + JUMP and stored[5] or 0,
+  tonumber(stored[6]) or 0,
 }
 return {now, 'ok', reply}
