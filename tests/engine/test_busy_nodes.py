@@ -257,3 +257,17 @@ def test_max_jobs_holds_from_a_restore_until_the_first_step(rig, tmp_path, empti
     rig.restore(tmp_path / "backup", overwrite=not emptied)
     answers = [rig.report(node, each) for each in ("busy", "idle") * 2]
     assert (answers, rig.report(node, "busy")) == ([200] * 4, 409)
+
+
+@pytest.mark.parametrize("stepped", [True, False])
+def test_job_that_ends_after_a_restore_counts_towards_max_jobs(rig, tmp_path, stepped):
+    waiting(rig.apply(cluster("web", pool(max_jobs=1))), 1)
+    (node,) = boot(rig)
+    tell(rig, node, "busy", job="a")
+    rig.backup(tmp_path / "backup")
+    rig.restore(tmp_path / "backup", overwrite=True)
+    if stepped:
+        rig.settle()
+    assert (rig.report(node, "idle", job="a"), rig.report(node, "busy", job="b")) == (200, 409)
+    rig.wait(1)
+    assert (node.id in rig.cloud.machines, rig.violations()) == (False, [])

@@ -50,6 +50,8 @@ if was == 'busy' and not (asks or late_idle) then
   work, report.jobs = has_successor and not node.protected and 'done' or 'idle', report.jobs + 1
 end
 local max_jobs = tonumber(redis.call('HGET', hash, 'max_jobs') or 0)
+-- A backup holds no reports, so it may have had a job, though no worker has presumed that yet.
+if max_jobs > 0 and node.restored and not (last or asks) then report.jobs = 1 end
 if given.work == 'done' or (work == 'idle' and max_jobs > 0 and report.jobs >= max_jobs) then
   work = 'done'
 end
