@@ -140,7 +140,8 @@ def _dump_cluster(redis: Connection, name: str, spec: str) -> SavedCluster:
         revisions.decode(),
         {policy.decode(): text.decode(errors="replace") for policy, text in learned},
         int(written),
-        max_jobs,
+        # A damaged one must not spoil the file. A worker stores it anew.
+        max(max_jobs, 0),
     )
 
 

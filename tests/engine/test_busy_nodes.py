@@ -271,3 +271,13 @@ def test_job_that_ends_after_a_restore_counts_towards_max_jobs(rig, tmp_path, st
     assert (rig.report(node, "idle", job="a"), rig.report(node, "busy", job="b")) == (200, 409)
     rig.wait(1)
     assert (node.id in rig.cloud.machines, rig.violations()) == (False, [])
+
+
+@pytest.mark.parametrize("damage", ["-1", "inf", "many"])
+def test_damaged_max_jobs_stops_no_backup_and_is_stored_anew(rig, tmp_path, damage):
+    waiting(rig.apply(cluster("web", pool(max_jobs=2))), 1)
+    rig.store.redis.call("HSET", rig.store.redis.key("cluster", "web"), "max_jobs", damage)
+    rig.backup(tmp_path / "backup")
+    rig.restore(tmp_path / "backup", overwrite=True)
+    rig.wait(120, step=60)
+    assert rig.store.clusters.read("web").reports.max_jobs == 2
