@@ -342,7 +342,10 @@ class EngineMachine(RigMachine):
                     jobs.remove(job)
                     job()
             with suppress(AutoscalerError):
-                self.rig.run(ForgetNodes(name, [vm.id], 10))
+                (row,) = self.rig.run(ForgetNodes(name, [vm.id], 10))
+                # It has moved since the last listing, so the operator is left to remove its mark.
+                if row["mark_error"] and vm.host != row["host"]:
+                    vm.unmark()
         self.go_on(then)
 
     @rule(name=clusters, number=picks, then=afterwards)

@@ -119,6 +119,20 @@ def test_a_promise_about_jobs_can_fail(explore, broken, edit, symptom, step, arg
         EngineMachine.teardown(machine)
 
 
+def test_a_machine_that_moved_just_before_it_was_forgotten_is_left_alone(explore):
+    machine = explore.machine()
+    try:
+        machine.start(can_mark=True, workers=1)
+        vm = machine.pick("web", 0)
+        machine.machine_changes("web", 0, "migrates", "h1" if vm.host == "h2" else "h2", (0, 0))
+        machine.forget("web", 0, (0, 90))
+        assert vm.id in machine.rig.store.clusters.read("web").state.forgotten
+        machine.recover()
+        assert vm in machine.cloud.of(None)
+    finally:
+        EngineMachine.teardown(machine)
+
+
 @pytest.mark.long
 @pytest.mark.timeout(7200)
 @pytest.mark.parametrize(

@@ -63,6 +63,10 @@ class Vm:
     hangs: bool = False
     failed: bool = False
 
+    def unmark(self):
+        self.cluster, self.marked_protected, self.protected = None, False, False
+        self.work = Worked(presumed=True)
+
 
 class Cloud(Driver):
     """Whatever it is asked to do that breaks a promise goes into `wrongs`."""
@@ -152,9 +156,7 @@ class Cloud(Driver):
         vm.cluster, vm.marked_protected = machine.cluster, protected
 
     def unmark(self, machine, timeout):
-        vm = self._markable(machine)
-        vm.cluster, vm.marked_protected, vm.protected = None, False, False
-        vm.work = Worked(presumed=True)
+        self._markable(machine).unmark()
 
     def _markable(self, machine):
         if not self.can_mark:
