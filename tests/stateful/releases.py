@@ -137,19 +137,16 @@ class ReleaseMachine(EngineMachine):
             if (node := table.get(id_)) and node.goal == "gone" and node.action in rolling
             if node.healthy and (node.probe is None or node.probe.health != "unhealthy")
         ]
-        if not taken:
-            return
-        if self.delete_first:
+        heirs = {old.replaces: table.get(id_) for id_, old in stored.items() if old}
+        successors = [node for each in taken if (node := heirs.get(each.id))]
+        # Even with `delete_first`, a canary may be made first, in the room of a missing node.
+        if self.delete_first and sum(map(_serves, successors)) < len(taken):
             # Nodes that a scale-out is still making have never been capacity.
             places = sum(n.status == "active" or bool(n.replaces) for n in table.counted)
             places = max(places, record.cluster.min_size)
             left, least = sum(map(_serves, table.counted)), places - self.batch
         else:
-            heirs = {old.replaces: table.get(id_) for id_, old in stored.items() if old}
-            left = sum(
-                bool((n := heirs.get(each.id)) and n.phase != "probing" and n.healthy)
-                for each in taken
-            )
+            left = sum(node.phase != "probing" and node.healthy for node in successors)
             least = len(taken)
         if left < least:
             self.cloud.wrongs.append(f"releases: healthy capacity fell to {left} of {least}")

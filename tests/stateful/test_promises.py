@@ -297,6 +297,24 @@ def test_a_promise_about_releases_can_fail(explore, monkeypatch, symptom, broken
         EngineMachine.teardown(machine)
 
 
+@with_releases
+def test_a_canary_that_is_made_first_takes_no_capacity(explore):
+    machine = explore.machine()
+    try:
+        machine.start(workers=1, batch=1, delete_first=True)
+        machine.resize("web", 4, (0, 90))
+        # The last good profile is now one that fails to make the missing node.
+        machine.release("never")
+        machine.redis_is_emptied((0, 90))
+        machine.node_fails(0, "dies", (0, 150))
+        machine.host_dies_or_returns(machine.pick("web", 0).host, (0, 45))
+        machine.let_a_release_run("good", 330)
+        machine.promises_hold()
+        assert machine.image in {vm.image for vm in machine.cloud.of("web")}
+    finally:
+        EngineMachine.teardown(machine)
+
+
 # By symptom: a fault as an edit, and what should spare the nodes of `batch`.
 SHARING_FAULTS = {
     "was busy": ((StepContext, "is_busy", "return ", "return False and "), "busy"),
