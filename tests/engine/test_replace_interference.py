@@ -261,6 +261,30 @@ def test_replacement_whose_successor_vanishes_reports_no_growth(rig):
     assert (set(rig.cloud.machines), rig.violations()) == (old, [])
 
 
+def test_successor_of_a_node_that_vanishes_keeps_a_full_cluster_at_its_maximum(make_rig):
+    rig = make_rig(reconcile_interval=5)
+    old = min(outdate(rig, max_size=4))
+    message = rig.send("replace", nodes=[old])
+    creates = rig.worker.until_started("create")
+    del rig.cloud.machines[old]
+    for _ in range(4):
+        rig.skip(6)
+        rig.settle()
+    rig.worker.jobs += creates
+    rig.wait(12, step=6)
+    changes = {each.request.action: each.change for each in rig.history()}
+    assert (rig.action(message).code, changes["replace"], changes["vanish"]) == ("ok", 1, -1)
+    assert (len(rig.cloud.machines), rig.violations()) == (4, [])
+
+
+def test_checker_finds_a_replacement_that_leaves_a_node_too_many(rig, monkeypatch):
+    old = min(outdate(rig, max_size=4))
+    monkeypatch.setattr("autoscaler.engine.requests.successors._retire", lambda *_: None)
+    rig.scale("replace", nodes=[old])
+    (problem,) = rig.violations()
+    assert "took the size to 5" in problem
+
+
 def test_delete_first_goes_on_once_its_failing_delete_works(rig):
     outdate(rig)
     rig.cloud.broken["delete"] = {"*"}

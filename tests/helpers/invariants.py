@@ -1,8 +1,10 @@
 """The one checker that every fault test ends with."""
 
+import math
 from collections import Counter
 
 from autoscaler.model.actions import Status
+from autoscaler.model.alarms import Event
 from autoscaler.model.nodes import NodeStatus
 from autoscaler.store.encoding import decode_allocation
 
@@ -65,10 +67,24 @@ def _sizes(record, history):
         yield f"the history adds up to {total} nodes, and there are {len(record.members)}"
     bounds = record.cluster.bounds(1000)
     for action in history:
-        if action.change and action.request.id:
-            size = action.size_before + action.change
-            if size > bounds.high if action.change > 0 else size < bounds.low:
-                yield f"action {action.id} took the size to {size}"
+        if action.request.id and (change := _net_change(action, history)):
+            size = action.size_before + change
+            if size > bounds.high if change > 0 else size < bounds.low:
+                kind = action.request.action
+                yield f"{kind} {action.id} took the size to {size}: {action.reason}"
+
+
+def _net_change(action, history):
+    """A successor whose predecessor vanishes counts as added, and the vanishing as a removal."""
+    if action.request.action is not Event.REPLACE or action.change <= 0:
+        return action.change
+    vanished = (
+        each.change
+        for each in history
+        if each.request.action is Event.VANISH
+        and action.received_at <= each.received_at <= (action.finished_at or math.inf)
+    )
+    return max(action.change + sum(vanished), 0)
 
 
 def _machines(record, machines):
