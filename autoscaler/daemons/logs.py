@@ -109,4 +109,14 @@ class _Bridge(logging.Handler):
             return
         # structlog knows only the five standard levels.
         level = min(max(record.levelno // 10 * 10, logging.DEBUG), logging.CRITICAL)
-        structlog.get_logger().log(level, message, logger=record.name, exc_info=record.exc_info)
+        error = record.exc_info[1] if record.exc_info else None
+        cause: dict[str, object] = {"exc_info": record.exc_info}
+        if is_chatty and _is_broker_error(error):
+            cause = {"error": f"{type(error).__name__}: {error}"}
+        structlog.get_logger().log(level, message, logger=record.name, **cause)
+
+
+def _is_broker_error(error: BaseException | None) -> bool:
+    """Returns whether an error comes from the broker or its connection, and so not from a bug."""
+    library = type(error).__module__.partition(".")[0]
+    return isinstance(error, OSError) or library in _CHATTY_LIBRARIES

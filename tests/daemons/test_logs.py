@@ -3,6 +3,8 @@ import json
 import logging
 import warnings
 
+import amqp
+import oslo_messaging
 import pytest
 import structlog
 
@@ -87,6 +89,28 @@ def test_only_the_noise_of_libraries_is_dropped():
     rabbit.warning("Number of call queues is 11. There could be a leak.")
     rabbit.warning("unreachable")
     assert [line["event"] for line in lines(stream)] == ["unreachable"]
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        ConnectionResetError(104, "Connection reset by peer"),
+        amqp.RecoverableConnectionError("connection already closed"),
+        oslo_messaging.MessageDeliveryFailure("the reply queue is gone"),
+    ],
+)
+def test_lost_broker_is_logged_without_a_traceback_and_a_bug_with_one(error):
+    stream = start()
+    rabbit = logging.getLogger("oslo.messaging._drivers.impl_rabbit")
+    for each in error, KeyError("bug"):
+        try:
+            raise each
+        except type(each):
+            rabbit.exception("skipping a message")
+    lost, bug = lines(stream)
+    assert (lost["level"], lost["error"]) == ("error", f"{type(error).__name__}: {error}")
+    assert "exception" not in lost
+    assert bug["exception"].startswith("Traceback")
 
 
 def test_a_stream_that_fails_loses_only_that_line():
