@@ -20,6 +20,15 @@ _PASSWORD_PARAMETER = re.compile(r"(?<=password=)[^&]+", re.IGNORECASE)
 _CHATTY_LIBRARIES = "amqp", "kombu", "oslo", "oslo_config", "oslo_messaging", "stevedore"
 # Warnings from those libraries that an operator can do nothing about.
 _NOISE = re.compile("could be a leak|deprecat", re.IGNORECASE)
+# By name, since only the transport may import these libraries.
+_BROKER_ERRORS = {
+    "builtins.OSError",
+    "amqp.exceptions.AMQPError",
+    "kombu.exceptions.OperationalError",
+    "oslo_messaging.exceptions.MessageDeliveryFailure",
+    "oslo_messaging.exceptions.MessageUndeliverable",
+    "oslo_messaging.exceptions.MessagingTimeout",
+}
 
 
 def setup_logging(level: str = "INFO", stream: TextIO | None = None) -> None:
@@ -117,6 +126,5 @@ class _Bridge(logging.Handler):
 
 
 def _is_broker_error(error: BaseException | None) -> bool:
-    """Returns whether an error comes from the broker or its connection, and so not from a bug."""
-    library = type(error).__module__.partition(".")[0]
-    return isinstance(error, OSError) or library in _CHATTY_LIBRARIES
+    """Returns whether an error is one of a socket, a channel or a delivery."""
+    return any(f"{cls.__module__}.{cls.__name__}" in _BROKER_ERRORS for cls in type(error).__mro__)

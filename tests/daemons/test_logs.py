@@ -4,6 +4,7 @@ import logging
 import warnings
 
 import amqp
+import kombu.exceptions
 import oslo_messaging
 import pytest
 import structlog
@@ -96,13 +97,20 @@ def test_only_the_noise_of_libraries_is_dropped():
     [
         ConnectionResetError(104, "Connection reset by peer"),
         amqp.RecoverableConnectionError("connection already closed"),
+        kombu.exceptions.OperationalError("connection refused"),
         oslo_messaging.MessageDeliveryFailure("the reply queue is gone"),
+        oslo_messaging.MessageUndeliverable("no route", "exchange", "key", "message"),
+        oslo_messaging.MessagingTimeout("no reply"),
     ],
 )
-def test_lost_broker_is_logged_without_a_traceback_and_a_bug_with_one(error):
+@pytest.mark.parametrize(
+    "other",
+    [KeyError("bug"), kombu.exceptions.EncodeError("bug"), oslo_messaging.UnsupportedVersion("9")],
+)
+def test_lost_broker_is_logged_without_a_traceback_and_a_bug_with_one(error, other):
     stream = start()
     rabbit = logging.getLogger("oslo.messaging._drivers.impl_rabbit")
-    for each in error, KeyError("bug"):
+    for each in error, other:
         try:
             raise each
         except type(each):
