@@ -285,6 +285,30 @@ def test_checker_finds_a_replacement_that_leaves_a_node_too_many(rig, monkeypatc
     assert "took the size to 5" in problem
 
 
+@pytest.mark.parametrize("other_is_replaced", [False, True])
+def test_checker_excuses_no_surplus_by_another_nodes_vanishing(
+    make_rig, monkeypatch, other_is_replaced
+):
+    rig = make_rig(reconcile_interval=5)
+    old, other, *_ = sorted(outdate(rig, max_size=4))
+    monkeypatch.setattr("autoscaler.engine.requests.successors._retire", lambda *_: None)
+    for node in [other, old] if other_is_replaced else [old]:
+        message = rig.send("replace", nodes=[node])
+    creates = rig.worker.until_started("create")
+    del rig.cloud.machines[other]
+    for _ in range(4):
+        rig.skip(6)
+        rig.settle()
+    if not other_is_replaced:
+        rig.send("scale_out")
+        rig.settle()
+    rig.worker.jobs += creates
+    rig.wait(36, step=6)
+    assert len(rig.cloud.machines) == 5
+    (problem,) = rig.violations()
+    assert f"{rig.action(message).id} took the size to 5" in problem
+
+
 def test_delete_first_goes_on_once_its_failing_delete_works(rig):
     outdate(rig)
     rig.cloud.broken["delete"] = {"*"}

@@ -84,7 +84,9 @@ def _net_change(action, history):
         if each.request.action is Event.VANISH
         and action.received_at <= each.received_at <= (action.finished_at or math.inf)
     )
-    return max(action.change + sum(vanished), 0)
+    # The history names no predecessor, but one that vanished is not among those replaced.
+    excused = min(-sum(vanished), action.to_replace - action.replaced)
+    return max(action.change - excused, 0)
 
 
 def _machines(record, machines):
