@@ -48,6 +48,8 @@ def test_node_that_renews_is_not_lost_whatever_the_listings_say(rig):
     node = one_node(rig, LOST)
     rig.cloud.hidden.add(node.id)
     for _ in range(5):
+        # Reports are timed to the millisecond, and this one must come after the last listing.
+        rig.skip(1)
         assert tell(rig, node, "busy") == 200
         rig.wait(60)
     assert rig.balancer.told == []
