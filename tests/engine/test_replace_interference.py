@@ -267,9 +267,7 @@ def test_successor_of_a_node_that_vanishes_keeps_a_full_cluster_at_its_maximum(m
     message = rig.send("replace", nodes=[old])
     creates = rig.worker.until_started("create")
     del rig.cloud.machines[old]
-    for _ in range(4):
-        rig.skip(6)
-        rig.settle()
+    rig.wait(24, step=6)
     rig.worker.jobs += creates
     rig.wait(12, step=6)
     changes = {each.request.action: each.change for each in rig.history()}
@@ -296,9 +294,7 @@ def test_checker_excuses_no_surplus_by_another_nodes_vanishing(
         message = rig.send("replace", nodes=[node])
     creates = rig.worker.until_started("create")
     del rig.cloud.machines[other]
-    for _ in range(4):
-        rig.skip(6)
-        rig.settle()
+    rig.wait(24, step=6)
     if not other_is_replaced:
         rig.send("scale_out")
         rig.settle()
