@@ -66,10 +66,9 @@ class AdoptMachines(Command[list[Row]], frozen=True):
         context.edit(self.cluster, partial(_prepare_adoption, machines=chosen.values()))
         rows = []
         for node, error in machines.call_each(nodes, mark):
-            if error is None:
-                context.edit(self.cluster, partial(_adopt, machines=[chosen[node.id]]))
-                # Even if a listing was the first to record it.
-                context.note_change("", self.cluster)
+            record = partial(_adopt, machines=[chosen[node.id]])
+            if error is None and not context.edit(self.cluster, record):
+                context.note_change(f"adopted {node.name}, which was on record", self.cluster)
             rows.append(machines.row(node, error))
         return rows
 
@@ -261,9 +260,13 @@ def _prepare_adoption(ctx: StepContext, machines: Collection[Listed]) -> None:
         ctx.record.lift_tombstone(machine.id)
 
 
-def _adopt(ctx: StepContext, machines: Collection[Listed]) -> None:
-    """Records machines that the driver has marked. A listing may have found some first."""
+def _adopt(ctx: StepContext, machines: Collection[Listed]) -> set[str]:
+    """Records machines that the driver has marked, and returns the ids that were not on record.
+
+    A listing may have found some first.
+    """
     state, ids = ctx.record.state, {machine.id for machine in machines}
+    new = {id_ for id_ in ids if id_ not in ctx.record.nodes}
     unmarked = {id_: end for id_, end in state.unmarked.items() if id_ not in ids}
     ctx.update_state(forgotten=state.forgotten - ids, unmarked=unmarked)
     for machine in machines:
@@ -273,6 +276,7 @@ def _adopt(ctx: StepContext, machines: Collection[Listed]) -> None:
             born = min(machine.created_at or node.created_at, node.created_at)
             ctx.update_node(node, created_at=born, unproven=False, restored=False)
         ctx.record.assign(ctx.record.nodes[machine.id])
+    return new
 
 
 def drop_node(ctx: StepContext, name: str, *, unmarked: bool) -> None:

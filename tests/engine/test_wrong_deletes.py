@@ -4,6 +4,7 @@ import pytest
 
 from autoscaler.integrations.sources.base import Reading
 from autoscaler.model.errors import AutoscalerError, BadInput
+from autoscaler.operations.audit import ListAudit
 from autoscaler.operations.marks import AdoptMachines, ForgetNodes, ProtectNode, UnprotectNode
 from autoscaler.operations.nodes import ListNodes
 from autoscaler.operations.scaling import Replace, ScaleIn
@@ -165,6 +166,7 @@ def test_machine_whose_id_was_once_deleted_can_be_adopted(rig, monkeypatch, days
     rig.worker.jobs += late
     rig.wait(180, step=60)
     assert (row["mark_error"], list(rig.cloud.machines)) == (None, [node.id])
+    assert rig.run(ListAudit(limit=1))[0]["detail"].count("adopted restored") == 1
     assert ([each.status for each in rig.nodes()], rig.violations()) == (["active"], [])
 
 
