@@ -52,6 +52,8 @@ FLEET = "wirte.json größe/web.json"
 
 
 def put_machines(site):
+    # Else the first listing may record a machine before the `adopt` that has marked it does.
+    wait_for(lambda: site.store.clusters.read("web").state.listing.good_at)
     for number in 1, 2, 3:
         where = "h1" if number < 3 else "elsewhere"
         machine = {"id": f"m{number}", "name": f"alt-{number}/ü", "host": where}
