@@ -2,9 +2,11 @@
 
 import pytest
 
+from autoscaler.engine.context import StepContext
 from autoscaler.operations.actions import CancelAction
 from autoscaler.operations.clusters import Pause, Resume
 from autoscaler.operations.hosts import DrainHost
+from autoscaler.store.node_table import NodeTable
 from tests.helpers.fleets import cluster, host, policy
 from tests.helpers.scenarios import active, imaged
 
@@ -273,6 +275,40 @@ def test_successor_of_a_node_that_vanishes_keeps_a_full_cluster_at_its_maximum(m
     changes = {each.request.action: each.change for each in rig.history()}
     assert (rig.action(message).code, changes["replace"], changes["vanish"]) == ("ok", 1, -1)
     assert (len(rig.cloud.machines), rig.violations()) == (4, [])
+
+
+def scale_out_while_a_vanished_node_is_replaced(rig):
+    old = min(outdate(rig, max_size=4))
+    rig.send("replace", nodes=[old])
+    creates = rig.worker.until_started("create")
+    del rig.cloud.machines[old]
+    rig.wait(24, step=6)
+    message = rig.send("scale_out")
+    rig.settle()
+    rig.worker.jobs += creates
+    rig.wait(60, step=6)
+    return rig.action(message)
+
+
+def test_successor_of_a_vanished_node_leaves_no_room_to_scale_out(make_rig):
+    rig = make_rig(reconcile_interval=5)
+    assert scale_out_while_a_vanished_node_is_replaced(rig).code == "above_max"
+    assert (len(rig.cloud.machines), rig.violations()) == (4, [])
+
+
+def test_checker_finds_a_vanished_nodes_room_filled_twice(make_rig, monkeypatch):
+    def without_successors(ctx):
+        return ctx.record.nodes.size - len(ctx._placed_successors())
+
+    def counted(nodes):
+        return [node for node in nodes.members if not node.replaces]
+
+    monkeypatch.setattr(StepContext, "present_size", property(without_successors))
+    monkeypatch.setattr(NodeTable, "counted", property(counted))
+    rig = make_rig(reconcile_interval=5)
+    assert scale_out_while_a_vanished_node_is_replaced(rig).code == "ok"
+    (problem,) = rig.violations()
+    assert (len(rig.cloud.machines), "took the size to 5" in problem) == (5, True)
 
 
 def test_checker_finds_a_replacement_that_leaves_a_node_too_many(rig, monkeypatch):

@@ -86,7 +86,22 @@ def _net_change(action, history):
     )
     # The history names no predecessor, but one that vanished is not among those replaced.
     excused = min(-sum(vanished), action.to_replace - action.replaced)
-    return max(action.change - excused, 0)
+    # Nor is there an excuse if other actions have filled the room meanwhile.
+    return max(action.change - excused, action.change + _change_during(action, history), 0)
+
+
+def _change_during(action, history):
+    """What later actions did to the size until this one ended. An adoption obeys no maximum."""
+    end = action.finished_at or math.inf
+    return sum(
+        each.change
+        for each in history
+        if each.change
+        and each.number > action.number
+        and each.request.action is not Event.ADOPT
+        # A removal makes room before it has finished.
+        and (each.received_at if each.change < 0 else each.finished_at or math.inf) <= end
+    )
 
 
 def _machines(record, machines):
