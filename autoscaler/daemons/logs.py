@@ -29,6 +29,14 @@ _BROKER_ERRORS = {
     "oslo_messaging.exceptions.MessageUndeliverable",
     "oslo_messaging.exceptions.MessagingTimeout",
 }
+# Subclasses of those that are about a file, or about a value that AMQP cannot encode.
+_LOCAL_ERRORS = {
+    "builtins.FileNotFoundError",
+    "builtins.IsADirectoryError",
+    "builtins.NotADirectoryError",
+    "builtins.PermissionError",
+    "amqp.exceptions.FrameSyntaxError",
+}
 
 
 def setup_logging(level: str = "INFO", stream: TextIO | None = None) -> None:
@@ -127,4 +135,5 @@ class _Bridge(logging.Handler):
 
 def _is_broker_error(error: BaseException | None) -> bool:
     """Returns whether an error is one of a socket, a channel or a delivery."""
-    return any(f"{cls.__module__}.{cls.__name__}" in _BROKER_ERRORS for cls in type(error).__mro__)
+    classes = {f"{cls.__module__}.{cls.__name__}" for cls in type(error).__mro__}
+    return bool(classes & _BROKER_ERRORS) and not classes & _LOCAL_ERRORS

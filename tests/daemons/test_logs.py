@@ -96,6 +96,8 @@ def test_only_the_noise_of_libraries_is_dropped():
     "error",
     [
         ConnectionResetError(104, "Connection reset by peer"),
+        OSError("Server unexpectedly closed connection"),
+        amqp.AccessRefused("access to queue 'placement' refused"),
         amqp.RecoverableConnectionError("connection already closed"),
         kombu.exceptions.OperationalError("connection refused"),
         oslo_messaging.MessageDeliveryFailure("the reply queue is gone"),
@@ -105,7 +107,14 @@ def test_only_the_noise_of_libraries_is_dropped():
 )
 @pytest.mark.parametrize(
     "other",
-    [KeyError("bug"), kombu.exceptions.EncodeError("bug"), oslo_messaging.UnsupportedVersion("9")],
+    [
+        KeyError("bug"),
+        FileNotFoundError(2, "No such file or directory"),
+        PermissionError(13, "Permission denied"),
+        amqp.FrameSyntaxError("Table type <class 'object'> not handled by amqp"),
+        kombu.exceptions.EncodeError("bug"),
+        oslo_messaging.UnsupportedVersion("9"),
+    ],
 )
 def test_lost_broker_is_logged_without_a_traceback_and_a_bug_with_one(error, other):
     stream = start()
