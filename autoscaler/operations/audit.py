@@ -29,7 +29,7 @@ class ListAudit(Listing, frozen=True):
 
 def audit_row(entry: AuditEntry, details: list[AuditDetail]) -> Row:
     clusters = list(dict.fromkeys(detail.cluster for detail in details if detail.cluster))
-    texts = [detail.text for detail in details if detail.text]
+    texts = [detail.text for detail in details]
     more = [f"and {len(texts) - _DETAILS_SHOWN} more"] if texts[_DETAILS_SHOWN:] else []
     return {
         "id": entry.id,

@@ -117,6 +117,7 @@ class Context:
         self._command = ""
         self._named: Mapping[str, object] = {}
         self._details: list[AuditDetail] = []
+        self._failed = False
 
     def for_caller(self, caller: Caller, warn: Callable[[str], object]) -> Self:
         """Returns a context that shares this one's connections and caches."""
@@ -133,7 +134,7 @@ class Context:
         outcome = AuditResult.FAILED
         try:
             result = execute(operation, run) if execute else operation.execute(run)
-            outcome = AuditResult.OK
+            outcome = AuditResult.FAILED if run._failed else AuditResult.OK
             return result
         finally:
             if run._details:
@@ -142,7 +143,7 @@ class Context:
     def admit(self, kind: type[Operation[Any]], arguments: Mapping[str, object]) -> Self:
         """Returns the context for one run, or refuses. The arguments need not be complete."""
         run = copy.copy(self)
-        run._command, run._named, run._details = kind.command, arguments, []
+        run._command, run._named, run._details, run._failed = kind.command, arguments, [], False
         run.require(kind.right)
         return run
 
@@ -170,6 +171,11 @@ class Context:
     ) -> None:
         """Adds to this run's audit entry. `project` is needed unless a stored cluster tells it."""
         self._details.append(AuditDetail(storable(text), cluster, project))
+
+    def note_failure(self, text: str, cluster: str) -> None:
+        """Audits a change that failed but may have taken effect, and the run as failed."""
+        self.note_change(text, cluster)
+        self._failed = True
 
     def _audit(self, outcome: AuditResult, details: Sequence[AuditDetail]) -> None:
         target = next(filter(None, map(self._named.get, ("cluster", "host", "name"))), "")

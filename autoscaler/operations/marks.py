@@ -63,13 +63,22 @@ class AdoptMachines(Command[list[Row]], frozen=True):
         def mark(machine: Machine) -> None:
             driver.mark(machine, chosen[machine.id].protected, driver.timeout)
 
+        def record(ctx: StepContext, id_: str) -> tuple[Node, bool]:
+            on_record = id_ in ctx.record.nodes
+            _adopt(ctx, [chosen[id_]])
+            return ctx.record.nodes[id_], on_record
+
         context.edit(self.cluster, partial(_prepare_adoption, machines=chosen.values()))
         rows = []
         for node, error in machines.call_each(nodes, mark):
-            record = partial(_adopt, machines=[chosen[node.id]])
-            if error is None and not context.edit(self.cluster, record):
+            if error:
+                machines.note_failed_mark(node, error)
+                rows.append(machines.row(node, error))
+                continue
+            stored, on_record = context.edit(self.cluster, partial(record, id_=node.id))
+            if on_record:
                 context.note_change(f"adopted {node.name}, which was on record", self.cluster)
-            rows.append(machines.row(node, error))
+            rows.append(machines.row(stored, None))
         return rows
 
 
@@ -138,6 +147,7 @@ class ProtectNode(Command[Row], frozen=True):
 
         ((_, error),) = machines.call_each([node], mark)
         if error and not self.protected and not isinstance(error, Unsupported):
+            machines.note_failed_mark(node, error)
             # The next listing would bring the protection back.
             raise AutoscalerError(f"{node.name} is unchanged, as its mark is: {error}")
         context.edit(self.cluster, partial(set_protection, name=node.id, protected=self.protected))
@@ -154,7 +164,7 @@ class _Machines:
     """Calls a cluster's driver for one command."""
 
     def __init__(self, context: Context, cluster: str) -> None:
-        self._name, self._namespace, self._warn = cluster, context.settings.namespace, context.warn
+        self._name, self._namespace, self._context = cluster, context.settings.namespace, context
         # Never saved, so a change can be tried on it before any machine is touched.
         self.preview = context.inspect(context.read(cluster))
         self._cluster = self.preview.record.cluster
@@ -172,7 +182,8 @@ class _Machines:
         scope = Scope(self._namespace, self._name, list(self.preview.inventory.hosts.values()))
         found = validation.listing(driver.find(scope, driver.timeout))
         if found.unreachable:
-            self._warn(f"these hosts could not be asked: {', '.join(sorted(found.unreachable))}")
+            hosts = ", ".join(sorted(found.unreachable))
+            self._context.warn(f"these hosts could not be asked: {hosts}")
         # An `adopt` that was cut short may have marked a machine and not recorded it.
         missing = wanted - {each for m in found.machines for each in (m.id, m.name)}
         doubts = missing or record.state.let_go or record.state.listing.foreign
@@ -210,6 +221,12 @@ class _Machines:
             yield from pool.map(attempt, nodes)
         finally:
             pool.shutdown(cancel_futures=True)
+
+    def note_failed_mark(self, node: Node, error: DriverError) -> None:
+        """Audits the attempt, since a call that timed out may still have changed the mark."""
+        if not isinstance(error, Unsupported):
+            text = f"failed to mark {node.name}, whose mark may have changed all the same"
+            self._context.note_failure(text, self._name)
 
     def row(self, node: Node, error: DriverError | None) -> Row:
         row = node_row(self.preview.record, node, self.preview.now)
@@ -260,13 +277,9 @@ def _prepare_adoption(ctx: StepContext, machines: Collection[Listed]) -> None:
         ctx.record.lift_tombstone(machine.id)
 
 
-def _adopt(ctx: StepContext, machines: Collection[Listed]) -> set[str]:
-    """Records machines that the driver has marked, and returns the ids that were not on record.
-
-    A listing may have found some first.
-    """
+def _adopt(ctx: StepContext, machines: Collection[Listed]) -> None:
+    """Records machines that the driver has marked. A listing may have found some first."""
     state, ids = ctx.record.state, {machine.id for machine in machines}
-    new = {id_ for id_ in ids if id_ not in ctx.record.nodes}
     unmarked = {id_: end for id_, end in state.unmarked.items() if id_ not in ids}
     ctx.update_state(forgotten=state.forgotten - ids, unmarked=unmarked)
     for machine in machines:
@@ -276,7 +289,6 @@ def _adopt(ctx: StepContext, machines: Collection[Listed]) -> set[str]:
             born = min(machine.created_at or node.created_at, node.created_at)
             ctx.update_node(node, created_at=born, unproven=False, restored=False)
         ctx.record.assign(ctx.record.nodes[machine.id])
-    return new
 
 
 def drop_node(ctx: StepContext, name: str, *, unmarked: bool) -> None:

@@ -1,0 +1,89 @@
+"""What the commands that mark machines report and audit, when a mark fails or is overtaken."""
+
+import pytest
+
+from autoscaler.drivers.base import DriverError, Unsupported
+from autoscaler.model.errors import AutoscalerError
+from autoscaler.operations.audit import ListAudit
+from autoscaler.operations.marks import AdoptMachines, ProtectNode, UnprotectNode
+from tests.helpers.fleets import cluster
+
+FAILED = "failed to mark a, whose mark may have changed all the same"
+
+
+@pytest.fixture
+def free(rig):
+    """Gives a rig with an empty cluster, and the free machines `a` and `b`."""
+    rig.apply(cluster())
+    for name in "ab":
+        rig.cloud.put(name, "h2", cluster=None, name=name)
+    return rig
+
+
+def after_marking_a(rig, monkeypatch, then):
+    mark = rig.cloud.mark
+
+    def marked(machine, *arguments):
+        mark(machine, *arguments)
+        if machine.id == "a":
+            then()
+
+    monkeypatch.setattr(rig.cloud, "mark", marked)
+
+
+def time_out():
+    raise DriverError("timed out")
+
+
+def audited(rig, command):
+    rows = rig.run(ListAudit())
+    return [(row["result"], row["detail"]) for row in rows if row["command"] == command]
+
+
+def test_adoption_whose_mark_fails_with_an_effect_is_audited(free, monkeypatch):
+    after_marking_a(free, monkeypatch, time_out)
+    (row,) = free.run(AdoptMachines("web", ["a"]))
+    free.wait(120, step=60)
+    assert (row["mark_error"], [node.id for node in free.nodes()]) == ("timed out", ["a"])
+    assert audited(free, "adopt") == [("failed", FAILED)]
+
+
+def test_one_failed_mark_fails_that_entry_and_no_later_one(free, monkeypatch):
+    after_marking_a(free, monkeypatch, time_out)
+    free.run(AdoptMachines("web", ["a", "b"]))
+    free.run(ProtectNode("web", "b"))
+    ((result, detail),) = audited(free, "adopt")
+    assert result == "failed"
+    assert detail.startswith(f"{FAILED}; adopted b")
+    assert audited(free, "protect") == [("ok", "protected b")]
+
+
+def test_unprotect_whose_mark_fails_with_an_effect_is_audited(free, monkeypatch):
+    free.run(AdoptMachines("web", ["a"]))
+    free.run(ProtectNode("web", "a"))
+    after_marking_a(free, monkeypatch, time_out)
+    with pytest.raises(AutoscalerError, match="timed out"):
+        free.run(UnprotectNode("web", "a"))
+    assert audited(free, "unprotect") == [("failed", FAILED)]
+
+
+def test_driver_without_marks_changes_nothing_and_is_not_audited(free, monkeypatch):
+    def unsupported(*_):
+        raise Unsupported("no marks")
+
+    monkeypatch.setattr(free.cloud, "mark", unsupported)
+    (row,) = free.run(AdoptMachines("web", ["a"]))
+    assert (row["mark_error"], audited(free, "adopt")) == ("no marks", [])
+
+
+def test_adoption_reports_a_node_that_a_scale_in_has_taken_meanwhile(free, monkeypatch):
+    def list_and_scale_in():
+        free.wait(120, step=60)
+        free.cloud.broken["delete"] = {"*"}
+        free.send("scale_in")
+        free.settle()
+
+    after_marking_a(free, monkeypatch, list_and_scale_in)
+    (row,) = free.run(AdoptMachines("web", ["a"]))
+    (node,) = free.nodes()
+    assert row["status"] == node.status != "active"
