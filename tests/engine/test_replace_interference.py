@@ -8,7 +8,7 @@ from autoscaler.operations.clusters import Pause, Resume
 from autoscaler.operations.hosts import DrainHost
 from autoscaler.store.node_table import NodeTable
 from tests.helpers.fleets import cluster, host, policy
-from tests.helpers.scenarios import active, imaged
+from tests.helpers.scenarios import active, imaged, is_create
 
 HEAL = policy("heal", "health", unhealthy_for=120, max_unhealthy=3)
 
@@ -277,16 +277,17 @@ def test_successor_of_a_node_that_vanishes_keeps_a_full_cluster_at_its_maximum(m
     assert (len(rig.cloud.machines), rig.violations()) == (4, [])
 
 
-def scale_out_while_a_vanished_node_is_replaced(rig):
+def scale_out_while_a_vanished_node_is_replaced(rig, ends_last="replace"):
     old = min(outdate(rig, max_size=4))
     rig.send("replace", nodes=[old])
-    creates = rig.worker.until_started("create")
+    creates = {"replace": rig.worker.until_started("create")}
     del rig.cloud.machines[old]
     rig.wait(24, step=6)
     message = rig.send("scale_out")
-    rig.settle()
-    rig.worker.jobs += creates
-    rig.wait(60, step=6)
+    creates["scale_out"] = rig.worker.settle_holding(is_create)
+    for action in sorted(creates, key=lambda each: each == ends_last):
+        rig.worker.jobs += creates[action]
+        rig.wait(30, step=6)
     return rig.action(message)
 
 
@@ -296,7 +297,8 @@ def test_successor_of_a_vanished_node_leaves_no_room_to_scale_out(make_rig):
     assert (len(rig.cloud.machines), rig.violations()) == (4, [])
 
 
-def test_checker_finds_a_vanished_nodes_room_filled_twice(make_rig, monkeypatch):
+@pytest.mark.parametrize("ends_last", ["replace", "scale_out"])
+def test_checker_finds_a_vanished_nodes_room_filled_twice(make_rig, monkeypatch, ends_last):
     def without_successors(ctx):
         return ctx.record.nodes.size - len(ctx._placed_successors())
 
@@ -306,9 +308,49 @@ def test_checker_finds_a_vanished_nodes_room_filled_twice(make_rig, monkeypatch)
     monkeypatch.setattr(StepContext, "present_size", property(without_successors))
     monkeypatch.setattr(NodeTable, "counted", property(counted))
     rig = make_rig(reconcile_interval=5)
-    assert scale_out_while_a_vanished_node_is_replaced(rig).code == "ok"
+    assert scale_out_while_a_vanished_node_is_replaced(rig, ends_last).code == "ok"
     (problem,) = rig.violations()
-    assert (len(rig.cloud.machines), "took the size to 5" in problem) == (5, True)
+    assert (len(rig.cloud.machines), "ended with 5 nodes" in problem) == (5, True)
+
+
+def test_scale_out_that_overtakes_a_queued_replacement_counts_once(make_rig):
+    rig = make_rig(reconcile_interval=5)
+    first, second, _ = sorted(outdate(rig, size=3, max_size=4))
+    rig.send("replace", nodes=[first])
+    rig.send("replace", nodes=[second])
+    creates = rig.worker.until_started("create")
+    rig.send("scale_out")
+    rig.wait(6)
+    rig.worker.jobs += creates
+    creates = rig.worker.settle_holding(
+        lambda call: is_create(call) and second in rig.store.clusters.read("web").nodes.successors
+    )
+    assert creates
+    del rig.cloud.machines[second]
+    rig.wait(24, step=6)
+    rig.worker.jobs += creates
+    rig.wait(60, step=6)
+    assert (len(rig.cloud.machines), rig.violations()) == (4, [])
+
+
+def test_room_of_a_scale_out_that_fails_during_a_replacement_is_used_again(make_rig):
+    rig = make_rig(reconcile_interval=5)
+    old = min(outdate(rig, size=3, max_size=4))
+    rig.send("scale_out")
+    failing = rig.worker.until_started("create")
+    rig.send("replace", nodes=[old])
+    creates = rig.worker.settle_holding(is_create)
+    rig.cloud.broken["create"] = {"*"}
+    rig.worker.jobs += failing
+    rig.wait(12, step=6)
+    rig.cloud.broken["create"] = set()
+    del rig.cloud.machines[old]
+    rig.wait(24, step=6)
+    message = rig.send("scale_out")
+    rig.settle()
+    rig.worker.jobs += creates
+    rig.wait(60, step=6)
+    assert (rig.action(message).code, len(rig.cloud.machines), rig.violations()) == ("ok", 4, [])
 
 
 def test_checker_finds_a_replacement_that_leaves_a_node_too_many(rig, monkeypatch):

@@ -66,6 +66,10 @@ def _sizes(record, history):
     if (total := sum(action.change for action in history)) != len(record.members):
         yield f"the history adds up to {total} nodes, and there are {len(record.members)}"
     bounds = record.cluster.bounds(1000)
+    yield from list(_out_of_bounds(history, bounds)) or _overfilled(history, bounds.high)
+
+
+def _out_of_bounds(history, bounds):
     for action in history:
         if action.request.id and (change := _net_change(action, history)):
             size = action.size_before + change
@@ -86,22 +90,23 @@ def _net_change(action, history):
     )
     # The history names no predecessor, but one that vanished is not among those replaced.
     excused = min(-sum(vanished), action.to_replace - action.replaced)
-    # Nor is there an excuse if other actions have filled the room meanwhile.
-    return max(action.change - excused, action.change + _change_during(action, history), 0)
+    return max(action.change - excused, 0)
 
 
-def _change_during(action, history):
-    """What later actions did to the size until this one ended. An adoption obeys no maximum."""
-    end = action.finished_at or math.inf
-    return sum(
-        each.change
-        for each in history
-        if each.change
-        and each.number > action.number
-        and each.request.action is not Event.ADOPT
-        # A removal makes room before it has finished.
-        and (each.received_at if each.change < 0 else each.finished_at or math.inf) <= end
-    )
+def _overfilled(history, high):
+    """Finds room that two actions both filled, although each stayed within the maximum.
+
+    The running total at an action's end is a lower bound on the size. It leaves out adoptions,
+    which obey no maximum, and counts a removal from its arrival, as the history lacks its start.
+    """
+    changes = [a for a in history if a.change and a.request.action is not Event.ADOPT]
+    removals = [(a.received_at, a.change, a) for a in changes if a.change < 0]
+    additions = [(a.finished_at or math.inf, a.change, a) for a in changes if a.change > 0]
+    size = 0
+    for _, change, action in sorted(removals + additions, key=lambda each: each[:2]):
+        size += change
+        if change > 0 and size > high and action.request.id:
+            yield f"{action.request.action} {action.id} ended with {size} nodes or more"
 
 
 def _machines(record, machines):
