@@ -103,7 +103,7 @@ def adopt(
         say(f"Would adopt {what}. Nothing was changed." if dry_run else f"Adopted {what}.")
     for row in rows:
         if row["mark_error"]:
-            note(f"error: {row['name']} was not adopted: {row['mark_error']}")
+            note(f"error: {row['name']} was not adopted, as marking it failed: {row['mark_error']}")
     return int(done != rows)
 
 

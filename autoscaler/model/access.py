@@ -75,7 +75,7 @@ class Token(Value, frozen=True):
 
 class AuditResult(StrEnum):
     OK = "ok"
-    # It met an error, and has or may have changed something.
+    # It failed, but has or may have changed something.
     FAILED = "failed"
     REFUSED = "refused"
 

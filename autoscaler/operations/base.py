@@ -117,7 +117,7 @@ class Context:
         self._command = ""
         self._named: Mapping[str, object] = {}
         self._details: list[AuditDetail] = []
-        self._failed = False
+        self._failures: list[AuditDetail] = []
 
     def for_caller(self, caller: Caller, warn: Callable[[str], object]) -> Self:
         """Returns a context that shares this one's connections and caches."""
@@ -134,16 +134,17 @@ class Context:
         outcome = AuditResult.FAILED
         try:
             result = execute(operation, run) if execute else operation.execute(run)
-            outcome = AuditResult.FAILED if run._failed else AuditResult.OK
+            outcome = AuditResult.FAILED if run._failures else AuditResult.OK
             return result
         finally:
-            if run._details:
-                run._audit(outcome, run._details)
+            # Failures first, since a listing shows only the start of a long entry.
+            if details := run._failures + run._details:
+                run._audit(outcome, details)
 
     def admit(self, kind: type[Operation[Any]], arguments: Mapping[str, object]) -> Self:
         """Returns the context for one run, or refuses. The arguments need not be complete."""
         run = copy.copy(self)
-        run._command, run._named, run._details, run._failed = kind.command, arguments, [], False
+        run._command, run._named, run._details, run._failures = kind.command, arguments, [], []
         run.require(kind.right)
         return run
 
@@ -174,8 +175,7 @@ class Context:
 
     def note_failure(self, text: str, cluster: str) -> None:
         """Audits a change that failed but may have taken effect, and the run as failed."""
-        self.note_change(text, cluster)
-        self._failed = True
+        self._failures.append(AuditDetail(storable(text), cluster))
 
     def _audit(self, outcome: AuditResult, details: Sequence[AuditDetail]) -> None:
         target = next(filter(None, map(self._named.get, ("cluster", "host", "name"))), "")

@@ -20,7 +20,7 @@ from autoscaler.model.alarms import Event
 from autoscaler.model.errors import AutoscalerError, BadInput
 from autoscaler.model.lifecycle import Goal
 from autoscaler.model.nodes import Listed, Machine, Node, NodeStatus
-from autoscaler.model.values import describe_error, plural
+from autoscaler.model.values import describe_error, plural, some
 from autoscaler.operations.base import Command, Context, DriverUse, Row
 from autoscaler.operations.nodes import node_row
 from autoscaler.store.record import TOMBSTONE_SECONDS
@@ -63,23 +63,32 @@ class AdoptMachines(Command[list[Row]], frozen=True):
         def mark(machine: Machine) -> None:
             driver.mark(machine, chosen[machine.id].protected, driver.timeout)
 
-        def record(ctx: StepContext, id_: str) -> tuple[Node, bool]:
-            on_record = id_ in ctx.record.nodes
-            _adopt(ctx, [chosen[id_]])
-            return ctx.record.nodes[id_], on_record
-
         context.edit(self.cluster, partial(_prepare_adoption, machines=chosen.values()))
         rows = []
-        for node, error in machines.call_each(nodes, mark):
-            if error:
-                machines.note_failed_mark(node, error)
-                rows.append(machines.row(node, error))
-                continue
-            stored, on_record = context.edit(self.cluster, partial(record, id_=node.id))
-            if on_record:
-                context.note_change(f"adopted {node.name}, which was on record", self.cluster)
-            rows.append(machines.row(stored, None))
+        try:
+            for node, error in machines.call_each(nodes, mark):
+                if error:
+                    machines.note_failed_mark(node, error)
+                    rows.append(machines.row(node, error))
+                else:
+                    rows.append(self._record(context, chosen[node.id]))
+        finally:
+            if rest := [node.name for node in nodes[len(rows) :]]:
+                context.note_failure(f"stopped, and may have marked {some(rest)}", self.cluster)
         return rows
+
+    def _record(self, context: Context, machine: Listed) -> Row:
+        """Stores the node of a marked machine, and returns its row."""
+
+        def change(ctx: StepContext) -> tuple[Row, bool]:
+            on_record = machine.id in ctx.record.nodes
+            _adopt(ctx, [machine])
+            return node_row(ctx.record, ctx.record.nodes[machine.id], ctx.now), on_record
+
+        row, on_record = context.edit(self.cluster, change)
+        if on_record:
+            context.note_change(f"adopted {row['name']}, which was on record", self.cluster)
+        return row | {"mark_error": None}
 
 
 class ForgetNodes(Command[list[Row]], frozen=True):
@@ -149,7 +158,10 @@ class ProtectNode(Command[Row], frozen=True):
         if error and not self.protected and not isinstance(error, Unsupported):
             machines.note_failed_mark(node, error)
             # The next listing would bring the protection back.
-            raise AutoscalerError(f"{node.name} is unchanged, as its mark is: {error}")
+            raise AutoscalerError(
+                f"{node.name} is unchanged, but its machine may have lost its protection: {error}; "
+                "repeat this, or run `protect`"
+            )
         context.edit(self.cluster, partial(set_protection, name=node.id, protected=self.protected))
         return machines.row(node, error) | {"protected": self.protected}
 
@@ -225,8 +237,7 @@ class _Machines:
     def note_failed_mark(self, node: Node, error: DriverError) -> None:
         """Audits the attempt, since a call that timed out may still have changed the mark."""
         if not isinstance(error, Unsupported):
-            text = f"failed to mark {node.name}, whose mark may have changed all the same"
-            self._context.note_failure(text, self._name)
+            self._context.note_failure(f"failed to mark {node.name}: {error}", self._name)
 
     def row(self, node: Node, error: DriverError | None) -> Row:
         row = node_row(self.preview.record, node, self.preview.now)

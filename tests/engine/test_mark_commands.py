@@ -3,12 +3,14 @@
 import pytest
 
 from autoscaler.drivers.base import DriverError, Unsupported
-from autoscaler.model.errors import AutoscalerError
+from autoscaler.model.errors import AutoscalerError, Unavailable
 from autoscaler.operations.audit import ListAudit
 from autoscaler.operations.marks import AdoptMachines, ProtectNode, UnprotectNode
+from autoscaler.operations.nodes import ListNodes
 from tests.helpers.fleets import cluster
+from tests.helpers.scenarios import imaged
 
-FAILED = "failed to mark a, whose mark may have changed all the same"
+FAILED = "failed to mark a: timed out"
 
 
 @pytest.fixture
@@ -48,9 +50,9 @@ def test_adoption_whose_mark_fails_with_an_effect_is_audited(free, monkeypatch):
     assert audited(free, "adopt") == [("failed", FAILED)]
 
 
-def test_one_failed_mark_fails_that_entry_and_no_later_one(free, monkeypatch):
+def test_one_failed_mark_leads_and_fails_that_entry_and_no_later_one(free, monkeypatch):
     after_marking_a(free, monkeypatch, time_out)
-    free.run(AdoptMachines("web", ["a", "b"]))
+    free.run(AdoptMachines("web", ["b", "a"]))
     free.run(ProtectNode("web", "b"))
     ((result, detail),) = audited(free, "adopt")
     assert result == "failed"
@@ -87,3 +89,21 @@ def test_adoption_reports_a_node_that_a_scale_in_has_taken_meanwhile(free, monke
     (row,) = free.run(AdoptMachines("web", ["a"]))
     (node,) = free.nodes()
     assert row["status"] == node.status != "active"
+
+
+def test_adoption_reports_the_revision_of_an_apply_that_came_meanwhile(free, monkeypatch):
+    after_marking_a(free, monkeypatch, lambda: free.apply(imaged("new")))
+    (row,) = free.run(AdoptMachines("web", ["a"]))
+    assert [row] == [each | {"mark_error": None} for each in free.run(ListNodes("web"))]
+
+
+def test_adoption_that_marks_and_then_cannot_record_is_audited(free, monkeypatch):
+    def unavailable(*_):
+        raise Unavailable("Redis is away")
+
+    after_marking_a(
+        free, monkeypatch, lambda: monkeypatch.setattr(free.store.clusters, "edit", unavailable)
+    )
+    with pytest.raises(Unavailable):
+        free.run(AdoptMachines("web", ["a", "b"]))
+    assert audited(free, "adopt") == [("failed", "stopped, and may have marked a, b")]

@@ -188,7 +188,7 @@ def test_a_bug_in_a_drivers_marks_fails_one_call_and_not_the_command(rig, monkey
     bug = "KeyError: 'tags'"
     assert rig.run(ProtectNode("web", first.id))["mark_error"] == bug
     assert [node.id for node in rig.nodes() if node.protected] == [first.id]
-    with pytest.raises(AutoscalerError, match=f"is unchanged, as its mark is: {bug}"):
+    with pytest.raises(AutoscalerError, match=f"is unchanged, but .* protection: {bug}; repeat"):
         rig.run(UnprotectNode("web", first.id))
     rows = rig.run(AdoptMachines("web", ["a", "b"]))
     rows += rig.run(ForgetNodes("web", (first.id, second.id)))

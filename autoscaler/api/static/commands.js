@@ -141,7 +141,7 @@ export function setProtection(node) {
     address: path`v1/clusters/${node.cluster}/nodes/${node.id}/${verb}`,
     done: ({mark_error}) => [
       sentence(`${verb}ed.`),
-      mark_error && h("span.warning", ` Its machine's mark is unchanged: ${mark_error}`),
+      mark_error && h("span.warning", ` Marking its machine failed: ${mark_error}`),
     ],
   });
 }
