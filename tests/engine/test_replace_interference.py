@@ -310,7 +310,7 @@ def test_checker_finds_a_vanished_nodes_room_filled_twice(make_rig, monkeypatch,
     rig = make_rig(reconcile_interval=5)
     assert scale_out_while_a_vanished_node_is_replaced(rig, ends_last).code == "ok"
     (problem,) = rig.violations()
-    assert (len(rig.cloud.machines), "ended with 5 nodes" in problem) == (5, True)
+    assert (len(rig.cloud.machines), "took the size to 5" in problem) == (5, True)
 
 
 def test_scale_out_that_overtakes_a_queued_replacement_counts_once(make_rig):

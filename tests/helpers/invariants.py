@@ -98,6 +98,7 @@ def _overfilled(history, high):
 
     The running total at an action's end is a lower bound on the size. It leaves out adoptions,
     which obey no maximum, and counts a removal from its arrival, as the history lacks its start.
+    It relies on times, so it does not hold across a jump back of the clock.
     """
     changes = [a for a in history if a.change and a.request.action is not Event.ADOPT]
     removals = [(a.received_at, a.change, a) for a in changes if a.change < 0]
@@ -106,7 +107,7 @@ def _overfilled(history, high):
     for _, change, action in sorted(removals + additions, key=lambda each: each[:2]):
         size += change
         if change > 0 and size > high and action.request.id:
-            yield f"{action.request.action} {action.id} ended with {size} nodes or more"
+            yield f"{action.request.action} {action.id} took the size to {size} or more"
 
 
 def _machines(record, machines):

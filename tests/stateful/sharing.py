@@ -368,7 +368,7 @@ class SharingMachine(RigMachine):
         self.until(self.violations)
 
     def violations(self):
-        """Leaves out past sizes: minimums change here, and a replacement may delete first."""
+        """Leaves out past sizes: minimums change, clocks jump, and replacements delete first."""
         found = self.rig.violations(lost_writes=self.restored)
         return [each for each in found if "took the size to" not in each]
 
