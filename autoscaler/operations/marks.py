@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
-from itertools import chain
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, TypeVar
 
 from msgspec import Meta, field
 
@@ -24,6 +24,8 @@ from autoscaler.model.values import describe_error, plural, some
 from autoscaler.operations.base import Command, Context, DriverUse, Row
 from autoscaler.operations.nodes import node_row
 from autoscaler.store.record import TOMBSTONE_SECONDS
+
+R = TypeVar("R")
 
 _CALLS_AT_ONCE = 16
 
@@ -63,32 +65,15 @@ class AdoptMachines(Command[list[Row]], frozen=True):
         def mark(machine: Machine) -> None:
             driver.mark(machine, chosen[machine.id].protected, driver.timeout)
 
+        def record(node: Node) -> Row:
+            row, on_record = machines.record(node, partial(_adopt_one, machine=chosen[node.id]))
+            if on_record:
+                context.note_change(f"adopted {node.name}, which was on record", self.cluster)
+            return row | {"mark_error": None}
+
         context.edit(self.cluster, partial(_prepare_adoption, machines=chosen.values()))
-        rows = []
-        try:
-            for node, error in machines.call_each(nodes, mark):
-                if error:
-                    machines.note_failed_mark(node, error)
-                    rows.append(machines.row(node, error))
-                else:
-                    rows.append(self._record(context, chosen[node.id]))
-        finally:
-            if rest := [node.name for node in nodes[len(rows) :]]:
-                context.note_failure(f"stopped, and may have marked {some(rest)}", self.cluster)
-        return rows
-
-    def _record(self, context: Context, machine: Listed) -> Row:
-        """Stores the node of a marked machine, and returns its row."""
-
-        def change(ctx: StepContext) -> tuple[Row, bool]:
-            on_record = machine.id in ctx.record.nodes
-            _adopt(ctx, [machine])
-            return node_row(ctx.record, ctx.record.nodes[machine.id], ctx.now), on_record
-
-        row, on_record = context.edit(self.cluster, change)
-        if on_record:
-            context.note_change(f"adopted {row['name']}, which was on record", self.cluster)
-        return row | {"mark_error": None}
+        with machines.call_each(nodes, mark) as results:
+            return [machines.row(node, error) if error else record(node) for node, error in results]
 
 
 class ForgetNodes(Command[list[Row]], frozen=True):
@@ -129,14 +114,15 @@ class ForgetNodes(Command[list[Row]], frozen=True):
         def unmark(machine: Machine) -> None:
             machines.driver.unmark(machine, min(machines.driver.timeout, self.timeout))
 
+        def record(node: Node, error: DriverError | None = None) -> Row:
+            machines.record(node, partial(drop_node, name=node.id, unmarked=error is None))
+            return machines.row(node, error)
+
         # A driver unmarks by id, which for a stray would unmark the node that it is a copy of.
-        strays = [(node, None) for node in nodes.values() if node.copy_of]
+        strays = [record(node) for node in nodes.values() if node.copy_of]
         marked = [node for node in nodes.values() if not node.copy_of]
-        rows = []
-        for node, error in chain(strays, machines.call_each(marked, unmark)):
-            context.edit(self.cluster, partial(drop_node, name=node.id, unmarked=error is None))
-            rows.append(machines.row(node, error))
-        return rows
+        with machines.call_each(marked, unmark) as results:
+            return strays + [record(node, error) for node, error in results]
 
 
 class ProtectNode(Command[Row], frozen=True):
@@ -154,15 +140,14 @@ class ProtectNode(Command[Row], frozen=True):
         def mark(machine: Machine) -> None:
             machines.driver.mark(machine, self.protected, machines.driver.timeout)
 
-        ((_, error),) = machines.call_each([node], mark)
-        if error and not self.protected and not isinstance(error, Unsupported):
-            machines.note_failed_mark(node, error)
-            # The next listing would bring the protection back.
-            raise AutoscalerError(
-                f"{node.name} is unchanged, but its machine may have lost its protection: {error}; "
-                "repeat this, or run `protect`"
-            )
-        context.edit(self.cluster, partial(set_protection, name=node.id, protected=self.protected))
+        with machines.call_each([node], mark) as ((_, error),):
+            if error and not self.protected and not isinstance(error, Unsupported):
+                # The next listing would bring the protection back.
+                raise AutoscalerError(
+                    f"{node.name} is unchanged, but its machine may have lost its protection: "
+                    f"{error}; repeat this, or run `protect`"
+                )
+            machines.record(node, partial(set_protection, name=node.id, protected=self.protected))
         return machines.row(node, error) | {"protected": self.protected}
 
 
@@ -181,6 +166,8 @@ class _Machines:
         self.preview = context.inspect(context.read(cluster))
         self._cluster = self.preview.record.cluster
         self._drivers = load_drivers(context.settings)
+        # The names, by id, of the nodes whose marks may differ from what is stored.
+        self._unrecorded: dict[str, str] = {}
 
     @property
     def driver(self) -> Driver:
@@ -207,10 +194,17 @@ class _Machines:
         )
         return [*found.machines, *unadopted]
 
+    @contextmanager
     def call_each(
         self, nodes: Sequence[Node], call: Callable[[Machine], None]
-    ) -> Iterator[tuple[Node, DriverError | None]]:
+    ) -> Iterator[Iterator[tuple[Node, DriverError | None]]]:
+        """Gives each call's outcome, and audits the nodes that the block does not `record`.
+
+        Even a call that fails may have changed a mark, which the next listing would follow.
+        """
+
         def attempt(node: Node) -> tuple[Node, DriverError | None]:
+            self._unrecorded[node.id] = node.name
             values = MachineValues(self.preview.settings)
             try:
                 call(
@@ -219,6 +213,8 @@ class _Machines:
                     )
                 )
             except Exception as error:
+                if isinstance(error, Unsupported):
+                    del self._unrecorded[node.id]
                 if not isinstance(error, DriverError):
                     error = DriverError(describe_error(error))
                 text = hosts.without_connections(values.redact(str(error)))
@@ -230,14 +226,19 @@ class _Machines:
         driver = self._drivers.get(self._cluster.profile.driver)
         pool = ThreadPoolExecutor((driver and driver.concurrency) or _CALLS_AT_ONCE)
         try:
-            yield from pool.map(attempt, nodes)
+            yield pool.map(attempt, nodes)
         finally:
             pool.shutdown(cancel_futures=True)
+            if names := sorted(self._unrecorded.values()):
+                self._context.note_failure(
+                    f"may have changed the mark of {some(names)}", self._name
+                )
 
-    def note_failed_mark(self, node: Node, error: DriverError) -> None:
-        """Audits the attempt, since a call that timed out may still have changed the mark."""
-        if not isinstance(error, Unsupported):
-            self._context.note_failure(f"failed to mark {node.name}: {error}", self._name)
+    def record(self, node: Node, change: Callable[[StepContext], R]) -> R:
+        """Stores the outcome of a node's call."""
+        result = self._context.edit(self._name, change)
+        self._unrecorded.pop(node.id, None)
+        return result
 
     def row(self, node: Node, error: DriverError | None) -> Row:
         row = node_row(self.preview.record, node, self.preview.now)
@@ -300,6 +301,13 @@ def _adopt(ctx: StepContext, machines: Collection[Listed]) -> None:
             born = min(machine.created_at or node.created_at, node.created_at)
             ctx.update_node(node, created_at=born, unproven=False, restored=False)
         ctx.record.assign(ctx.record.nodes[machine.id])
+
+
+def _adopt_one(ctx: StepContext, machine: Listed) -> tuple[Row, bool]:
+    """Returns the node's row as it will be stored, and whether it was on record before."""
+    on_record = machine.id in ctx.record.nodes
+    _adopt(ctx, [machine])
+    return node_row(ctx.record, ctx.record.nodes[machine.id], ctx.now), on_record
 
 
 def drop_node(ctx: StepContext, name: str, *, unmarked: bool) -> None:

@@ -5,12 +5,12 @@ import pytest
 from autoscaler.drivers.base import DriverError, Unsupported
 from autoscaler.model.errors import AutoscalerError, Unavailable
 from autoscaler.operations.audit import ListAudit
-from autoscaler.operations.marks import AdoptMachines, ProtectNode, UnprotectNode
+from autoscaler.operations.marks import AdoptMachines, ForgetNodes, ProtectNode, UnprotectNode
 from autoscaler.operations.nodes import ListNodes
 from tests.helpers.fleets import cluster
 from tests.helpers.scenarios import imaged
 
-FAILED = "failed to mark a: timed out"
+FAILED = "may have changed the mark of a"
 
 
 @pytest.fixture
@@ -97,13 +97,39 @@ def test_adoption_reports_the_revision_of_an_apply_that_came_meanwhile(free, mon
     assert [row] == [each | {"mark_error": None} for each in free.run(ListNodes("web"))]
 
 
-def test_adoption_that_marks_and_then_cannot_record_is_audited(free, monkeypatch):
+@pytest.mark.parametrize(
+    ("command", "verb"),
+    [
+        (AdoptMachines("web", ["b"]), "mark"),
+        (ProtectNode("web", "a"), "mark"),
+        (UnprotectNode("web", "a"), "mark"),
+        (ForgetNodes("web", ("a",)), "unmark"),
+    ],
+    ids=lambda each: getattr(each, "command", each),
+)
+def test_command_that_changes_a_mark_and_cannot_record_is_audited(free, monkeypatch, command, verb):
     def unavailable(*_):
         raise Unavailable("Redis is away")
 
-    after_marking_a(
-        free, monkeypatch, lambda: monkeypatch.setattr(free.store.clusters, "edit", unavailable)
-    )
+    def lose_redis(*_):
+        monkeypatch.setattr(free.store.clusters, "edit", unavailable)
+
+    free.run(AdoptMachines("web", ["a"]))
+    monkeypatch.setattr(free.cloud, verb, lose_redis)
     with pytest.raises(Unavailable):
-        free.run(AdoptMachines("web", ["a", "b"]))
-    assert audited(free, "adopt") == [("failed", "stopped, and may have marked a, b")]
+        free.run(command)
+    name = "b" if command.command == "adopt" else "a"
+    assert audited(free, command.command)[0] == ("failed", f"may have changed the mark of {name}")
+
+
+def test_many_failed_marks_hide_no_adoption(free, monkeypatch):
+    names = [f"m{number:02}" for number in range(25)]
+    for name in names:
+        free.cloud.put(name, "h2", cluster=None, name=name)
+    mark = free.cloud.mark
+    monkeypatch.setattr(
+        free.cloud, "mark", lambda m, *rest: time_out() if m.id in names else mark(m, *rest)
+    )
+    free.run(AdoptMachines("web", [*names, "a"]))
+    ((_, detail),) = audited(free, "adopt")
+    assert "m04 and 20 more; adopted a" in detail
