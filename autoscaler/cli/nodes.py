@@ -150,7 +150,7 @@ def protect(deployment: Deployment, cluster: str, node: str) -> None:
 
     row = deployment.run(ProtectNode(cluster, node))
     if row["mark_error"]:
-        warn(f"only Redis holds it, as the driver did not store it: {row['mark_error']}")
+        warn(f"only Redis is sure to hold it, as marking the machine failed: {row['mark_error']}")
     say(f"Protected {row['name']}.")
 
 

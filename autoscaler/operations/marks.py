@@ -28,6 +28,7 @@ from autoscaler.store.record import TOMBSTONE_SECONDS
 R = TypeVar("R")
 
 _CALLS_AT_ONCE = 16
+_NAMES_AUDITED = 20
 
 
 class AdoptMachines(Command[list[Row]], frozen=True):
@@ -44,7 +45,7 @@ class AdoptMachines(Command[list[Row]], frozen=True):
         machines = _Machines(context, self.cluster)
         if not self.names and not self.match:
             raise BadInput("name the machines to adopt, or give --match KEY=VALUE")
-        preview, driver = machines.preview, machines.driver
+        preview, driver = machines.preview, machines.require_driver()
         # Passed over, so that a command which failed midway can be repeated.
         known = {each for node in preview.record.members for each in (node.id, node.name)}
         pairs = [each.partition("=") for each in self.match]
@@ -112,7 +113,8 @@ class ForgetNodes(Command[list[Row]], frozen=True):
             context.warn(regrows)
 
         def unmark(machine: Machine) -> None:
-            machines.driver.unmark(machine, min(machines.driver.timeout, self.timeout))
+            driver = machines.require_driver()
+            driver.unmark(machine, min(driver.timeout, self.timeout))
 
         def record(node: Node, error: DriverError | None = None) -> Row:
             machines.record(node, partial(drop_node, name=node.id, unmarked=error is None))
@@ -136,9 +138,12 @@ class ProtectNode(Command[Row], frozen=True):
     def execute(self, context: Context) -> Row:
         machines = _Machines(context, self.cluster)
         node = set_protection(machines.preview, self.node, self.protected)
+        if not self.protected:
+            machines.require_driver()
 
         def mark(machine: Machine) -> None:
-            machines.driver.mark(machine, self.protected, machines.driver.timeout)
+            driver = machines.require_driver()
+            driver.mark(machine, self.protected, driver.timeout)
 
         with machines.call_each([node], mark) as ((_, error),):
             if error and not self.protected and not isinstance(error, Unsupported):
@@ -169,15 +174,14 @@ class _Machines:
         # The names, by id, of the nodes whose marks may differ from what is stored.
         self._unrecorded: dict[str, str] = {}
 
-    @property
-    def driver(self) -> Driver:
+    def require_driver(self) -> Driver:
         if (name := self._cluster.profile.driver) not in self._drivers:
             raise DriverError(f"this configuration has no [driver:{name}]")
         return self._drivers[name]
 
     def free(self, wanted: set[str]) -> list[Listed]:
         """Returns the machines of no cluster, and those with this one's mark but no record."""
-        driver, record = self.driver, self.preview.record
+        driver, record = self.require_driver(), self.preview.record
         scope = Scope(self._namespace, self._name, list(self.preview.inventory.hosts.values()))
         found = validation.listing(driver.find(scope, driver.timeout))
         if found.unreachable:
@@ -200,7 +204,7 @@ class _Machines:
     ) -> Iterator[Iterator[tuple[Node, DriverError | None]]]:
         """Gives each call's outcome, and audits the nodes that the block does not `record`.
 
-        Even a call that fails may have changed a mark, which the next listing would follow.
+        Even a call that fails may have changed a mark.
         """
 
         def attempt(node: Node) -> tuple[Node, DriverError | None]:
@@ -230,9 +234,8 @@ class _Machines:
         finally:
             pool.shutdown(cancel_futures=True)
             if names := sorted(self._unrecorded.values()):
-                self._context.note_failure(
-                    f"may have changed the mark of {some(names)}", self._name
-                )
+                text = f"may have changed the mark of {some(names, _NAMES_AUDITED)}"
+                self._context.note_failure(text, self._name)
 
     def record(self, node: Node, change: Callable[[StepContext], R]) -> R:
         """Stores the outcome of a node's call."""

@@ -132,4 +132,13 @@ def test_many_failed_marks_hide_no_adoption(free, monkeypatch):
     )
     free.run(AdoptMachines("web", [*names, "a"]))
     ((_, detail),) = audited(free, "adopt")
-    assert "m04 and 20 more; adopted a" in detail
+    assert "m19 and 5 more; adopted a" in detail
+
+
+def test_unprotect_with_no_driver_section_changes_nothing_and_is_not_audited(free, monkeypatch):
+    free.run(AdoptMachines("web", ["a"]))
+    free.run(ProtectNode("web", "a"))
+    monkeypatch.setattr("autoscaler.operations.marks.load_drivers", lambda _: {})
+    with pytest.raises(DriverError, match=r"^this configuration has no \[driver:lab\]$"):
+        free.context.run(UnprotectNode("web", "a"))
+    assert ([node.protected for node in free.nodes()], audited(free, "unprotect")) == ([True], [])
