@@ -162,6 +162,7 @@ class EngineMachine(RigMachine):
     def round(self):
         """Returns whether anything happened."""
         busy = False
+        self.cloud.time_out_listings()
         for worker in self.workers:
             worker.engine.run_round(0)
             if worker.committed:

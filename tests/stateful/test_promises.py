@@ -133,6 +133,25 @@ def test_a_machine_that_moved_just_before_it_was_forgotten_is_left_alone(explore
         EngineMachine.teardown(machine)
 
 
+@pytest.mark.parametrize(
+    ("listing", "keeps_claim"), [(None, True), ("fails", False), ("hangs", False)]
+)
+def test_a_delete_without_effect_is_excused_only_while_listings_fail(explore, listing, keeps_claim):
+    machine = explore.machine()
+    try:
+        machine.start(can_mark=True, workers=1)
+        machine.misbehave(("list", listing), (0, 220))
+        machine.misbehave(("delete", "no effect"), (0, 0))
+        machine.send("web", "scale_in")
+        machine.pass_time(90)
+        (vm,) = (each for each in machine.cloud.of("web") if each.undeleted)
+        on_record = vm.id in machine.rig.store.clusters.read("web").nodes
+        assert (on_record, machine.cloud.misled) == (keeps_claim, not keeps_claim)
+        machine.promises_hold()
+    finally:
+        EngineMachine.teardown(machine)
+
+
 @pytest.mark.long
 @pytest.mark.timeout(7200)
 @pytest.mark.parametrize(

@@ -80,7 +80,7 @@ class Cloud(Driver):
         self.wrongs, self.deletes = [], Counter()
         # Set once the engine cannot know of some machine, and so may over-fill its host.
         self.misled = self.listings_broke = False
-        self._last = {}
+        self._last, self._listings_hang_since = {}, None
 
     def of(self, cluster):
         return [vm for vm in self.vms if vm.cluster == cluster]
@@ -126,8 +126,7 @@ class Cloud(Driver):
         fault = self.faults.get("list")
         self.listings_broke |= fault in ("fails", "rubbish")
         if fault in ("fails", "rubbish") or self.dead:
-            # A delete that had no effect cannot be found out.
-            self.misled |= any(vm.undeleted for vm in self.vms)
+            self._hide_undeleted()
         if fault == "fails":
             raise DriverError("no list today")
         if fault == "rubbish":
@@ -147,6 +146,20 @@ class Cloud(Driver):
             vm.was_listed = True
         self._last[scope.cluster] = Listing(tuple(map(_listed, shown)), frozenset(self.dead))
         return self._last[scope.cluster]
+
+    def time_out_listings(self):
+        """A listing that hangs never reaches `list`, and fails once its timeout has passed."""
+        if self.faults.get("list") != "hangs":
+            self._listings_hang_since = None
+        elif self._listings_hang_since is None:
+            self._listings_hang_since = self.now()
+        elif self.now() - self._listings_hang_since >= self.timeout:
+            self.listings_broke = True
+            self._hide_undeleted()
+
+    def _hide_undeleted(self):
+        """Without a listing, a delete that had no effect cannot be found out."""
+        self.misled |= any(vm.undeleted for vm in self.vms)
 
     def find(self, scope, timeout):
         return Listing(tuple(_listed(vm) for vm in self.of(None) if vm.host not in self.dead))
