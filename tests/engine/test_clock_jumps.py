@@ -219,6 +219,51 @@ def test_a_jump_back_shortens_no_busy_time_however_far_it_has_been_reported(rig,
         assert report.until - rig.store.now() == pytest.approx(400, abs=10), order
 
 
+@pytest.mark.parametrize("quiet", [0, 45, 900])
+@pytest.mark.parametrize("unseen", [0, 20])
+@pytest.mark.parametrize("seconds", [-30, -600, -DAY])
+def test_a_jump_back_shortens_no_busy_time_however_old_the_last_commit(rig, seconds, unseen, quiet):
+    rig.apply(cluster()).scale()
+    (node,) = rig.nodes()
+    rig.skip(quiet)
+    rig.jump(seconds)
+    rig.skip(unseen)
+    assert rig.report(node, "busy", seconds=400) == 200
+    rig.wait(390, step=10)
+    assert rig.scale("scale_in").code == "busy"
+    rig.wait(20, step=10)
+    assert rig.scale("scale_in").change == -1
+
+
+@pytest.mark.parametrize("seconds", [-30, -DAY])
+def test_a_worker_that_cannot_measure_a_jump_back_shortens_no_busy_time(rig, monkeypatch, seconds):
+    rig.apply(cluster()).scale()
+    (node,) = rig.nodes()
+    old = Worker(rig).store
+    old.clusters.due()
+    rig.jump(seconds)
+    monkeypatch.setattr("autoscaler.store.clusters.monotonic_clock_id", lambda: "rebooted")
+    new = Worker(rig).store
+    new.clusters.due()
+    assert rig.report(node, "busy", seconds=400) == 200
+    for store in (old, new) * 2:
+        store.clusters.due()
+    report = rig.store.clusters.read("web").reports.by_node[node.id]
+    assert report.until - rig.store.now() == pytest.approx(400, abs=10)
+
+
+def test_a_damaged_report_does_not_keep_a_jump_from_being_reported(rig):
+    rig.apply(cluster()).scale()
+    key = rig.store.redis.key
+    rig.redis.hset(key("reports", "web"), mapping={"a": "{", "b": "7", "c": '{"work":"busy"}'})
+    store = Worker(rig).store
+    store.clusters.due()
+    rig.jump(-DAY)
+    for _ in range(2):
+        store.clusters.due()
+    assert int(rig.redis.hget(key("clock"), "shift")) / 1000 == pytest.approx(-DAY, abs=1)
+
+
 def test_a_backup_that_no_worker_has_corrected_for_a_jump_back_is_corrected_later(rig, tmp_path):
     rig.apply(cluster("web", tracking("total"), max_size=20)).measure(120)
     rig.run(Pause("web", seconds=100))

@@ -4,8 +4,30 @@
 --   Now and then also offset, which is Redis's time less that of the monotonic clock named clock.
 -- Returns: 'ok', or 'behind' if the time is earlier than expected and the jump was not taken; and
 --   {the sum of all jumps, names, the leased clusters that have updates}.
+-- Uses: reports
 local stored = redis.call('HMGET', key('clock'), 'shift', 'latest')
 local shift, latest = tonumber(stored[1] or 0), tonumber(stored[2] or 0)
+
+-- The shift moves every report, but one that was made after the jump must keep its busy time.
+local function keep_busy_time(cluster, node, json)
+  local report = cjson.decode(json)
+  if report.work ~= 'busy' then return end
+  local ends, longest = report['until'], now + report.length - shift
+  -- Unless it is dated in the future, it may have been made before or after a jump back.
+  local if_after = report.guessed and longest or ends - given.jump
+  if report.guessed or (given.jump < 0 and if_after <= longest + JUMP) then
+    report['until'], report.guessed = math.max(ends, if_after), nil
+    store_report(cluster, node, report)
+  end
+end
+
+local function keep_busy_times()
+  for _, cluster in ipairs(redis.call('HKEYS', key('clusters'))) do
+    -- Damage is for the cluster's own step to report, and must not stop every worker's poll.
+    local found = redis.pcall('HGETALL', key('reports', cluster))
+    for i = 1, #found, 2 do pcall(keep_busy_time, cluster, found[i], found[i + 1]) end
+  end
+end
 
 -- This reply is then the first to show the worker a jump back, which its next call reports.
 -- `latest` must not go back before the shift does, or report.lua would shorten a busy time.
@@ -14,8 +36,10 @@ local behind = given.time > now + JUMP
 -- Even if no worker saw it happen, a commit that is dated in the future shows a jump back.
 if not behind and (given.jump ~= 0 or latest > now + JUMP) then
   -- Every worker reports the same jump, and only the first one counts.
-  if shift == given.shift then shift = shift + given.jump end
+  local counts = shift == given.shift and given.jump ~= 0
+  if counts then shift = shift + given.jump end
   redis.call('HSET', key('clock'), 'shift', digits(shift), 'latest', digits(now))
+  if counts then keep_busy_times() end
   wake_all()
   redis.call('DEL', key('shunned'))
   for set, most in pairs({[key('presence')] = 10000, [key('unlisted')] = 60000}) do

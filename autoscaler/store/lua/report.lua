@@ -18,11 +18,13 @@ local function may_be_found()
   return unlisted and not ended
 end
 
--- The time as reports store it. A jump back that no worker has seen must not shorten a busy time.
+-- The time as reports store it, and whether that is a guess: after a jump back that no worker has
+-- reported, it is the time of the last commit, and due.lua dates the report again.
 local function stored_time()
   local shift, latest = unpack(redis.call('HMGET', key('clock'), 'shift', 'latest'))
   latest = tonumber(latest or 0)
-  return (latest > now + JUMP and latest or now) - tonumber(shift or 0)
+  local guessed = latest > now + JUMP
+  return (guessed and latest or now) - tonumber(shift or 0), guessed
 end
 
 local stored = redis.call('HGET', key('nodes', cluster), id)
@@ -32,7 +34,7 @@ if node.phase == 'lost' then return {now, 'gone'} end
 
 local last = redis.call('HGET', key('reports', cluster), id)
 local report = last and cjson.decode(last) or {jobs = 0}
-local was, was_until, time = report.work, report['until'] or 0, stored_time()
+local was, was_until, time, guessed = report.work, report['until'] or 0, stored_time()
 local asks = given.work == 'busy'
 
 -- 1. Is it late? A request that was held up on its way may arrive after a later one.
@@ -63,6 +65,7 @@ local may_renew = work == 'busy' and (not leaving or node.phase == 'finishing')
 local granted = asks and not has_ended and (may_take or may_renew)
 if granted then
   work, report['until'], report.length, report.job = 'busy', time + given.length, given.length, given.job
+  report.guessed = guessed
 end
 
 -- 4. Store what has changed, and wake a worker if that matters to a decision.
