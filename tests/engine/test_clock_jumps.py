@@ -252,6 +252,27 @@ def test_a_worker_that_cannot_measure_a_jump_back_shortens_no_busy_time(rig, mon
     assert report.until - rig.store.now() == pytest.approx(400, abs=10)
 
 
+@pytest.mark.parametrize("seconds", [5, -5])
+def test_a_jump_revives_no_busy_time_from_an_old_jump_that_nobody_saw(rig, seconds):
+    rig.apply(cluster()).scale()
+    rig.jump(-60)
+    assert rig.report(rig.nodes()[0], "busy", seconds=3600) == 200
+    rig.jump(60)
+    rig.wait(7 * DAY, step=DAY)
+    rig.jump(seconds)
+    rig.wait(10, step=5)
+    assert rig.scale("scale_in").change == -1
+
+
+def test_a_clock_that_keeps_jumping_extends_a_busy_time_once(rig):
+    rig.apply(cluster()).scale()
+    assert rig.report(rig.nodes()[0], "busy", seconds=1200) == 200
+    for _ in range(7):
+        rig.wait(300, step=100)
+        excursion(rig, 600)
+    assert rig.scale("scale_in").change == -1
+
+
 def test_a_damaged_report_does_not_keep_a_jump_from_being_reported(rig):
     rig.apply(cluster()).scale()
     key = rig.store.redis.key

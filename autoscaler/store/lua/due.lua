@@ -11,12 +11,14 @@ local shift, latest = tonumber(stored[1] or 0), tonumber(stored[2] or 0)
 -- The shift moves every report, but one that was made after the jump must keep its busy time.
 local function keep_busy_time(cluster, node, json)
   local report = cjson.decode(json)
-  if report.work ~= 'busy' then return end
+  -- Only once, or a clock that keeps jumping would keep a silent node busy.
+  if report.work ~= 'busy' or report.redated then return end
   local ends, longest = report['until'], now + report.length - shift
-  -- Unless it is dated in the future, it may have been made before or after a jump back.
-  local if_after = report.guessed and longest or ends - given.jump
-  if report.guessed or (given.jump < 0 and if_after <= longest + JUMP) then
-    report['until'], report.guessed = math.max(ends, if_after), nil
+  local if_after = report.asked_at and math.min(report.asked_at + report.length - shift, longest)
+    or ends - given.jump
+  -- One that is dated in the future was made before the jump. Any other may have been made after.
+  if ends < if_after and if_after <= longest + JUMP then
+    report['until'], report.asked_at, report.redated = if_after, nil, true
     store_report(cluster, node, report)
   end
 end

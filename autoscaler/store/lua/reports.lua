@@ -4,10 +4,11 @@
 local function store_report(cluster, node, report)
   local number = redis.call('HINCRBY', key('cluster', cluster), 'reports', 1)
   local json = string.format(
-    '{"work":"%s","since":%.0f,"until":%.0f,"length":%.0f,"jobs":%.0f,"key_id":%s,"job":%s,"ended":"%s"%s}',
+    '{"work":"%s","since":%.0f,"until":%.0f,"length":%.0f,"jobs":%.0f,"key_id":%s,"job":%s,"ended":"%s"%s%s}',
     report.work, report.since, report['until'] or 0, report.length or 0, report.jobs,
     cjson.encode(report.key_id or ''), report.job and cjson.encode(report.job) or 'false', report.ended or '',
-    report.guessed and ',"guessed":true' or '')
+    report.asked_at and string.format(',"asked_at":%.0f', report.asked_at) or '',
+    report.redated and ',"redated":true' or '')
   redis.call('HSET', key('reports', cluster), node, json)
   redis.call('ZADD', key('report-order', cluster), number, node)
   return number
