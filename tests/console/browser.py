@@ -42,7 +42,11 @@ class Tab:
             self.errors.append(said.text)
 
     def go(self, view="", title=None):
+        before = self.page.url
         self.page.goto(f"{self.url}#/{view}")
+        if self.page.url != before:
+            # The router follows a new fragment only later, and then closes any dialog.
+            self.page.wait_for_function("() => history.state?.visited")
         if title:
             expect(self.page.locator("h1")).to_have_text(title)
         return self
@@ -58,7 +62,8 @@ class Tab:
         self.page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
 
     def button(self, name):
-        within = self.dialog if self.dialog.count() else self.page
+        """The open dialog's button, or else the page's, as they are whenever it is used."""
+        within = self.page.locator("dialog[open], body:not(:has(dialog[open]))")
         return within.get_by_role("button", name=name, exact=True)
 
     def click(self, *names):
