@@ -273,6 +273,33 @@ def test_a_clock_that_keeps_jumping_extends_a_busy_time_once(rig):
     assert rig.scale("scale_in").change == -1
 
 
+@pytest.mark.parametrize("then", [600, -5])
+def test_a_busy_time_from_between_two_unreported_jumps_holds_after_a_recent_commit(rig, then):
+    rig.apply(cluster()).scale()
+    rig.jump(-600)
+    assert rig.report(rig.nodes()[0], "busy", seconds=400) == 200
+    rig.jump(then)
+    rig.wait(380, step=20)
+    assert rig.scale("scale_in").code == "busy"
+
+
+@pytest.mark.parametrize("seconds", [DAY, -DAY])
+def test_a_jump_while_a_busy_node_has_vanished_does_not_change_its_busy_time(rig, seconds):
+    rig.apply(cluster()).scale()
+    (node,) = rig.nodes()
+    assert rig.report(node, "busy", seconds=4 * 3600) == 200
+    rig.cloud.hidden.add(node.id)
+    rig.wait(600, step=60)
+    assert not rig.nodes()
+    rig.jump(seconds)
+    rig.wait(10, step=5)
+    rig.cloud.hidden.clear()
+    rig.wait(3 * 3600, step=600)
+    assert rig.scale("scale_in").code == "busy"
+    rig.wait(2 * 3600, step=600)
+    assert rig.scale("scale_in").change == -1
+
+
 def test_a_damaged_report_does_not_keep_a_jump_from_being_reported(rig):
     rig.apply(cluster()).scale()
     key = rig.store.redis.key

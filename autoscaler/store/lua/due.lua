@@ -12,13 +12,13 @@ local shift, latest = tonumber(stored[1] or 0), tonumber(stored[2] or 0)
 local function keep_busy_time(cluster, node, json)
   local report = cjson.decode(json)
   -- Only once, or a clock that keeps jumping would keep a silent node busy.
-  if report.work ~= 'busy' or report.redated then return end
-  local ends, longest = report['until'], now + report.length - shift
-  local if_after = report.asked_at and math.min(report.asked_at + report.length - shift, longest)
-    or ends - given.jump
+  if report.work ~= 'busy' or report.extended then return end
+  local end_if_asked_now = now + report.length - shift
+  local end_if_asked_after_jump = report.asked_at and math.min(report.asked_at, now) + report.length - shift
+    or report['until'] - given.jump
   -- One that is dated in the future was made before the jump. Any other may have been made after.
-  if ends < if_after and if_after <= longest + JUMP then
-    report['until'], report.asked_at, report.redated = if_after, nil, true
+  if report['until'] < end_if_asked_after_jump and end_if_asked_after_jump <= end_if_asked_now + JUMP then
+    report['until'], report.asked_at, report.extended = end_if_asked_after_jump, nil, true
     store_report(cluster, node, report)
   end
 end
@@ -38,10 +38,10 @@ local behind = given.time > now + JUMP
 -- Even if no worker saw it happen, a commit that is dated in the future shows a jump back.
 if not behind and (given.jump ~= 0 or latest > now + JUMP) then
   -- Every worker reports the same jump, and only the first one counts.
-  local counts = shift == given.shift and given.jump ~= 0
-  if counts then shift = shift + given.jump end
+  local is_new_jump = shift == given.shift and given.jump ~= 0
+  if is_new_jump then shift = shift + given.jump end
   redis.call('HSET', key('clock'), 'shift', digits(shift), 'latest', digits(now))
-  if counts then keep_busy_times() end
+  if is_new_jump then keep_busy_times() end
   wake_all()
   redis.call('DEL', key('shunned'))
   for set, most in pairs({[key('presence')] = 10000, [key('unlisted')] = 60000}) do

@@ -65,7 +65,7 @@ local may_renew = work == 'busy' and (not leaving or node.phase == 'finishing')
 local granted = asks and not has_ended and (may_take or may_renew)
 if granted then
   work, report['until'], report.length, report.job = 'busy', time + given.length, given.length, given.job
-  report.asked_at, report.redated = guessed and now, false
+  report.asked_at, report.extended = guessed and now, false
 end
 
 -- 4. Store what has changed, and wake a worker if that matters to a decision.

@@ -1,4 +1,5 @@
--- Precedes the scripts that write or check nodes' reports. Their times are stored less the clock's shift.
+-- Precedes the scripts that write or check nodes' reports. Their times are stored less the clock's shift,
+-- except `asked_at`, which is Redis's own time.
 
 -- Stores a report for the next step to read, and returns its number.
 local function store_report(cluster, node, report)
@@ -8,7 +9,7 @@ local function store_report(cluster, node, report)
     report.work, report.since, report['until'] or 0, report.length or 0, report.jobs,
     cjson.encode(report.key_id or ''), report.job and cjson.encode(report.job) or 'false', report.ended or '',
     report.asked_at and string.format(',"asked_at":%.0f', report.asked_at) or '',
-    report.redated and ',"redated":true' or '')
+    report.extended and ',"extended":true' or '')
   redis.call('HSET', key('reports', cluster), node, json)
   redis.call('ZADD', key('report-order', cluster), number, node)
   return number
