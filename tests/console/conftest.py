@@ -29,5 +29,7 @@ def open_tab(browser):
 
     yield make
     for tab in tabs:
+        # A poll may still be on its way through a route.
+        tab.page.unroute_all(behavior="ignoreErrors")
         tab.page.context.close()
     assert [error for tab in tabs for error in tab.errors] == []

@@ -127,7 +127,6 @@ def test_it_works_under_a_proxys_path(site, open_tab):
     tab.click("Resize")
     expect(tab.dialog).to_contain_text("succeeded0 → 1")
     assert all(request.url.startswith(tab.url) for request in tab.requests)
-    tab.page.unroute_all(behavior="ignoreErrors")
 
 
 def test_a_proxys_path_without_its_slash_says_what_is_wrong(site, open_tab):

@@ -155,6 +155,7 @@ def test_the_keyboard_alone_signs_in_resizes_and_cancels(deploy, open_tab):
 
     expect(page.get_by_label("Token")).to_be_focused()
     keys.type(token(site, "operator") + "\n")
+    expect(page.get_by_role("heading", name="What is wrong now")).to_be_focused()
     press(tab.link("Clusters"))
     expect(page.get_by_role("heading", name="Clusters")).to_be_focused()
     reach(page.get_by_label("Search"))

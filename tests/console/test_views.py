@@ -308,8 +308,9 @@ def test_hostile_text_stays_text_and_fits_a_phone_in_both_colour_schemes(site, o
         "hosts": "Hosts",
         "clusters": "Clusters",
         "audit": "Audit log",
-        f"clusters/{name}/actions/{action.id}": "Scale out",
+        # Neighbours differ in title, or the check would pass on the view before.
         f"clusters/{name}?tab=history": name,
+        f"clusters/{name}/actions/{action.id}": "Scale out",
         f"clusters/{name}": name,
     }.items():
         tab.go(view)
