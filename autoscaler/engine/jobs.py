@@ -47,8 +47,8 @@ def presume_busy(ctx: StepContext, *nodes: Node) -> None:
 def restore_report(ctx: StepContext, former: Node) -> None:
     """Makes a vanished node busy or done again as it returns, since it could not renew."""
     if (last := former.last_report) and last.work is not Work.IDLE:
-        # Not what is left until `last.until`, which no jump of the clock has moved meanwhile.
-        seconds = max(last.seconds, BUSY_SECONDS)
+        # What was left as it vanished: no jump of the clock has moved these times since.
+        seconds = max(last.until - former.since, BUSY_SECONDS)
         ctx.record.reports.presume(former.id, last.work, ctx.now, seconds, last.jobs)
 
 

@@ -284,7 +284,7 @@ def test_a_busy_time_from_between_two_unreported_jumps_holds_after_a_recent_comm
 
 
 @pytest.mark.parametrize("seconds", [DAY, -DAY])
-def test_a_jump_while_a_busy_node_has_vanished_does_not_change_its_busy_time(rig, seconds):
+def test_a_jump_while_a_busy_node_has_vanished_leaves_it_its_time(rig, seconds):
     rig.apply(cluster()).scale()
     (node,) = rig.nodes()
     assert rig.report(node, "busy", seconds=4 * 3600) == 200

@@ -75,6 +75,15 @@ def test_node_that_vanishes_and_returns_keeps_its_job(rig):
     assert rig.scale("scale_in").change == -1
 
 
+def test_silent_node_that_keeps_vanishing_and_returning_is_not_busy_for_good(rig):
+    node = one_node(rig)
+    tell(rig, node, "busy", seconds=10_000)
+    for _ in range(3):
+        vanish_and_return(rig, node)
+        rig.wait(5000)
+    assert rig.scale("scale_in").change == -1
+
+
 def test_used_node_that_vanishes_and_returns_gets_no_second_job(rig):
     node = one_node(rig, pool(max_jobs=1))
     rig.run(Pause("web"))
